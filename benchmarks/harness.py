@@ -1,0 +1,25 @@
+"""What every benchmark shares: where the data is, a clock and a table."""
+
+import os
+import statistics
+import time
+from pathlib import Path
+
+REFERENCE_DATA = Path(os.environ.get("ASSAY_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def timed(call, repeats=1):
+    """The call's last result and its median wall-clock seconds."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = call()
+        seconds.append(time.perf_counter() - start)
+    return result, statistics.median(seconds)
+
+
+def print_table(rows):
+    """Print dicts with the same keys as a Markdown table."""
+    lines = [list(rows[0]), ["---"] * len(rows[0])]
+    lines += [[f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows]
+    print("\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines), end="\n\n", flush=True)

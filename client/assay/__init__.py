@@ -1,0 +1,1 @@
+"""Evidence and a CI verdict on robustness, data sources and fairness."""

@@ -1,0 +1,57 @@
+"""What every request and report is built from."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{1,64}$")]
+
+
+class Options(BaseModel):
+    """What a user asks for. An unknown field is refused: a misspelt gate must not pass by being ignored."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Record(BaseModel):
+    """What the service answers. An unknown field is ignored, so an old client reads a new service."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class JobOptions(Options):
+    """The options that every kind of job takes."""
+
+    seed: int | None = Field(None, ge=0, lt=2**31)
+    """Seed of every random choice. Left out, the service draws one and reports it."""
+    timeout: float | None = Field(None, gt=0)
+    """Seconds after which the job is stopped and fails. Left out, the service's own limit."""
+
+
+class Check(Record):
+    """One gate and how it was decided."""
+
+    name: str
+    """Unique within its report."""
+    verdict: Verdict
+    detail: str
+    """One plain sentence with the figures that decided it."""
+
+
+class Interval(Record):
+    """An estimate with its 95% confidence limits."""
+
+    value: float
+    low: float
+    high: float
+
+
+def overall_verdict(verdicts: Iterable[Verdict | None]) -> Verdict | None:
+    """The worst of the verdicts, or None where no gate was set."""
+    seen = set(verdicts)
+    worst_first: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
+    return next((verdict for verdict in worst_first if verdict in seen), None)

@@ -1,0 +1,1 @@
+"""Settings, tables, job state and blobs."""

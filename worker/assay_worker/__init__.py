@@ -1,0 +1,1 @@
+"""Runs jobs: on Celery when deployed, on a local loop when embedded."""
