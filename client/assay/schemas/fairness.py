@@ -1,0 +1,339 @@
+"""The fairness audit's request and result."""
+
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from assay.schemas.base import Id, Interval, Record
+from assay.schemas.reading import ReadingOptions
+
+Metric = Literal["demographic_parity", "equal_opportunity", "equalized_odds", "predictive_parity", "accuracy"]
+Rate = Literal[
+    "selection_rate",
+    "true_positive_rate",
+    "false_positive_rate",
+    "true_negative_rate",
+    "false_negative_rate",
+    "precision",
+    "negative_predictive_value",
+    "accuracy",
+    "base_rate",
+]
+Column = Annotated[str, Field(min_length=1, max_length=1000)]
+# Python callers write `positive=1` or `positive=True`; a table's values are text.
+Value = Annotated[
+    str,
+    Field(min_length=1, max_length=1000),
+    BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value),
+]
+Tolerance = Annotated[float, Field(ge=0, lt=1)]
+
+
+class FairnessOptions(ReadingOptions):
+    """Which columns play which part, and the gates."""
+
+    protected: list[Column] = Field(min_length=1, max_length=8)
+    """Protected columns. Each is audited alone, and so are their intersections."""
+    label: Column | None = None
+    """Column of true outcomes. Without it, only the metrics that need none."""
+    prediction: Column | None = None
+    """Column of predicted classes."""
+    score: Column | None = None
+    """Column of scores. With `threshold` it decides; beside `prediction` it is only analysed."""
+    threshold: float | None = None
+    """A score, or a model's probability of the positive class, predicts positive at or above this."""
+    positive: Value | None = None
+    """The positive class. Needed for two classes other than 0 and 1, or false and true."""
+    favourable: Value | None = None
+    """The prediction that a person would want. Impact ratios need it."""
+    max_gap: dict[Metric, Tolerance] = Field(default_factory=dict)
+    """Gates: the largest gap between any two groups that each metric may have."""
+    min_impact_ratio: float | None = Field(None, gt=0, le=1)
+    """Gate: the least ratio between two groups' rates of the favourable outcome. The usual rule is 0.8."""
+    max_regression: dict[Metric, Tolerance] = Field(default_factory=dict)
+    """Gates: how far each gap may grow since the baseline. Left out, 0.05 for parity and equalized odds."""
+    gate_intersections: bool = False
+    """Apply the gates to the intersections too."""
+    min_group: float = Field(0, ge=0)
+    """List, but leave out of gaps and gates, groups with fewer rows than this; below 1, a share of the rows."""
+    weight: Column | None = None
+    """Column of sampling weights, none negative."""
+    person: Column | None = None
+    """Column that identifies a person, where one may have several rows."""
+    bands: dict[Column, Annotated[list[float], Field(min_length=1, max_length=100)]] = Field(
+        default_factory=dict
+    )
+    """Rising cut points for a numeric protected column: 25 and 45 give under 25, 25 to under 45, 45 and over."""
+    reference: dict[Column, Value] = Field(default_factory=dict)
+    """The group of a protected column with which the others are also compared."""
+    features: list[Column] = Field(default_factory=list, max_length=20_000)
+    """The model's columns, in the order of its input. Also the columns searched for proxies and near pairs."""
+    ignore: list[Column] = Field(default_factory=list, max_length=20_000)
+    """Columns that are not features, where `features` is left out."""
+    classes: list[Value] = Field(default_factory=list, max_length=10_000)
+    """The class of each output of a model that gives only scores. Left out, 0, 1, 2 and so on."""
+    predicted_locally: str | None = Field(None, max_length=1000)
+    """Set by a client that ran the model itself and sent its predictions: why. Shown in the notes."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if len(set(self.protected)) < len(self.protected):
+            raise ValueError("A protected column is named twice.")
+        if self.min_impact_ratio is not None and self.favourable is None:
+            raise ValueError(
+                "--min-impact-ratio needs --favourable: the prediction that a person would want."
+            )
+        if self.prediction and self.threshold is not None:
+            raise ValueError("--threshold goes with --score or --model, not with --prediction.")
+        if self.score and not self.prediction and self.threshold is None:
+            raise ValueError("--score needs --threshold: scores at or above it predict positive.")
+        if not self.label and (needy := {*self.max_gap, *self.max_regression} - {"demographic_parity"}):
+            raise ValueError(f"A gate on {min(needy)} needs --label.")
+        if self.gate_intersections and len(self.protected) < 2:
+            raise ValueError("--gate-intersections needs two or more --protected columns.")
+        if any(low >= high for cuts in self.bands.values() for low, high in pairwise(cuts)):
+            raise ValueError("The cut points of --bands must rise.")
+        return self
+
+    def check_inputs(self, *, model: bool, baseline: bool) -> None:
+        """Raise ValueError unless exactly one thing supplies the predictions, and each gate has its input."""
+        if model == bool(self.prediction or self.score):
+            raise ValueError("Give one of --prediction, --score with --threshold, or --model.")
+        if self.max_regression and not baseline:
+            raise ValueError("--max-regression needs --baseline: the earlier job to compare with.")
+
+
+class FairnessRequest(FairnessOptions):
+    """Audit a table of predictions or scores, or a model run on a table."""
+
+    kind: Literal["fairness"] = "fairness"
+    dataset_id: Id
+    """The table."""
+    model_id: Id | None = None
+    """An ONNX model to run on the table."""
+    baseline_job_id: Id | None = None
+    """An earlier fairness job, for the regression gate."""
+
+    @model_validator(mode="after")
+    def _has_inputs(self) -> Self:
+        self.check_inputs(model=self.model_id is not None, baseline=self.baseline_job_id is not None)
+        return self
+
+
+class Gap(Interval):
+    """The largest difference in a rate between two groups; as an impact ratio, the smallest quotient."""
+
+    rate: Rate
+    label: str | None = None
+    """The class whose rate it is, where that is not the positive one."""
+    highest: list[str]
+    lowest: list[str]
+    """The `values` of the two groups."""
+
+
+class CalibrationBin(Record):
+    score: float
+    """The mean score of the bin's rows."""
+    rows: int
+    observed: Interval
+    """The share of them that are positive."""
+
+
+class Calibration(Record):
+    bins: list[CalibrationBin]
+    error: float | None
+    """Root mean square of observed share minus score, less what chance gives. Null unless scores are in [0, 1]."""
+    p_value: float | None
+    """Of the hypothesis that the group's scores are its probabilities. Null unless scores are in [0, 1]."""
+    p_value_against_others: float | None
+    """Of the hypothesis that a score means the same in this group as in the others."""
+
+
+class Group(Record):
+    values: list[str]
+    """One for each of the attribute's columns."""
+    rows: int
+    """Every row of the group, those that lack a label or a prediction included."""
+    tp: int | None
+    fp: int | None
+    tn: int | None
+    fn: int | None
+    """Unweighted rows. Null without labels, and for several classes: see the attribute's `classes`."""
+    selected: int | None
+    """Rows predicted positive."""
+    missing_predictions: int = 0
+    missing_labels: int = 0
+    excluded: bool = False
+    """Left out of gaps and gates: smaller than `min_group`, or an empty intersection."""
+    rates: dict[Rate, Interval | None]
+    """Weighted, if there are weights."""
+    against_reference: dict[Rate, Interval | None] = Field(default_factory=dict)
+    """This group's rate minus the reference group's."""
+    favourable_rows: int | None = None
+    favourable_rate: Interval | None = None
+    impact_ratio: Interval | None = None
+    """The favourable rate over the highest group's."""
+    adverse: bool | None = None
+    """Whether that ratio, as an exact fraction, is strictly below 4/5. A description of the sample, not a gate."""
+    scoring_rate: Interval | None = None
+    """The share scored on the favourable side of the overall median (above it, without `favourable`)."""
+    scoring_ratio: Interval | None = None
+    """The scoring rate over the highest group's."""
+    auc: Interval | None = None
+    calibration: Calibration | None = None
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """Why a rate or field is null, by its name."""
+
+
+class ClassAudit(Record):
+    """One class against the rest."""
+
+    label: str
+    groups: list[Group]
+    gaps: dict[Metric, Gap | None]
+    reasons: dict[str, str]
+
+
+class Worst(Record):
+    values: list[str]
+    label: str | None = None
+    accuracy: Interval
+
+
+class ThresholdPoint(Record):
+    """What one threshold for everybody would give."""
+
+    threshold: float
+    selection_rate: float
+    accuracy: float | None
+    gaps: dict[Metric, float | None]
+
+
+class GroupThreshold(Record):
+    values: list[str]
+    threshold: float | None
+    """Null where nobody would be selected."""
+
+
+class Remedy(Record):
+    """Per-group thresholds, chosen on half of the rows and measured on the other half."""
+
+    thresholds: list[GroupThreshold]
+    held_out_rows: int
+    accuracy_before: float
+    accuracy_after: float
+    gaps: dict[Metric, Gap | None]
+    impact_ratio: Gap | None
+    meets_gates: bool
+    """Whether the held-out point estimates meet the gates."""
+
+
+class Proxy(Record):
+    column: str
+    auc: float
+
+
+class Proxies(Record):
+    """How well the other columns tell the groups apart on held-out rows: 0.5 is chance, 1 is perfectly."""
+
+    rows: int
+    auc: float
+    columns: list[Proxy]
+    """Each column alone, the most telling first."""
+
+
+class Change(Interval):
+    """The gap now minus the baseline's."""
+
+    before: float
+    after: float
+    paired: bool = False
+    """Whether the two jobs saw the same rows, which narrows the interval."""
+
+
+class Attribute(Record):
+    """One protected column, or an intersection of several."""
+
+    columns: list[str]
+    unknown_rows: int
+    """Rows with no value in one of the columns."""
+    groups: list[Group]
+    gaps: dict[Metric, Gap | None]
+    """With several classes, the largest of any class."""
+    impact_ratio: Gap | None
+    reference: list[str] | None = None
+    worst_group: Worst | None = None
+    worst_cell: Worst | None = None
+    """The group and label with the lowest accuracy."""
+    classes: list[ClassAudit] = Field(default_factory=list)
+    """Empty unless there are more than two classes and no positive one."""
+    conflict: str | None = None
+    """Which notions of fairness cannot hold together, given these groups' base rates."""
+    thresholds: list[ThresholdPoint] = Field(default_factory=list)
+    remedy: Remedy | None = None
+    proxies: Proxies | None = None
+    flip_rate: Interval | None = None
+    """The share of a model's decisions that change when only this column does."""
+    changes: dict[Metric, Change | None] = Field(default_factory=dict)
+    """Since the baseline."""
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """Why a gap or field is null or covers only some groups, by its name."""
+
+
+class NearPair(Record):
+    rows: tuple[int, int]
+    """Positions among the table's data rows, from 1."""
+    distance: float
+    outputs: tuple[float, float]
+    ratio: float | None
+    """Difference in output over distance. Null at distance 0."""
+    differences: dict[str, tuple[str, str]]
+    """The features and protected columns in which the two differ."""
+
+
+class Individual(Record):
+    """Bounds on the least μ with |p(x) − p(x′)| ≤ μ·d(x, x′)."""
+
+    rows: int
+    """The size of the sample searched."""
+    columns: list[str]
+    """Those that d measures: Euclidean, numbers in standard deviations, a differing category counting 1."""
+    output: Literal["score", "decision"]
+    pairs: list[NearPair]
+    identical_pairs: int
+    """Rows of the sample treated differently from a row at distance 0. With any, no μ holds."""
+    lower_bound: float | None
+    upper_bound: float | None
+    """Certified for every pair of inputs."""
+    reasons: dict[str, str] = Field(default_factory=dict)
+
+
+class Decisions(Record):
+    """Each row's prediction, so that a later job on the same rows can be compared row by row."""
+
+    rows_sha256: str
+    """Of the labels and groups, in order."""
+    predictions: str
+    """Base 64 of one bit a row."""
+
+
+class FairnessResult(Record):
+    rows: int
+    missing_predictions: int
+    missing_labels: int
+    people: int | None = None
+    weighted: bool = False
+    labelled: bool
+    classes: list[str]
+    positive: str | None
+    """Null where each of several classes is audited."""
+    favourable: str | None
+    threshold: float | None = None
+    median_score: float | None = None
+    attributes: list[Attribute]
+    """Each protected column, then their intersections."""
+    individual: Individual | None = None
+    decisions: Decisions | None = None
+    reasons: dict[str, str] = Field(default_factory=dict)
+    """Why a field is null, by its name."""
