@@ -1,0 +1,183 @@
+"""How much of a classifier's accuracy survives small changes to its input."""
+
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from assay.schemas.base import Id, Interval, Record
+from assay.schemas.reading import ReadingOptions
+
+Norm = Literal["l2", "linf"]
+Status = Literal["certified", "unknown", "broken", "misclassified"]
+DEFAULT_L2_EPS = (36 / 255, 72 / 255, 108 / 255, 1.0)
+DEFAULT_BUDGET = 300.0
+
+
+def _quotient(value: Any) -> Any:
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    top, _, bottom = value.partition("/")
+    try:
+        return float(top) / float(bottom)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("write a number such as 0.5, or a fraction such as 36/255") from None
+
+
+def _ends(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.count(":") != 1:
+        raise ValueError("write LOW:HIGH, such as 0:120, or 0: for no upper end")
+    return tuple(end.strip() or None for end in value.split(":"))
+
+
+Eps = Annotated[float, Field(ge=0, le=1e12), BeforeValidator(_quotient)]
+Range = Annotated[tuple[float | None, float | None], BeforeValidator(_ends)]
+
+
+def format_eps(eps: float) -> str:
+    """`36/255` for a number of grey levels that has no short decimal form, else the decimal."""
+    levels = Fraction(eps * 255).limit_denominator(2)
+    if round(eps, 4) != eps and abs(levels - eps * 255) < 1e-9:
+        return f"{float(levels):g}/255"
+    return f"{eps:.12g}"
+
+
+class RobustnessOptions(ReadingOptions):
+    norm: Norm = "l2"
+    """How a change is measured: its Euclidean length (l2), or its largest entry (linf)."""
+    eps: list[Eps] = Field([], max_length=1024)
+    """Radii to test, such as 0.5 or 36/255, with pixels in [0, 1] and before mean and std. For l2 the
+    default is 36/255, 72/255, 108/255 and 1."""
+    mean: list[float] = Field([], max_length=20_000)
+    """Subtracted from the data before the model sees it: one value, or one per channel or feature."""
+    std: list[Annotated[float, Field(gt=0)]] = Field([], max_length=20_000)
+    """Divides the data after the mean is subtracted: one value, or one per channel or feature."""
+    limit: int | None = Field(None, ge=1)
+    """Use only the first so many examples."""
+    only: Literal["certify", "attack"] | None = None
+    """Run only the proofs, or only the attack."""
+    min_certified: float | None = Field(None, ge=0, le=1)
+    """Fail unless at least this share of the examples is certified at every eps."""
+    budget: float = Field(DEFAULT_BUDGET, gt=0, le=7 * 86_400)
+    """Seconds for proofs and attacks. What is undecided by then is reported as unknown."""
+    label: str | None = Field(None, min_length=1, max_length=1000)
+    """The label column of a table."""
+    frozen: list[str] = Field([], max_length=20_000)
+    """Features that may not move, by column name or position from 0."""
+    range: dict[str, Range] = Field({}, max_length=20_000)
+    """The values a feature can take, as FEATURE=LOW:HIGH; either end may be left out, and * stands for
+    every other feature. Pixels stored as uint8 stay in 0:1."""
+    layout: Literal["channels-first", "channels-last"] | None = None
+    """The order in which the model takes a colour image, where its input's shape leaves that open."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.eps and self.norm == "linf":
+            raise ValueError("--norm linf needs --eps, such as --eps 2/255")
+        if self.min_certified is not None and not self.eps:
+            raise ValueError("--min-certified needs --eps: the radius at which the gate applies")
+        if self.min_certified is not None and self.only == "attack":
+            raise ValueError("--min-certified needs proofs: leave out --only attack")
+        for feature, (low, high) in self.range.items():
+            if low is not None and high is not None and low > high:
+                raise ValueError(f"the range of {feature!r} ends below its start")
+        return self
+
+    @property
+    def radii(self) -> list[float]:
+        """The curve's eps, ascending and each once."""
+        return sorted(set(self.eps or DEFAULT_L2_EPS))
+
+
+class RobustnessRequest(RobustnessOptions):
+    kind: Literal["robustness"] = "robustness"
+    model_id: Id
+    """The classifier, as ONNX."""
+    dataset_id: Id
+    """Labelled examples that the model was not trained on."""
+
+
+class Counts(Record):
+    """The examples at one eps. The four counts sum to their number."""
+
+    eps: float
+    certified: int
+    """Proved to keep the right class under every allowed change up to eps."""
+    unknown: int
+    """Neither proved nor broken."""
+    broken: int
+    """Classified rightly, but wrongly after a change that was found and confirmed."""
+    misclassified: int
+    """Classified wrongly as they are."""
+
+
+class CurvePoint(Counts):
+    certified_accuracy: Interval
+    """certified / examples: the true robust accuracy is at least this."""
+    unbroken_accuracy: Interval
+    """(certified + unknown) / examples: the true robust accuracy is at most this."""
+    proved_by: dict[str, int]
+    """How many of the certified each method proved."""
+
+
+class ClassResult(Record):
+    label: int
+    """The model's output for this class."""
+    name: str
+    examples: int
+    correct: int
+    accuracy: Interval
+    curve: list[Counts]
+
+
+class AdversarialImage(Record):
+    """A confirmed counterexample beside its original. Images are base64 PNG, reduced if large."""
+
+    index: int
+    label: str
+    predicted: str
+    distance: float
+    original_png: str
+    adversarial_png: str
+    difference_png: str
+    """The change, stretched so that it can be seen."""
+
+
+class ModelSummary(Record):
+    input_shape: list[int]
+    classes: int
+    parameters: int
+    layers: dict[str, int]
+    """How many of each kind, after folding."""
+    precision: str
+    """The narrowest floating-point type that the file computes in."""
+
+
+class RobustnessResult(Record):
+    norm: Norm
+    examples: int
+    correct: int
+    accuracy: Interval
+    """correct / examples. Every interval here is Clopper and Pearson's, at 95%."""
+    lipschitz_bound: float | None
+    """An upper bound on the L2 Lipschitz constant of the logits, in the data's units."""
+    no_bound_reason: str | None = None
+    """Why `lipschitz_bound` is null."""
+    curve: list[CurvePoint]
+    """By ascending eps."""
+    classes: list[ClassResult]
+    """Those that occur in the data."""
+    only: Literal["certify", "attack"] | None = None
+    timed_out: bool = False
+    """The budget ran out, so more time may decide some of the unknown."""
+    threat_model: str
+    """The changes that were allowed, in a sentence."""
+    arithmetic: str | None = None
+    """Which arithmetic the proofs are about; null where there are none."""
+    self_checked: int = 0
+    """How many of the narrowest certificates were attacked, and held."""
+    model: ModelSummary
+    gallery: list[AdversarialImage] = []
+    """The smallest counterexamples found; empty unless the data are images."""

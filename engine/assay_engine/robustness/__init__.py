@@ -1,0 +1,1 @@
+"""The robustness job: proofs and attacks over a curve of radii."""
