@@ -1,0 +1,232 @@
+"""The service's resources, and the life of a job of any kind."""
+
+import os
+import time
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from assay import _transfer
+from assay._http import ATTEMPTS, Connection, RecordT
+from assay._order import Order, is_id
+from assay._packing import pack_data, pack_model
+from assay._progress import show_progress
+from assay.errors import AssayError, InputError, JobError, StillRunningError
+from assay.schemas.base import JobOptions
+from assay.schemas.report import Report
+from assay.schemas.resources import Job, JobKind, JobState, Page, ReportFormat, Upload
+
+if TYPE_CHECKING:
+    from assay._data import Data
+
+PathLike = str | os.PathLike[str]
+# A long poll returns as soon as the job ends, so these only set how often progress is refreshed.
+POLL_SECONDS = 0.5
+QUIET_POLL_SECONDS = 20.0
+
+
+class Api:
+    """What `Client` shares with the command line, which has no need to load every kind's schema."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None, *, progress: bool = True) -> None:
+        url = url or os.environ.get("ASSAY_URL")
+        with ExitStack() as stack:
+            if url:
+                api_key = api_key or os.environ.get("ASSAY_API_KEY")
+            else:
+                from assay.service import embedded
+
+                url, api_key = stack.enter_context(embedded())
+            self._connection = Connection(url, api_key)
+            stack.callback(self._connection.close)
+            # Also runs at exit, so a script that never closes its client leaves no service behind.
+            self._close = weakref.finalize(self, stack.pop_all().close)
+        self._progress = progress
+
+    def close(self) -> None:
+        """Close the connection, and stop the embedded service if this client started one."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def upload_model(self, path: PathLike) -> Upload:
+        """Store an ONNX file with its external data, unless the project holds it already."""
+        with TemporaryDirectory(prefix="assay-") as scratch:
+            return self._upload("/v1/models", pack_model(Path(path), Path(scratch)))
+
+    def upload_dataset(self, data: "Data") -> Upload:
+        """Store a file, a folder, arrays, a DataFrame or a dict of sources, unless the project holds it."""
+        with TemporaryDirectory(prefix="assay-") as scratch:
+            if isinstance(data, str | os.PathLike):
+                return self._upload("/v1/datasets", pack_data(Path(data), Path(scratch)))
+            from assay._data import write_data
+
+            return self._upload("/v1/datasets", write_data(data, Path(scratch)))
+
+    def models(self) -> Iterator[Upload]:
+        """The project's models, newest first."""
+        return self._list(Page[Upload], "/v1/models")
+
+    def datasets(self) -> Iterator[Upload]:
+        """The project's data sets, newest first."""
+        return self._list(Page[Upload], "/v1/datasets")
+
+    def download_model(self, model_id: str, path: PathLike) -> Path:
+        """Save a stored model, such as the one that a training report names."""
+        route = _route("models", model_id)
+        model = self._connection.fetch(Upload, "GET", route)
+        return _transfer.download(self._connection, f"{route}/content", model, Path(path))
+
+    def delete_model(self, model_id: str) -> None:
+        self._connection.call("DELETE", _route("models", model_id), httpx.Response.read)
+
+    def delete_dataset(self, dataset_id: str) -> None:
+        self._connection.call("DELETE", _route("datasets", dataset_id), httpx.Response.read)
+
+    def submit(self, request: JobOptions) -> Job:
+        """Queue a request from `assay.schemas`, such as a `RobustnessRequest`, and return at once."""
+        headers = {"Idempotency-Key": uuid.uuid4().hex}
+        body = request.model_dump(mode="json", exclude_none=True)
+        try:
+            return self._connection.fetch(Job, "POST", "/v1/jobs", json=body, headers=headers)
+        except KeyboardInterrupt:
+            # The job may have been queued. The same key is the only way to learn its id.
+            with suppress(AssayError):
+                job = self._connection.fetch(Job, "POST", "/v1/jobs", json=body, headers=headers, attempts=1)
+                self._cancel(job.id, attempts=1)
+            raise
+
+    def job(self, job_id: str) -> Job:
+        return self._poll(job_id, None)
+
+    def jobs(self, *, state: JobState | None = None, kind: JobKind | None = None) -> Iterator[Job]:
+        """The project's jobs, newest first."""
+        return self._list(Page[Job], "/v1/jobs", state=state, kind=kind)
+
+    def wait(self, job_id: str, *, timeout: float | None = None) -> Job:
+        """The job once it has ended, in whichever state. Interrupting the wait leaves it running."""
+        return self._wait({job_id: self.job(job_id)}, timeout)[job_id]
+
+    def cancel(self, job_id: str) -> Job:
+        return self._cancel(job_id, ATTEMPTS)
+
+    def delete_job(self, job_id: str) -> None:
+        """Remove a job with its report and artefacts."""
+        self._connection.call("DELETE", _route("jobs", job_id), httpx.Response.read)
+
+    def render(self, job_id: str, format: ReportFormat = "text") -> str:
+        """A job's report as json, html, markdown, junit or text."""
+        route = _route("jobs", job_id, "report")
+        return self._connection.call("GET", route, httpx.Response.read, params={"format": format}).decode()
+
+    def download(self, job_id: str, folder: PathLike, *, keep: tuple[Path, ...] = ()) -> list[Path]:
+        """Save a job's artefacts in a folder. One that would replace a file in `keep` gets the job's id as a prefix."""
+        saved = []
+        for file in self._report(Report[Any], job_id).artefacts:
+            target = _transfer.artefact_path(Path(folder), file.name)
+            if target.exists() and any(path.exists() and target.samefile(path) for path in keep):
+                target = _transfer.artefact_path(Path(folder), f"{job_id}-{file.name}")
+            route = _route("jobs", job_id, "artefacts", file.name)
+            saved.append(_transfer.download(self._connection, route, file, target))
+        return saved
+
+    def run(self, orders: Mapping[str, Order]) -> dict[str, Job | AssayError]:
+        """Run jobs side by side. By title, each ended job, or why the service refused it."""
+        jobs: dict[str, Job] = {}
+        refused: dict[str, AssayError] = {}
+        with self._cancelling(jobs):
+            for title, order in orders.items():
+                try:
+                    ids = {role: self._id(role, it) for role, it in order.inputs.items() if it is not None}
+                    jobs[title] = self.submit(order.request(ids))
+                except InputError as error:
+                    refused[title] = error
+            ended = self._wait(jobs, None)
+        return {title: refused.get(title) or ended[title] for title in orders}
+
+    @contextmanager
+    def _cancelling(self, jobs: Mapping[str, Job]) -> Iterator[None]:
+        """Nobody will read the reports of a caller that was interrupted: do not leave its jobs running."""
+        try:
+            yield
+        except BaseException:
+            for job in jobs.values():
+                with suppress(AssayError):
+                    self._cancel(job.id, attempts=1)
+            raise
+
+    def _wait(self, started: Mapping[str, Job], timeout: float | None) -> dict[str, Job]:
+        jobs = dict(started)
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        with show_progress(self._progress) as update:
+            while unfinished := [title for title, job in jobs.items() if not job.finished]:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise StillRunningError(f"{unfinished[0]} has not ended after {timeout:g} s. It goes on.")
+                wait = min(left, POLL_SECONDS if self._progress else QUIET_POLL_SECONDS)
+                for title in unfinished:
+                    job = jobs[title] = self._poll(jobs[title].id, wait if title == unfinished[0] else None)
+                    if job.state == "running" and job.progress:
+                        update(title, job.progress.fraction, job.progress.message)
+                    else:
+                        update(title, 1 if job.finished else None, job.state)
+        return jobs
+
+    def _id(self, role: str, value: Any) -> str:
+        if isinstance(value, Upload | Job):
+            return value.id
+        if isinstance(value, Report):
+            return value.job_id
+        if role == "baseline" or is_id(value):
+            return str(value)
+        return (self.upload_model(value) if role == "model" else self.upload_dataset(value)).id
+
+    def _upload(self, route: str, file: Path) -> Upload:
+        with show_progress(self._progress) as update:
+            return _transfer.upload(self._connection, route, file, update)
+
+    def _poll(self, job_id: str, wait: float | None) -> Job:
+        return self._connection.fetch(Job, "GET", _route("jobs", job_id), params={"wait": wait})
+
+    def _cancel(self, job_id: str, attempts: int) -> Job:
+        return self._connection.fetch(Job, "POST", _route("jobs", job_id, "cancel"), attempts=attempts)
+
+    def _report(self, record: type[RecordT], job_id: str) -> RecordT:
+        return self._connection.fetch(record, "GET", _route("jobs", job_id, "report"))
+
+    def _list(self, page_type: type[Page[RecordT]], route: str, **filters: str | None) -> Iterator[RecordT]:
+        cursor = None
+        while True:
+            page = self._connection.fetch(page_type, "GET", route, params={**filters, "cursor": cursor})
+            yield from page.items
+            if (cursor := page.next_cursor) is None:
+                return
+
+
+def succeeded(ending: Job | AssayError) -> Job:
+    """The job if it has a report; otherwise raise the reason why not."""
+    if isinstance(ending, AssayError):
+        raise ending
+    if ending.state == "succeeded":
+        return ending
+    if ending.error is None:
+        raise JobError(f"Job {ending.id} is {ending.state}, so it has no report.")
+    if ending.error.cause == "bad_input":
+        raise InputError(ending.error.message)
+    raise JobError(f"Job {ending.id} failed ({ending.error.cause}): {ending.error.message}")
+
+
+def _route(*parts: str) -> str:
+    if bad := [part for part in parts if part in ("", ".", "..")]:
+        raise InputError(f"{bad[0]!r} is not an id.")
+    return "/v1/" + "/".join(quote(part, safe="") for part in parts)

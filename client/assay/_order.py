@@ -1,0 +1,65 @@
+"""A job as the user states it: a kind of request, its options, and inputs that are not yet uploaded."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from assay._packing import existing
+from assay.errors import InputError
+from assay.schemas.base import JobOptions
+
+ID_FIELDS = {"model": "model_id", "data": "dataset_id", "test": "test_id", "baseline": "baseline_job_id"}
+"""The request's field for each role that an input can have."""
+_ID = re.compile(r"[a-z]+_[0-9a-f]{12,64}")
+
+
+@dataclass(frozen=True)
+class Order:
+    """Checked when it is made, so that a misspelt option or path costs no upload and no start of a service."""
+
+    schema: type[JobOptions]
+    inputs: Mapping[str, Any]
+    """By role. Each is a path, an id, or a live object; None counts as left out."""
+    options: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        self.request({role: "pending_0" for role, value in self.inputs.items() if value is not None})
+        for path in local_paths(self.inputs):
+            existing(path)
+
+    def request(self, ids: Mapping[str, str]) -> JobOptions:
+        try:
+            return self.schema.model_validate(
+                {**self.options, **{ID_FIELDS[role]: ids[role] for role in ids}}
+            )
+        except ValidationError as error:
+            raise InputError(" ".join(map(self._explain, error.errors()))) from None
+
+    def _explain(self, problem: ErrorDetails) -> str:
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".") + "."
+        if not problem["loc"]:
+            return message
+        field = str(problem["loc"][0])
+        name = next((role for role in ID_FIELDS if ID_FIELDS[role] == field), field)
+        if problem["type"] == "missing":
+            return f"{name} is required."
+        if problem["type"] == "extra_forbidden":
+            nearest = difflib.get_close_matches(name, [*self.schema.model_fields], n=1)
+            return f"There is no option {name!r}." + "".join(f" Did you mean {other!r}?" for other in nearest)
+        return f"{name} cannot be {problem['input']!r:.80}: {message}"
+
+
+def local_paths(inputs: Mapping[str, Any]) -> list[Path]:
+    files = [value for role, value in inputs.items() if role != "baseline"]
+    return [Path(file) for file in files if isinstance(file, str | Path) and not is_id(file)]
+
+
+def is_id(value: object) -> bool:
+    """Whether this names something that the service holds. A file of the same name wins."""
+    return isinstance(value, str) and bool(_ID.fullmatch(value)) and not Path(value).exists()

@@ -1,0 +1,148 @@
+"""The `assay` command. Only the command that was asked for is imported, which keeps every start quick."""
+
+import functools
+import importlib
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Annotated, Any
+
+import typer
+
+from assay.commands.streams import complain
+from assay.errors import AssayError, InputError, ServiceError
+
+# Each command's place in `assay.commands`, and its line in the help. What is there is a function
+# with typer's annotations, a `JobCommand` or a `typer.Typer`.
+COMMANDS = {
+    "demo": ("demo:demo", "See every kind of job run, offline."),
+    "robustness": ("robustness:robustness", "Certify and attack a classifier."),
+    "sources": ("sources:sources", "Find which sources of training data to trust."),
+    "fairness": ("fairness:fairness", "Measure the gaps between groups, with intervals."),
+    "train aol": ("train:aol", "Train a 1-Lipschitz network, which certifies."),
+    "train adversarial": ("train:adversarial", "Train an ordinary network against an attack."),
+    "train fair": ("train_fair:fair", "Train a fair model on the trusted sources."),
+    "check": ("check:check", "Run the audits in assay.toml, for one exit code."),
+    "jobs": ("jobs:jobs", "List, show, wait for, cancel and delete jobs."),
+    "models": ("uploads:models", "List and delete stored models."),
+    "datasets": ("uploads:datasets", "List and delete stored data sets."),
+    "serve": ("service:serve", "Run the API and the web console."),
+    "worker": ("service:worker", "Run the jobs of a deployed service."),
+    "keys": ("service:keys", "Create, list and revoke API keys."),
+    "migrate": ("service:migrate", "Bring the database up to this release."),
+    "backup": ("service:backup", "Save the service's data."),
+    "restore": ("service:restore", "Restore the service's data from a backup."),
+}
+GROUPS = {"train": "Train a robust or a fair model."}
+ABOUT = "Evidence and a CI verdict on a classifier's robustness, data sources and fairness."
+EXIT_CODES = (
+    "Exit codes: 0 passed or no gate set, 1 gate failed, 2 bad input, 3 service error, 4 inconclusive."
+)
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, by which a CI system stops a step, cancels the job just as Ctrl-C does."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and give its exit code. Only a failed gate gives 1."""
+    try:
+        command = typer.main.get_command(build(arguments))
+        _guard_callbacks(command)
+        command.main(list(arguments), prog_name="assay")
+    except SystemExit as exit:
+        return int(exit.code or 0)
+    except (Exception, KeyboardInterrupt) as error:
+        return _explain(error)
+    return 0
+
+
+def load(name: str) -> Any:
+    module, attribute = COMMANDS[name][0].split(":")
+    return getattr(importlib.import_module(f"assay.commands.{module}"), attribute)
+
+
+def build(arguments: Sequence[str]) -> typer.Typer:
+    """The application, in which every command but the one in `arguments` is only its line of help."""
+    # Plain help: rich's costs more than the rest of the start, and would read brackets as markup.
+    root = typer.Typer(
+        help=ABOUT, epilog=EXIT_CODES, add_completion=False, no_args_is_help=True, rich_markup_mode=None
+    )
+    groups = {"": root} | {
+        name: typer.Typer(help=line, no_args_is_help=True) for name, line in GROUPS.items()
+    }
+    for name, (_, line) in COMMANDS.items():
+        group, _, word = name.rpartition(" ")
+        if name.split() != list(arguments[: len(name.split())]):
+            groups[group].command(word, short_help=line)(_not_loaded)
+        elif isinstance(command := load(name), typer.Typer):
+            groups[group].add_typer(command, name=word, help=line, no_args_is_help=True)
+        else:
+            groups[group].command(word)(getattr(command, "function", command))
+    for name in GROUPS:
+        root.add_typer(groups[name], name=name)
+    if "--version" in arguments or "--help" in arguments:
+        root.callback()(_root_options)
+    return root
+
+
+def _not_loaded() -> None:
+    raise InputError("Put the command first, as in `assay robustness ...`.")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"assay {version('assay')}")
+        raise typer.Exit
+
+
+def _root_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _guard_callbacks(command: Any) -> None:
+    """Catch errors before typer does: it would end several of them with 1, which means a failed gate."""
+    for subcommand in getattr(command, "commands", {}).values():
+        _guard_callbacks(subcommand)
+    if command.callback:
+        command.callback = functools.partial(_guarded, command.callback)
+
+
+def _guarded(callback: Callable[..., object], /, **values: object) -> None:
+    try:
+        callback(**values)
+    except (typer.Exit, typer.BadParameter):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        raise typer.Exit(_explain(error)) from error
+
+
+def _explain(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt | typer.Abort):
+        complain("Interrupted.")
+        return 128 + (signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT)
+    if isinstance(error, AssayError):
+        complain(f"Error: {error}")
+        return error.exit_code
+    if isinstance(error, OSError) and error.filename:
+        complain(f"Error: cannot use {error.filename}: {error.strerror}.")
+        return InputError.exit_code
+    traceback.print_exception(error)
+    return ServiceError.exit_code
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise Terminated

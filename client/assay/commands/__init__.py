@@ -1,0 +1,1 @@
+"""One module per command, listed in `assay.cli.COMMANDS`, and what they share."""

@@ -1,0 +1,96 @@
+"""The options that commands share, and a job's ending as a summary, files and an exit code."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from assay._api import Api, succeeded
+from assay.commands import merging
+from assay.commands.streams import complain, say
+from assay.errors import AssayError, InputError
+from assay.schemas.base import Verdict
+from assay.schemas.resources import Job, ReportFormat
+
+EXIT_CODES: dict[Verdict | None, int] = {None: 0, "pass": 0, "fail": 1, "inconclusive": 4}
+
+Url = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        help="The service, with its key in ASSAY_API_KEY. Left out, ASSAY_URL, or else an embedded service.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    json: Annotated[bool, typer.Option("--json", help="Print the report as JSON, and nothing else.")] = False
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the job's artefacts here.")] = None
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the report as one page.")] = None
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the checks as JUnit XML.")] = None
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Save a summary as Markdown.")] = None
+
+    @property
+    def files(self) -> dict[ReportFormat, Path]:
+        asked: dict[ReportFormat, Path | None] = {
+            "html": self.html,
+            "junit": self.junit,
+            "markdown": self.markdown,
+        }
+        return {format: path for format, path in asked.items() if path}
+
+    def prepare(self, inputs: Iterable[Path] = ()) -> None:
+        """Refuse now, not after the job, a place that cannot take a result or that holds an input."""
+        taken = {path.resolve() for path in inputs}
+        for format, path in self.files.items():
+            if path.is_dir():
+                raise InputError(f"--{format} takes a file, and {path} is a folder.")
+            if path.resolve() in taken:
+                raise InputError(f"--{format} would overwrite {path}, which this command also uses.")
+            taken.add(path.resolve())
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if self.output:
+            self.output.mkdir(parents=True, exist_ok=True)
+
+
+def with_outputs(command: Callable[..., None]) -> Callable[..., None]:
+    """Show a command's `outputs` parameter to typer as one option per field of `Outputs`."""
+    shared = inspect.signature(Outputs).parameters
+
+    @functools.wraps(command)
+    def function(**values: Any) -> None:
+        command(outputs=Outputs(**{name: values.pop(name) for name in shared}), **values)
+
+    own = [it for name, it in inspect.signature(command).parameters.items() if name != "outputs"]
+    return sign(function, [*own, *shared.values()])
+
+
+def sign(function: Callable[..., None], parameters: Iterable[inspect.Parameter]) -> Callable[..., None]:
+    """Give a function of `**values` the parameters from which typer builds a command."""
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    vars(function)["__signature__"] = inspect.Signature(keywords)
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
+    return function
+
+
+def deliver(api: Api, ending: Job | AssayError, outputs: Outputs, inputs: Iterable[Path] = ()) -> int:
+    """Print and save a job's report, and give its verdict's exit code."""
+    job = succeeded(ending)
+    say(api.render(job.id, "json" if outputs.json else "text"))
+    for format, path in outputs.files.items():
+        path.write_text(api.render(job.id, format), encoding="utf-8")
+    if outputs.output:
+        for path in api.download(job.id, outputs.output, keep=tuple(inputs)):
+            complain(f"Saved {path}")
+    return EXIT_CODES[job.verdict]
+
+
+def record_error(title: str, error: AssayError, outputs: Outputs) -> None:
+    """Put the error where the report would have gone, so that CI never publishes an earlier run's pass."""
+    for format, path in outputs.files.items():
+        path.write_text(merging.error_document(format, title, str(error)), encoding="utf-8")
