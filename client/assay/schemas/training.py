@@ -1,0 +1,144 @@
+"""Training a network that is robust: one that certifies (AOL), or one that resists attack (adversarial)."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from assay.schemas.base import Id, Record
+from assay.schemas.reading import ReadingOptions
+from assay.schemas.robustness import Eps, Norm, RobustnessOptions, RobustnessResult
+
+AolPreset = Literal["dense", "conv", "small", "medium", "large"]
+OrdinaryPreset = Literal["dense", "conv"]
+Augmentation = Literal["none", "shift", "photo"]
+DEFAULT_SECONDS = 60.0
+WEEK = 7 * 86_400
+
+
+class TrainingOptions(ReadingOptions):
+    """What both ways to train a robust network take."""
+
+    eps: list[Eps] = Field([], max_length=1024)
+    """The radii that you care about, such as 0.5 or 36/255, with pixels in [0, 1]. Training aims at them, and
+    the held-out report has a point at each. For l2 the default is 36/255, 72/255, 108/255 and 1."""
+    seconds: float | None = Field(None, gt=0, le=WEEK)
+    """Train for this long; the schedule fits itself to it. The default is 60, or less on little data."""
+    epochs: int | None = Field(None, ge=1, le=100_000)
+    """Train for this many passes over the data. On a CPU, the same seed then gives the same model."""
+    label: str | None = Field(None, min_length=1, max_length=1000)
+    """The label column of a table."""
+    holdout: float = Field(0.2, gt=0, lt=1)
+    """Without --test, the share of each class kept out of training and used for the report, up to 10,000
+    examples in all."""
+    augment: Augmentation | None = None
+    """Random changes to training images: small shifts, or for photographs also mirroring, colour changes and
+    erased patches. The default is photo for a convolutional network on colour images, else none."""
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    """The schedule's peak. The default suits the preset."""
+    batch_size: int | None = Field(None, ge=1, le=65_536)
+    """Examples in one step. The default suits the data and the device."""
+    min_certified: float | None = Field(None, ge=0, le=1)
+    """Fail unless at least this share of the held-out examples is certified at every eps."""
+    test_budget: float = Field(60.0, gt=0, le=WEEK)
+    """Seconds for the proofs and attacks on the held-out examples, after training."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.seconds is not None and self.epochs is not None:
+            raise ValueError("give --seconds or --epochs, not both")
+        if self.seconds is not None and self.timeout is not None and self.timeout <= self.seconds:
+            raise ValueError("--timeout must leave time to test the model after --seconds of training")
+        self.evaluation()
+        return self
+
+    def evaluation(self) -> RobustnessOptions:
+        """The robustness job that judges the exported model."""
+        shared = self.model_dump(include=set(RobustnessOptions.model_fields))
+        return RobustnessOptions(**shared, budget=self.test_budget)
+
+
+class AolOptions(TrainingOptions):
+    preset: AolPreset | None = None
+    """The network: dense, a small convolutional one, or the AOL paper's small, medium or large. The default
+    is chosen from the data and the device."""
+
+
+class AdversarialOptions(TrainingOptions):
+    norm: Norm = "l2"
+    """How a change is measured: its Euclidean length (l2), or its largest entry (linf)."""
+    preset: OrdinaryPreset | None = None
+    """The network to train from scratch, without --model. The default is chosen from the data."""
+    steps: int = Field(3, ge=0, le=100)
+    """Attack steps on each batch, at the largest eps. With 0, this is ordinary training."""
+    mean: list[float] = Field([], max_length=20_000)
+    """What --model expects to be subtracted from the data. The trained model does that itself."""
+    std: list[float] = Field([], max_length=20_000)
+    """What --model expects the data to be divided by. The trained model does that itself."""
+
+    def evaluation(self) -> RobustnessOptions:
+        return super().evaluation().model_copy(update={"mean": [], "std": []})
+
+
+class AolRequest(AolOptions):
+    kind: Literal["train"] = "train"
+    method: Literal["aol"] = "aol"
+    dataset_id: Id
+    """Labelled images, or a table of numeric features."""
+    test_id: Id | None = None
+    """Held-out examples for the report. Left out, a part of the data is held out."""
+
+
+class AdversarialRequest(AdversarialOptions):
+    kind: Literal["train"] = "train"
+    method: Literal["adversarial"] = "adversarial"
+    dataset_id: Id
+    """Labelled images, or a table of numeric features."""
+    test_id: Id | None = None
+    """Held-out examples for the report. Left out, a part of the data is held out."""
+    model_id: Id | None = None
+    """A classifier to go on training, as ONNX. Left out, a preset is trained from scratch."""
+
+    @model_validator(mode="after")
+    def _one_network(self) -> Self:
+        if self.model_id is not None and self.preset is not None:
+            raise ValueError("give --model or --preset, not both")
+        if self.model_id is None and (self.mean or self.std):
+            raise ValueError("--mean and --std describe --model; a preset finds its own")
+        return self
+
+
+class LearningPoint(Record):
+    """Averages over the training batches since the point before. Not evidence: see `test` for that."""
+
+    epoch: float
+    """Passes over the data so far."""
+    seconds: float
+    loss: float
+    accuracy: float
+    """On the batches as trained on: augmented, and attacked in adversarial training."""
+
+
+class TrainingResult(Record):
+    method: Literal["aol", "adversarial"]
+    preset: str | None
+    """Null where an uploaded model was trained."""
+    train_examples: int
+    held_out: Literal["test", "split"]
+    """Whether `test` is about the test data given, or about a part of the data that training never saw."""
+    epochs: float
+    steps: int
+    training_seconds: float
+    batch_size: int
+    learning_rate: float
+    augment: Augmentation
+    resumed: bool = False
+    """Training went on from a checkpoint after an interruption."""
+    input_shape: list[int]
+    """Of one example, as `model.onnx` takes it: float32, with pixels in [0, 1]."""
+    class_names: list[str] | None = None
+    """What each output stands for; null where the labels were the outputs' positions."""
+    feature_names: list[str] | None = None
+    """The table's columns, in the order that the model takes them."""
+    learning_curve: list[LearningPoint]
+    test: RobustnessResult
+    """The robustness job's result for the exported file on the held-out examples."""
