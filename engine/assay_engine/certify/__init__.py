@@ -1,0 +1,1 @@
+"""Proofs that no perturbation in a region changes a prediction."""

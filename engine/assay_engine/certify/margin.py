@@ -1,0 +1,70 @@
+"""The margin certificate: a logit gap over a global bound on how fast it can close."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from assay_engine.certify.norms import ROUND_UP
+from assay_engine.certify.region import Region
+from assay_engine.certify.stage import SLACK, Proof
+from assay_engine.networks.graph import Network
+from assay_engine.networks.layers import Dense
+
+_BATCH_ELEMENTS = 2**19
+
+
+def head_gram(network: Network, bounds: Sequence[float]) -> Tensor:
+    """G (classes, classes) such that c·logits is √(cᵀGc)-Lipschitz: L_body²·WWᵀ for a dense head, else L²·I."""
+    head = network.nodes[-1]
+    if isinstance(head.layer, Dense):
+        return head.layer.weight @ head.layer.weight.T * bounds[head.inputs[0]] ** 2
+    return torch.eye(network.classes, dtype=torch.float64) * bounds[-1] ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class MarginStage:
+    """Certifies x up to min over rivals k of (z_y − z_k) / L_yk, with L_yk² = G_yy + G_kk − 2·G_yk.
+
+    An L∞ ball of radius eps lies in the L2 ball of radius eps·√(movable inputs). Under a final ReLU the
+    constant 0 is one more rival.
+    """
+
+    network: Network
+    region: Region
+    gram: Tensor
+    method: str = "lipschitz"
+
+    def prove(
+        self, x: Tensor, y: Tensor, curve: Sequence[float], proved: Tensor, ceiling: Tensor, deadline: float
+    ) -> Proof:
+        radius = proved.to("cpu", torch.float64, copy=True)
+        batch = max(1, _BATCH_ELEMENTS // max(node.size for node in self.network.nodes))
+        batch *= 64 if self.gram.is_cuda else 1
+        for start in range(0, len(x), batch):
+            if time.monotonic() > deadline:
+                return Proof(radius, finished=False)
+            part = slice(start, start + batch)
+            found = self._radius(x[part].to(self.gram), y[part].to(self.gram.device))
+            radius[part] = torch.maximum(radius[part], found.cpu())
+        return Proof(radius)
+
+    def _radius(self, x: Tensor, y: Tensor) -> Tensor:
+        logits, own = self.network(x), y[:, None]
+        squares = self.gram.diagonal()
+        sums = squares[own] + squares
+        # The difference of Gram entries cancels, so its rounding is relative to their sum.
+        rates = (sums * ROUND_UP - 2 * self.gram[y]).sqrt()
+        slack = SLACK * logits.abs().amax(1, keepdim=True)
+        gaps = logits.gather(1, own) - logits - slack
+        radii = torch.where(gaps > 0, gaps / rates, 0).scatter(1, own, torch.inf).amin(1)
+        if self.network.final_relu:
+            height = (logits.gather(1, own) - slack)[:, 0]
+            radii = torch.minimum(radii, torch.where(height > 0, height / squares[y].sqrt(), 0))
+        if self.region.norm == "linf":
+            frozen = 0 if self.region.frozen is None else int(self.region.frozen.sum())
+            radii = radii / math.sqrt(max(1, self.network.nodes[0].size - frozen))
+        return (radii * (1 - SLACK)).nan_to_num(nan=0.0, posinf=torch.finfo(torch.float32).max)

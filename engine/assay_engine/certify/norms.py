@@ -1,0 +1,80 @@
+"""Upper bounds on the spectral norms of matrices and convolutions, in float64."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from assay_engine.networks.layers import Conv, Shape
+
+ROUND_UP = 1 + 1e-9
+"""Covers float64 rounding in a Gram matrix and its eigenvalues, about 1e-16 times the dimension."""
+
+_CONVOLUTION_WORK = 5e8
+"""Frequencies × channels³ spent on one convolution (about a second) before its grid is coarsened."""
+
+
+def top_eigenvalue(gram: Tensor) -> float:
+    """An upper bound on the eigenvalues of a batch of Hermitian matrices; infinite if any entry is not finite."""
+    if not math.isfinite(gram.abs().sum()):
+        return math.inf
+    return max(0.0, float(torch.linalg.eigvalsh(gram).max())) * ROUND_UP
+
+
+def smaller_gram(matrix: Tensor) -> Tensor:
+    return matrix @ matrix.mH if matrix.shape[-2] <= matrix.shape[-1] else matrix.mH @ matrix
+
+
+def matrix_norm(matrix: Tensor) -> float:
+    """The largest singular value, by a full eigendecomposition: power iteration would give a lower bound."""
+    return math.sqrt(top_eigenvalue(smaller_gram(matrix)))
+
+
+def dilated_kernel(layer: Conv) -> Tensor:
+    """The kernel with its dilation written out as zeros, (out, in / groups, extent, extent)."""
+    (height, width), (down, across) = layer.weight.shape[2:], layer.dilation
+    kernel = layer.weight.new_zeros(
+        *layer.weight.shape[:2], down * (height - 1) + 1, across * (width - 1) + 1
+    )
+    kernel[:, :, ::down, ::across] = layer.weight
+    return kernel
+
+
+def convolution_norm(layer: Conv, input_shape: Shape) -> float:
+    """An upper bound on the norm of a zero-padded convolution of a (C, H, W) input.
+
+    Unshuffling the input turns a stride into channels. The result is a block of the circular convolution on
+    any grid of at least n + k − 1 points an axis, whose norm is the largest over frequencies ω of the norm of
+    the kernel's transform K(ω). Where that grid is too costly, N points an axis bound every frequency:
+    Re u*K(ω)v is a trigonometric polynomial of degree (k − 1)/2, so it exceeds its largest sample by at most
+    1 / cos(π(k − 1) / 2N) (Ehlich and Zeller). The AOL bound, the largest absolute row sum of the kernel's
+    autocorrelation, holds at every frequency too, and is exact for AOL and orthogonal layers.
+    """
+    kernel = _unshuffled(layer)
+    channels, extents = sorted(kernel.shape[1:3]), kernel.shape[3:]
+    # The phases of one pixel's stride cell can straddle the padding, which takes one more cell.
+    cells = [
+        -(-(n + p % s) // s) for n, p, s in zip(input_shape[1:], layer.padding, layer.stride, strict=True)
+    ]
+    affordable = math.isqrt(int(2 * _CONVOLUTION_WORK / (layer.groups * channels[0] ** 2 * channels[1])))
+    grid, excess = [], 1.0
+    for n, k in zip(cells, extents, strict=True):
+        points = 1 if k == 1 else min(n + k - 1, max(affordable, 2 * k - 1))
+        if k > 1 and points < n + k - 1:
+            excess /= math.cos(math.pi * (k - 1) / (2 * points))
+        grid.append(points)
+    spectrum = torch.fft.rfft2(kernel, s=grid).permute(3, 4, 0, 1, 2).contiguous()
+    sampled = math.sqrt(top_eigenvalue(smaller_gram(spectrum))) * excess
+    if excess == 1 or any(points < 2 * k - 1 for points, k in zip(grid, extents, strict=True)):
+        return sampled
+    correlation = torch.fft.irfft2(spectrum.mH @ spectrum, s=grid, dim=(0, 1))
+    return min(sampled, math.sqrt(float(correlation.abs().sum((0, 1, 4)).max()) * ROUND_UP))
+
+
+def _unshuffled(layer: Conv) -> Tensor:
+    """The kernel of the same map at stride 1, (groups, out / groups, in / groups · stride², kh', kw')."""
+    kernel, (down, across) = dilated_kernel(layer), layer.stride
+    kernel = F.pad(kernel, (0, -kernel.shape[3] % across, 0, -kernel.shape[2] % down))
+    phases = kernel.unflatten(3, (-1, across)).unflatten(2, (-1, down)).permute(0, 1, 3, 5, 2, 4)
+    return phases.flatten(1, 3).unflatten(0, (layer.groups, -1))

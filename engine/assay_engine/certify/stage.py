@@ -1,0 +1,37 @@
+"""What every method of proof takes and gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+SLACK = 1e-9
+"""A proved logit gap must exceed this share of the magnitudes that went into it."""
+
+ARITHMETIC = (
+    "Certificates are about the model's weights in exact arithmetic. Each is confirmed in float64 with a "
+    f"relative slack of {SLACK:g}; the rounding of a float32 or float16 runtime is not modelled."
+)
+
+
+@dataclass(frozen=True)
+class Proof:
+    radius: Tensor
+    """(examples,), float64, on the CPU. Certified at every eps up to and including it; 0 proves nothing."""
+    finished: bool = True
+    """False if the deadline cut the work short."""
+
+
+class Stage(Protocol):
+    @property
+    def method(self) -> str:
+        """What the report calls it."""
+
+    def prove(
+        self, x: Tensor, y: Tensor, curve: Sequence[float], proved: Tensor, ceiling: Tensor, deadline: float
+    ) -> Proof:
+        """Raise each example's radius above `proved`, trying no eps of `curve` at or above its `ceiling`.
+
+        `curve` ascends, and `deadline` is on the clock of `time.monotonic`.
+        """
