@@ -14,10 +14,11 @@ __all__ = ["ARITHMETIC", "Certifier", "Proof", "Stage"]
 class Certifier:
     """`stages` are the methods that apply to a float64 network, cheapest first.
 
-    Where there is none, `obstacle` says why and `lipschitz_bound` is None.
+    Where there is none, `obstacle` says why and `lipschitz_bound` is None. Every proof keeps a logit gap of
+    more than `slack`.
     """
 
-    def __init__(self, network: Network, region: Region, device: str = "cpu") -> None:
+    def __init__(self, network: Network, region: Region, device: str = "cpu", slack: float = 0.0) -> None:
         self.obstacle: str | None = None
         self.lipschitz_bound: float | None = None
         self.stages: tuple[Stage, ...] = ()
@@ -28,4 +29,4 @@ class Certifier:
             return
         self.lipschitz_bound = bounds[-1]
         gram = head_gram(network, bounds).to(device)
-        self.stages = (MarginStage(network.to(torch.float64, device), region, gram),)
+        self.stages = (MarginStage(network.to(torch.float64, device), region, gram, slack),)

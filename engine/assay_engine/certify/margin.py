@@ -18,7 +18,7 @@ _BATCH_ELEMENTS = 2**19
 
 
 def head_gram(network: Network, bounds: Sequence[float]) -> Tensor:
-    """G (classes, classes) such that c·logits is √(cᵀGc)-Lipschitz: L_body²·WWᵀ for a dense head, else L²·I."""
+    """G such that c·logits is √(cᵀGc)-Lipschitz: L_body²·WWᵀ for a dense head, else L²·I."""
     head = network.nodes[-1]
     if isinstance(head.layer, Dense):
         return head.layer.weight @ head.layer.weight.T * bounds[head.inputs[0]] ** 2
@@ -36,6 +36,7 @@ class MarginStage:
     network: Network
     region: Region
     gram: Tensor
+    slack: float
     method: str = "lipschitz"
 
     def prove(
@@ -58,7 +59,7 @@ class MarginStage:
         sums = squares[own] + squares
         # The difference of Gram entries cancels, so its rounding is relative to their sum.
         rates = (sums * ROUND_UP - 2 * self.gram[y]).sqrt()
-        slack = SLACK * logits.abs().amax(1, keepdim=True)
+        slack = self.slack + SLACK * logits.abs().amax(1, keepdim=True)
         gaps = logits.gather(1, own) - logits - slack
         radii = torch.where(gaps > 0, gaps / rates, 0).scatter(1, own, torch.inf).amin(1)
         if self.network.final_relu:

@@ -16,7 +16,7 @@ _CONVOLUTION_WORK = 5e8
 
 
 def top_eigenvalue(gram: Tensor) -> float:
-    """An upper bound on the eigenvalues of a batch of Hermitian matrices; infinite if any entry is not finite."""
+    """An upper bound on the eigenvalues of a batch of Hermitian matrices, infinite if an entry is."""
     if not math.isfinite(gram.abs().sum()):
         return math.inf
     return max(0.0, float(torch.linalg.eigvalsh(gram).max())) * ROUND_UP
