@@ -1,11 +1,12 @@
 """The service's resources, and the life of a job of any kind."""
 
 import os
+import threading
 import time
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +15,7 @@ from urllib.parse import quote
 import httpx
 
 from assay import _transfer
-from assay._http import ATTEMPTS, Connection, RecordT
+from assay._http import ATTEMPTS, Connection, T
 from assay._order import Order, is_id
 from assay._packing import pack_data, pack_model
 from assay._progress import show_progress
@@ -36,19 +37,14 @@ class Api:
     """What `Client` shares with the command line, which has no need to load every kind's schema."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, progress: bool = True) -> None:
-        url = url or os.environ.get("ASSAY_URL")
-        with ExitStack() as stack:
-            if url:
-                api_key = api_key or os.environ.get("ASSAY_API_KEY")
-            else:
-                from assay.service import embedded
-
-                url, api_key = stack.enter_context(embedded())
-            self._connection = Connection(url, api_key)
-            stack.callback(self._connection.close)
-            # Also runs at exit, so a script that never closes its client leaves no service behind.
-            self._close = weakref.finalize(self, stack.pop_all().close)
         self._progress = progress
+        self._resources = ExitStack()
+        # Also runs at exit, so a script that never closes its client leaves no service behind.
+        self._close = weakref.finalize(self, self._resources.close)
+        self._starting = threading.Lock()
+        self._connected: Connection | None = None
+        if url := url or os.environ.get("ASSAY_URL"):
+            self._connect(url, api_key or os.environ.get("ASSAY_API_KEY"))
 
     def close(self) -> None:
         """Close the connection, and stop the embedded service if this client started one."""
@@ -131,7 +127,7 @@ class Api:
         return self._connection.call("GET", route, httpx.Response.read, params={"format": format}).decode()
 
     def download(self, job_id: str, folder: PathLike, *, keep: tuple[Path, ...] = ()) -> list[Path]:
-        """Save a job's artefacts in a folder. One that would replace a file in `keep` gets the job's id as a prefix."""
+        """Save a job's artefacts. One that would replace a file in `keep` gets the job's id as a prefix."""
         saved = []
         for file in self._report(Report[Any], job_id).artefacts:
             target = _transfer.artefact_path(Path(folder), file.name)
@@ -143,6 +139,7 @@ class Api:
 
     def run(self, orders: Mapping[str, Order]) -> dict[str, Job | AssayError]:
         """Run jobs side by side. By title, each ended job, or why the service refused it."""
+        self._start(*(order.handler for order in orders.values()))
         jobs: dict[str, Job] = {}
         refused: dict[str, AssayError] = {}
         with self._cancelling(jobs):
@@ -154,6 +151,25 @@ class Api:
                     refused[title] = error
             ended = self._wait(jobs, None)
         return {title: refused.get(title) or ended[title] for title in orders}
+
+    @property
+    def _connection(self) -> Connection:
+        return self._start()
+
+    def _start(self, *handlers: str) -> Connection:
+        """An embedded service starts at the first call, when it can be told which kinds of job to get ready for."""
+        with self._starting:
+            if not self._close.alive:
+                raise InputError("This client is closed. Make a new one.")
+            if self._connected:
+                return self._connected
+            from assay.service import embedded
+
+            return self._connect(*self._resources.enter_context(embedded(*handlers)))
+
+    def _connect(self, url: str, api_key: str | None) -> Connection:
+        self._connected = self._resources.enter_context(closing(Connection(url, api_key)))
+        return self._connected
 
     @contextmanager
     def _cancelling(self, jobs: Mapping[str, Job]) -> Iterator[None]:
@@ -201,10 +217,10 @@ class Api:
     def _cancel(self, job_id: str, attempts: int) -> Job:
         return self._connection.fetch(Job, "POST", _route("jobs", job_id, "cancel"), attempts=attempts)
 
-    def _report(self, record: type[RecordT], job_id: str) -> RecordT:
+    def _report(self, record: type[T], job_id: str) -> T:
         return self._connection.fetch(record, "GET", _route("jobs", job_id, "report"))
 
-    def _list(self, page_type: type[Page[RecordT]], route: str, **filters: str | None) -> Iterator[RecordT]:
+    def _list(self, page_type: type[Page[T]], route: str, **filters: str | None) -> Iterator[T]:
         cursor = None
         while True:
             page = self._connection.fetch(page_type, "GET", route, params={**filters, "cursor": cursor})

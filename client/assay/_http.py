@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from assay.errors import (
     AssayError,
@@ -23,7 +23,6 @@ from assay.errors import (
 from assay.schemas.resources import Problem
 
 T = TypeVar("T")
-RecordT = TypeVar("RecordT", bound=BaseModel)
 
 # About 75 s of pauses in all: enough for a service to restart under a waiting client.
 ATTEMPTS = 10
@@ -39,6 +38,11 @@ TIMEOUT = httpx.Timeout(300, connect=10)
 class Connection:
     def __init__(self, url: str, api_key: str | None) -> None:
         address = _parse_url(url)
+        is_local = address.host in ("127.0.0.1", "::1", "localhost")
+        if is_local and not api_key:
+            from assay.home import local_key
+
+            api_key = local_key()
         if not api_key:
             raise AuthenticationError("A service URL needs an API key: set ASSAY_API_KEY.")
         key = api_key.strip()
@@ -52,7 +56,7 @@ class Connection:
             headers={"Authorization": f"Bearer {key}"},
             timeout=TIMEOUT,
             # A proxy from the environment could not reach a local service, and would see its key.
-            trust_env=address.host not in ("127.0.0.1", "::1", "localhost"),
+            trust_env=not is_local,
             # Redirects are not followed, so plain HTTP never needs the certificates, which are slow to load.
             verify=address.scheme == "https",
         )
@@ -60,10 +64,10 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def fetch(self, record: type[RecordT], method: str, path: str, **request: Any) -> RecordT:
+    def fetch(self, record: type[T], method: str, path: str, **request: Any) -> T:
         body = self.call(method, path, httpx.Response.read, **request)
         try:
-            return record.model_validate_json(body)
+            return TypeAdapter(record).validate_json(body)
         except ValidationError as error:
             raise ServiceError(
                 f"{self.url} did not answer as an Assay service does. Check the URL."

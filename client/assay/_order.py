@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -21,7 +21,7 @@ _ID = re.compile(r"[a-z]+_[0-9a-f]{12,64}")
 
 @dataclass(frozen=True)
 class Order:
-    """Checked when it is made, so that a misspelt option or path costs no upload and no start of a service."""
+    """Checked when it is made, so that a misspelt option or path costs no upload and starts no service."""
 
     schema: type[JobOptions]
     inputs: Mapping[str, Any]
@@ -29,17 +29,33 @@ class Order:
     options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        self.request({role: "pending_0" for role, value in self.inputs.items() if value is not None})
+        self.checked()
         for path in local_paths(self.inputs):
             existing(path)
 
+    @property
+    def handler(self) -> str:
+        """What a worker calls this kind of job."""
+        fields = self.schema.model_fields
+        return str(fields["method" if fields["kind"].default == "train" else "kind"].default)
+
+    def checked(self) -> JobOptions:
+        """The request, with a stand-in for each id."""
+        return self.request({role: "pending_0" for role, value in self.inputs.items() if value is not None})
+
     def request(self, ids: Mapping[str, str]) -> JobOptions:
+        values = {name: self._plain(name, value) for name, value in self.options.items()}
         try:
-            return self.schema.model_validate(
-                {**self.options, **{ID_FIELDS[role]: ids[role] for role in ids}}
-            )
+            return self.schema.model_validate(values | {ID_FIELDS[role]: ids[role] for role in ids})
         except ValidationError as error:
             raise InputError(" ".join(map(self._explain, error.errors()))) from None
+
+    def _plain(self, name: str, value: Any) -> Any:
+        """`eps=0.5` and `protected="sex"` stand for lists of one, and NumPy's values for Python's."""
+        value = value.tolist() if hasattr(value, "tolist") else value
+        field = self.schema.model_fields.get(name)
+        takes_list = field is not None and get_origin(field.annotation) is list
+        return [value] if takes_list and isinstance(value, str | int | float) else value
 
     def _explain(self, problem: ErrorDetails) -> str:
         message = problem["msg"].removeprefix("Value error, ").rstrip(".") + "."

@@ -52,14 +52,14 @@ def write_zip(members: Mapping[str, Path], target: Path) -> Path:
 
 
 def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
-    """A new member with no trace of when or where it was written. Stored: deflating is slower than sending."""
+    """With no trace of when or where it was written, and stored: deflating is slower than sending."""
     info = zipfile.ZipInfo(name)
     info.create_system = 3
     return archive.open(info, "w", force_zip64=True)
 
 
 def _files_under(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Hidden entries (.git, .env) are not data and stay here. Links are followed: data sets are often made of them."""
+    """Hidden entries (.git, .env) are not data and stay. Links are followed: data sets often use them."""
     real = folder.resolve()
     if real in above:
         raise InputError(f"{folder} links to a folder above itself. Remove the link.")

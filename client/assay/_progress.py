@@ -23,7 +23,7 @@ def show_progress(enabled: bool) -> Iterator[Update]:
 
 
 def printable(text: str) -> str:
-    """Without control characters, by which a file or column name could steer a terminal or forge a log line."""
+    """Without control characters, by which a file's name could steer a terminal or forge a log line."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 

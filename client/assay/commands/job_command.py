@@ -10,9 +10,8 @@ from pydantic.fields import FieldInfo
 
 from assay._api import Api
 from assay._order import ID_FIELDS, Order, local_paths
-from assay.commands.outputs import Outputs, Url, deliver, record_error, sign, with_outputs
+from assay.commands.outputs import Outputs, Url, deliver, recording_errors, sign, with_outputs
 from assay.commands.schema_options import flag, given_options, option_for, parameter
-from assay.errors import AssayError
 from assay.schemas.base import JobOptions
 from assay.schemas.reading import ReadingOptions
 
@@ -58,13 +57,10 @@ class JobCommand:
         title = self.schema.model_fields["kind"].default
         inputs = {ROLES.get(name, name): values[name] for name in self.inputs}
         outputs.prepare(local_paths(inputs))
-        try:
+        with recording_errors(title, outputs):
             order = Order(self.schema, inputs, given_options(self.fields, values))
             with Api(url) as api:
                 return deliver(api, api.run({title: order})[title], outputs, local_paths(inputs))
-        except AssayError as error:
-            record_error(title, error, outputs)
-            raise
 
 
 def _is_tag(field: FieldInfo) -> bool:

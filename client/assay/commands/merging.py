@@ -1,18 +1,28 @@
 """Several audits' reports as one document, and a document for an audit that has no report."""
 
 import html
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
 from assay._progress import printable
 from assay.schemas.resources import ReportFormat
 
 COUNTS = ("tests", "failures", "errors", "skipped")
+STYLE = (
+    "body{font:16px/1.5 system-ui,sans-serif;max-width:72rem;margin:2rem auto;padding:0 1rem}"
+    "th,td{text-align:left;vertical-align:top;padding:.3rem 1rem .3rem 0}"
+    "iframe{width:100%;height:90vh;border:1px solid #bbb}"
+)
+HEADER = ("Audit", "Verdict", "Finding")
+Row = tuple[str, str, str]
 
 
 def error_document(format: ReportFormat, title: str, message: str) -> str:
     title, message = printable(title), printable(message)
+    if format == "json":
+        return json.dumps({"error": message})
     if format == "junit":
         suite = ElementTree.Element("testsuite", name=title, tests="1", errors="1")
         case = ElementTree.SubElement(suite, "testcase", classname="assay", name="the job runs")
@@ -20,8 +30,7 @@ def error_document(format: ReportFormat, title: str, message: str) -> str:
         return merge_junit({title: ElementTree.tostring(suite, encoding="unicode")})
     if format == "markdown":
         return f"**Error.** {markdown_text(message)}\n"
-    head = f'<!doctype html><meta charset="utf-8"><title>{html.escape(title)}</title>'
-    return f"{head}<p>Error: {html.escape(message)}</p>\n"
+    return _page(title, f"<p>Error: {html.escape(message)}</p>")
 
 
 def merge_junit(documents: Mapping[str, str]) -> str:
@@ -37,6 +46,34 @@ def merge_junit(documents: Mapping[str, str]) -> str:
         merged.set(count, str(sum(int(suite.get(count, 0)) for suite in merged)))
     ElementTree.indent(merged)
     return ElementTree.tostring(merged, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def merge_markdown(heading: str, rows: Sequence[Row], documents: Mapping[str, str]) -> str:
+    """A table of the verdicts, then each report, folded."""
+    table = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in [HEADER, ("---",) * 3, *rows]]
+    reports = [
+        f"<details><summary>{html.escape(title)}</summary>\n\n{document.strip()}\n\n</details>"
+        for title, document in documents.items()
+    ]
+    return "\n\n".join([f"## {heading}", "\n".join(table), *reports]) + "\n"
+
+
+def merge_html(heading: str, rows: Sequence[Row], documents: Mapping[str, str]) -> str:
+    """A table of the verdicts, then each report in a frame of its own, where its styles and ids stay apart."""
+    lines = ["".join(f"<th>{cell}</th>" for cell in HEADER)]
+    lines += ["".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows]
+    table = "".join(f"<tr>{line}</tr>" for line in lines)
+    frames = [
+        f'<h2>{name}</h2><iframe sandbox title="{name}" srcdoc="{html.escape(document)}"></iframe>'
+        for name, document in zip(map(html.escape, documents), documents.values(), strict=True)
+    ]
+    return _page(heading, f"<table>{table}</table>" + "\n".join(frames))
+
+
+def _page(title: str, body: str) -> str:
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    head += f"<title>{html.escape(title)}</title><style>{STYLE}</style>"
+    return f'<!doctype html><html lang="en"><head>{head}</head><body><h1>{html.escape(title)}</h1>{body}</body></html>\n'
 
 
 def markdown_text(text: str) -> str:

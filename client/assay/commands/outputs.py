@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -90,7 +91,14 @@ def deliver(api: Api, ending: Job | AssayError, outputs: Outputs, inputs: Iterab
     return EXIT_CODES[job.verdict]
 
 
-def record_error(title: str, error: AssayError, outputs: Outputs) -> None:
-    """Put the error where the report would have gone, so that CI never publishes an earlier run's pass."""
-    for format, path in outputs.files.items():
-        path.write_text(merging.error_document(format, title, str(error)), encoding="utf-8")
+@contextmanager
+def recording_errors(title: str, outputs: Outputs) -> Iterator[None]:
+    """Put an error where the report would have gone, so that CI never publishes an earlier run's pass."""
+    try:
+        yield
+    except (AssayError, KeyboardInterrupt) as error:
+        for format, path in outputs.files.items():
+            path.write_text(
+                merging.error_document(format, title, str(error) or "Interrupted."), encoding="utf-8"
+            )
+        raise

@@ -12,7 +12,7 @@ def say(text: str) -> None:
     try:
         typer.echo(text.rstrip("\n"))
     except BrokenPipeError:
-        # A reader such as `head` has seen enough. That must not change the exit code, now or at the last flush.
+        # A reader such as `head` has seen enough. The exit code must not change, now or at the last flush.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -1,0 +1,134 @@
+"""One method for each kind of job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+from assay._api import Api, PathLike, succeeded
+from assay._convert import is_live, needing_convert_extra, to_onnx
+from assay._http import T
+from assay._order import Order
+from assay.schemas.fair_training import FairRequest
+from assay.schemas.fairness import FairnessRequest
+from assay.schemas.kinds import (
+    AnyReport,
+    FairnessReport,
+    FairTrainingReport,
+    RobustnessReport,
+    SourcesReport,
+    TrainingReport,
+)
+from assay.schemas.resources import Upload
+from assay.schemas.robustness import RobustnessRequest
+from assay.schemas.sources import SourcesRequest
+from assay.schemas.training import AdversarialRequest, AolRequest
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from assay._convert import LiveModel
+    from assay._data import Data
+
+Model: TypeAlias = "PathLike | Upload | LiveModel"
+
+
+class Client(Api):
+    """A connection to an Assay service, or an embedded service of its own.
+
+    `url` and `api_key` default to ASSAY_URL and ASSAY_API_KEY. With no URL, the first call starts an embedded
+    service, which runs until `close`, the end of a `with` block or the end of the program. `progress` shows
+    uploads and jobs on stderr.
+
+    A job's method uploads what the project does not yet hold, waits, and returns the report; Ctrl-C cancels
+    the job. Its `**options` are the fields of the options class that it names, and are checked first.
+    """
+
+    def robustness(
+        self, model: Model, data: "Data | Upload", *, example: "ArrayLike | None" = None, **options: Any
+    ) -> RobustnessReport:
+        """Certify and attack a classifier. Options: `assay.schemas.robustness.RobustnessOptions`.
+
+        A live model is converted on a sample of the data, or on `example`, a batch as the model takes it.
+        """
+        order = Order(RobustnessRequest, {"model": model, "data": data}, options)
+        return self._run(RobustnessReport, order, example)
+
+    def sources(self, data: "Data | Upload", **options: Any) -> SourcesReport:
+        """Find which sources to trust. Options: `assay.schemas.sources.SourcesOptions`."""
+        return self._run(SourcesReport, Order(SourcesRequest, {"data": data}, options))
+
+    def fairness(
+        self,
+        data: "Data | Upload",
+        *,
+        model: "Model | None" = None,
+        baseline: FairnessReport | str | None = None,
+        **options: Any,
+    ) -> FairnessReport:
+        """Measure the gaps between groups. Options: `assay.schemas.fairness.FairnessOptions`.
+
+        A live model that has no faithful ONNX form predicts here instead, and the report's notes say so.
+        """
+        order = Order(FairnessRequest, {"data": data, "model": model, "baseline": baseline}, options)
+        return self._run(FairnessReport, order)
+
+    def train_aol(
+        self, data: "Data | Upload", *, test: "Data | Upload | None" = None, **options: Any
+    ) -> TrainingReport:
+        """Train a 1-Lipschitz network. Options: `assay.schemas.training.AolOptions`."""
+        return self._run(TrainingReport, Order(AolRequest, {"data": data, "test": test}, options))
+
+    def train_adversarial(
+        self,
+        data: "Data | Upload",
+        *,
+        test: "Data | Upload | None" = None,
+        model: "Model | None" = None,
+        example: "ArrayLike | None" = None,
+        **options: Any,
+    ) -> TrainingReport:
+        """Train against an attack. Options: `assay.schemas.training.AdversarialOptions`."""
+        order = Order(AdversarialRequest, {"data": data, "test": test, "model": model}, options)
+        return self._run(TrainingReport, order, example)
+
+    def train_fair(
+        self, data: "Data | Upload", *, test: "Data | Upload | None" = None, **options: Any
+    ) -> FairTrainingReport:
+        """Train a fair model on the trusted sources. Options: `assay.schemas.fair_training.FairOptions`."""
+        return self._run(FairTrainingReport, Order(FairRequest, {"data": data, "test": test}, options))
+
+    def report(self, job_id: str) -> AnyReport:
+        """The stored report of a job that succeeded."""
+        return self._report(cast(type[AnyReport], AnyReport), succeeded(self.job(job_id)).id)
+
+    def _run(self, report: type[T], order: Order, example: Any = None) -> T:
+        # First, so that an embedded worker loads its libraries while the model is being converted.
+        self._start(order.handler)
+        with _converted(order, example) as ready:
+            job = succeeded(self.run({order.handler: ready})[order.handler])
+        return self._report(report, job.id)
+
+
+@contextmanager
+def _converted(order: Order, example: Any) -> Iterator[Order]:
+    """The order with a file in place of its live model."""
+    model = order.inputs.get("model")
+    if not is_live(model):
+        yield order
+        return
+    with TemporaryDirectory(prefix="assay-") as scratch:
+        file = Path(scratch, "model.onnx")
+        with needing_convert_extra():
+            from assay._convert.fairness import fairness_order
+            from assay._convert.samples import sample_for
+
+            if order.schema is FairnessRequest:
+                ready = fairness_order(order, file)
+            else:
+                if example is None:
+                    example = sample_for(model, order.inputs["data"], dict(order.checked()))
+                ready = replace(order, inputs={**order.inputs, "model": to_onnx(model, example, file)})
+        yield ready

@@ -1,0 +1,70 @@
+"""Live models to ONNX, on the user's machine: the service runs no pickle, since loading one runs code."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
+
+from assay.errors import ConversionError, InputError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Estimator(Protocol):
+    def predict(self, features: Any, /) -> Any: ...
+
+
+LiveModel: TypeAlias = "torch.nn.Module | Estimator"
+
+
+def to_onnx(model: LiveModel, example: Any, path: str | os.PathLike[str]) -> Path:
+    """Write a torch module or a scikit-learn classifier as ONNX, or raise `ConversionError`.
+
+    `example` is a batch as the model takes it. The file must agree with the model on all of it.
+    """
+    with needing_convert_extra():
+        if is_module(model):
+            from assay._convert.module import convert_module
+
+            content = convert_module(model, example)
+        elif is_estimator(model):
+            from assay._convert.estimator import convert_estimator
+
+            content = convert_estimator(model, example)
+        else:
+            raise InputError(
+                f"Cannot use a {type(model).__name__} as a model. Give the path of an ONNX file, "
+                "a torch module or a fitted scikit-learn classifier."
+            )
+    Path(path).write_bytes(content)
+    return Path(path)
+
+
+def is_module(model: object) -> TypeGuard["torch.nn.Module"]:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def is_estimator(model: object) -> bool:
+    return not is_module(model) and hasattr(model, "predict")
+
+
+def is_live(model: object) -> bool:
+    return is_module(model) or is_estimator(model)
+
+
+@contextmanager
+def needing_convert_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConversionError(
+            f"Converting a live model needs {error.name}: install Assay's [convert] extra."
+        ) from error
+
+
+def first_line(error: BaseException) -> str:
+    """Exporters' messages run to pages."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

@@ -1,0 +1,110 @@
+"""A scikit-learn classifier or pipeline to ONNX, accepted only if it decides every given row as before."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from assay._convert import first_line
+from assay._data import as_array, is_frame
+from assay.errors import ConversionError, InputError
+
+Feed = dict[str, NDArray[Any]]
+# As plain arithmetic, linear models and scalers can also be attacked and certified.
+OPAQUE_OPERATORS = {"LinearClassifier", "Scaler"}
+
+
+def predictions_of(estimator: Any, features: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Its decisions, and its probabilities (rows, classes) if it has any."""
+    if is_frame(features) and not hasattr(estimator, "feature_names_in_"):
+        features = features.to_numpy()
+    try:
+        probabilities = estimator.predict_proba(features) if hasattr(estimator, "predict_proba") else None
+        return np.asarray(estimator.predict(features)), probabilities
+    except Exception as error:
+        raise InputError(f"The {type(estimator).__name__} fails on this data: {first_line(error)}") from error
+
+
+def convert_estimator(
+    estimator: Any,
+    features: Any,
+    predicted: tuple[NDArray[Any], NDArray[Any] | None] | None = None,
+    *,
+    threshold: float | None = None,
+) -> bytes:
+    """`predicted` saves a caller who has `predictions_of` these features a second run."""
+    from assay._convert.referee import check_decisions, check_scores, run_onnx
+
+    decisions, probabilities = predicted or predictions_of(estimator, features)
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    layout = _columns if is_frame(features) and _picks_columns(estimator) else _matrix
+    failures = []
+    for precision in (np.float32, np.float64):
+        try:
+            feed = layout(features, precision)
+            content = _convert(estimator if precision is np.float32 else _rounding_last(estimator), feed)
+            labels, scores = run_onnx(content, list(feed.values()))[:2]
+            check_decisions(labels.ravel(), decisions)
+            if probabilities is not None:
+                check_scores(scores, probabilities)
+            if probabilities is not None and threshold is not None:
+                moved = (scores.astype(float) >= threshold) != (probabilities >= threshold)
+                check_decisions(moved.any(axis=1), np.zeros(len(moved), bool))
+            return content
+        except ModuleNotFoundError:
+            raise
+        except Exception as error:
+            failures.append(error)
+    name = type(estimator).__name__
+    raise ConversionError(f"The {name} does not convert to ONNX: {first_line(failures[0])}") from failures[0]
+
+
+def _rounding_last(estimator: Any) -> Any:
+    """Preprocess in float64 and then round, as scikit-learn does: scaling in float32 crosses trees' splits."""
+    from skl2onnx.sklapi import CastTransformer
+    from sklearn.pipeline import Pipeline
+
+    *preprocessing, classifier = getattr(estimator, "steps", [("classifier", estimator)])
+    return Pipeline([*preprocessing, ("assay_float32", CastTransformer().fit(np.zeros((1, 1)))), classifier])
+
+
+def _picks_columns(estimator: Any) -> bool:
+    if hasattr(estimator, "steps"):
+        return _picks_columns(estimator.steps[0][1])
+    return hasattr(estimator, "transformers_")
+
+
+def _matrix(features: Any, precision: Callable[..., Any]) -> Feed:
+    return {"input": as_array(features).astype(np.dtype(precision))}
+
+
+def _columns(features: Any, precision: Callable[..., Any]) -> Feed:
+    def column(values: Any) -> NDArray[Any]:
+        if values.dtype.kind in "biuf":
+            return np.asarray(values.to_numpy(precision, na_value=np.nan))
+        return np.asarray(values.astype("string").to_numpy(object, na_value=""))
+
+    return {str(name): column(values)[:, None] for name, values in features.items()}
+
+
+def _convert(estimator: Any, feed: Feed) -> bytes:
+    from skl2onnx import convert_sklearn
+    from skl2onnx.common import data_types
+
+    tensors = {
+        "float32": data_types.FloatTensorType,
+        "float64": data_types.DoubleTensorType,
+        "object": data_types.StringTensorType,
+    }
+    inputs = [(name, tensors[array.dtype.name]([None, *array.shape[1:]])) for name, array in feed.items()]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # Left unnamed, the graph gets a random name, and the same model would be uploaded every time.
+        model = convert_sklearn(
+            estimator, "model", inputs, options={"zipmap": False}, black_op=OPAQUE_OPERATORS
+        )
+    # Their order comes from a set.
+    model.opset_import.sort(key=lambda opset: (opset.domain, opset.version))
+    return bytes(model.SerializeToString())

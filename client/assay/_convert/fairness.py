@@ -1,0 +1,146 @@
+"""A fairness audit of a live model: as ONNX where that is faithful, else on predictions made here."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from assay._convert import is_module
+from assay._convert.estimator import convert_estimator, predictions_of
+from assay._data import flat_frame, is_frame
+from assay._order import Order
+from assay.errors import ConversionError, InputError
+from assay.schemas.fairness import FairnessOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Predicted:
+    classes: list[Any]
+    decisions: NDArray[Any]
+    probabilities: NDArray[Any] | None
+    """(rows, classes)."""
+
+
+def fairness_order(order: Order, file: Path) -> Order:
+    """The order with its live model written to `file`, or else replaced by its predictions."""
+    model, options = order.inputs["model"], order.checked()
+    assert isinstance(options, FairnessOptions)
+    if not is_frame(order.inputs["data"]):
+        raise InputError("A live model needs its table as a DataFrame, read as it was for training.")
+    table = flat_frame(order.inputs["data"])
+    features = table[_feature_names(model, table, options)]
+    order = replace(order, options={**order.options, "features": list(features.columns)})
+    predicted = _run_module(model, features, options) if is_module(model) else _run_estimator(model, features)
+    try:
+        _require_same_reading(features)
+        if is_module(model):
+            from assay._convert.module import convert_module
+
+            file.write_bytes(convert_module(model, features))
+        else:
+            known = predicted.decisions, predicted.probabilities
+            file.write_bytes(convert_estimator(model, features, known, threshold=options.threshold))
+    except ConversionError as error:
+        return _with_predictions(order, options, table, predicted, why=str(error))
+    except ModuleNotFoundError as error:
+        why = f"{error.name}, from Assay's [convert] extra, is not installed"
+        return _with_predictions(order, options, table, predicted, why=why)
+    return replace(order, inputs={**order.inputs, "model": file})
+
+
+def _feature_names(model: Any, table: "pd.DataFrame", options: FairnessOptions) -> list[str]:
+    names = options.features or [str(name) for name in getattr(model, "feature_names_in_", [])]
+    if not names:
+        raise InputError(
+            "The model does not name its columns. Pass features=[...], in the order of its input."
+        )
+    if missing := [name for name in names if name not in table.columns]:
+        raise InputError(f"The model needs the column {missing[0]!r}, which the DataFrame lacks.")
+    return names
+
+
+def _require_same_reading(features: "pd.DataFrame") -> None:
+    """The service tidies text as it reads, so a model that saw it untidy might answer differently there."""
+    for name, values in features.items():
+        if values.dtype.kind in "biuf":
+            continue
+        spellings = values.drop_duplicates().astype("string")
+        tidy = spellings.str.strip()
+        if spellings.isna().any() or (tidy != spellings).any() or tidy.str.casefold().duplicated().any():
+            raise ConversionError(
+                f"Column {name!r} has missing text, or spellings that differ in case or spaces"
+            )
+
+
+def _run_estimator(estimator: Any, features: "pd.DataFrame") -> Predicted:
+    decisions, probabilities = predictions_of(estimator, features)
+    return Predicted(np.asarray(getattr(estimator, "classes_", [])).tolist(), decisions, probabilities)
+
+
+def _run_module(module: Any, features: "pd.DataFrame", options: FairnessOptions) -> Predicted:
+    from assay._convert.module import frozen_copy, scores_of
+
+    if text := [name for name, values in features.items() if values.dtype.kind not in "biuf"]:
+        raise InputError(f"A torch module takes numbers, and column {text[0]!r} holds something else.")
+    scores = scores_of(frozen_copy(module), features.to_numpy(float)).reshape(len(features), -1).astype(float)
+    probabilities = as_probabilities(scores)
+    classes: list[Any] = options.classes or list(range(probabilities.shape[1]))
+    if len(classes) != probabilities.shape[1]:
+        raise InputError(
+            f"classes names {len(classes)} classes, and the module has {probabilities.shape[1]}."
+        )
+    return Predicted(classes, np.asarray(classes)[probabilities.argmax(axis=1)], probabilities)
+
+
+def as_probabilities(scores: NDArray[Any]) -> NDArray[Any]:
+    """(rows, classes) from probabilities or logits. A single score is that of the second of two classes."""
+    in_unit_range = scores.min() >= 0 and scores.max() <= 1
+    if scores.shape[1] == 1:
+        scores = np.hstack([1 - scores if in_unit_range else np.zeros_like(scores), scores])
+    if in_unit_range and np.allclose(scores.sum(axis=1), 1, atol=1e-3):
+        return scores
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def _with_predictions(
+    order: Order, options: FairnessOptions, table: "pd.DataFrame", predicted: Predicted, *, why: str
+) -> Order:
+    columns: dict[str, NDArray[Any]] = {}
+    if options.threshold is None:
+        columns["prediction"] = predicted.decisions
+    positive = _positive_index(predicted.classes, options.positive)
+    if predicted.probabilities is not None and positive is not None:
+        columns["score"] = predicted.probabilities[:, positive]
+    elif options.threshold is not None:
+        raise InputError(
+            "threshold needs a model with probabilities for two classes, and a known positive one."
+        )
+    names = {role: _unused(f"model_{role}", table) for role in columns}
+    return Order(
+        order.schema,
+        {**order.inputs, "model": None, "data": table.assign(**{names[it]: columns[it] for it in columns})},
+        {**order.options, **names, "classes": [], "predicted_locally": why},
+    )
+
+
+def _positive_index(classes: list[Any], positive: str | None) -> int | None:
+    def key(value: object) -> str:
+        text = str(value).strip().casefold().removesuffix(".0")
+        return {"true": "1", "false": "0"}.get(text, text)
+
+    keys = [key(value) for value in classes]
+    wanted = "1" if positive is None and set(keys) == {"0", "1"} else key(positive or "")
+    return keys.index(wanted) if len(keys) == 2 and wanted in keys else None
+
+
+def _unused(name: str, table: "pd.DataFrame") -> str:
+    taken = {column.strip().casefold() for column in table.columns}
+    while name in taken:
+        name += "_"
+    return name

@@ -1,0 +1,84 @@
+"""A batch on which to convert and check a live model, taken from the data that it will be judged on."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from assay._convert import is_module
+from assay._data import arrays_of, flat_frame, is_frame
+from assay.errors import InputError
+
+SAMPLE_ROWS = 128
+HINT = "Pass example=, a batch as the model takes it."
+
+
+def sample_for(model: Any, data: Any, options: Mapping[str, Any]) -> Any:
+    """The data's first rows, scaled, normalised and laid out as the job will give them to the model."""
+    rows = _first_rows(model, data, options.get("label"))
+    if is_frame(rows):
+        return rows
+    rows = rows / 255 if rows.dtype == np.uint8 else rows
+    if not is_module(model):
+        return _normalised(rows.reshape(len(rows), -1), options)
+
+    from assay._convert.module import frozen_copy, scores_of
+
+    module = frozen_copy(model)
+    failures = []
+    for batch in _layouts(rows):
+        batch = _normalised(batch, options)
+        try:
+            scores = scores_of(module, batch)
+        except InputError as error:
+            failures.append(error)
+            continue
+        # A convolution also takes (rows, height, width), as one image with a channel for each row.
+        if scores.ndim <= 2 and len(scores) == len(batch):
+            return batch
+        failures.append(InputError(f"The module gives shape {scores.shape} for a batch of {batch.shape}."))
+    raise InputError(f"{str(failures[0]).rstrip('.')}. {HINT}") from failures[0]
+
+
+def _first_rows(model: Any, data: Any, label: str | None) -> Any:
+    if is_frame(data):
+        features = flat_frame(data.head(SAMPLE_ROWS)).drop(columns=label or [], errors="ignore")
+        trained_on = list(getattr(model, "feature_names_in_", features.columns))
+        if trained_on != list(features.columns):
+            raise InputError(
+                f"Beside the label, the table must have the model's columns in order: {trained_on}."
+            )
+        return features if hasattr(model, "feature_names_in_") else features.to_numpy()
+    if arrays := arrays_of(data):
+        return arrays["x"][:SAMPLE_ROWS]
+    if isinstance(data, str | os.PathLike) and Path(data).suffix == ".npz":
+        try:
+            with np.load(data) as archive:
+                return archive["x"][:SAMPLE_ROWS]
+        except Exception as error:
+            raise InputError(f"Cannot read an array x from {data}: {error}") from error
+    raise InputError(f"A live model is converted on a sample of arrays, a DataFrame or an .npz. {HINT}")
+
+
+def _layouts(rows: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    if rows.ndim == 3:
+        yield rows[:, None]
+    yield rows
+    if rows.ndim == 4:
+        yield rows.transpose(0, 3, 1, 2)
+    if rows.ndim > 2:
+        yield rows.reshape(len(rows), -1)
+
+
+def _normalised(batch: NDArray[Any], options: Mapping[str, Any]) -> NDArray[Any]:
+    def along_channels(values: Any, neutral: float) -> NDArray[Any]:
+        # The job itself refuses values that do not fit. Here they only keep the sample realistic.
+        array = np.asarray(values if len(values) in (1, batch.shape[1]) else [neutral], float)
+        return array.reshape(-1, *[1] * (batch.ndim - 2))
+
+    if batch.ndim < 2 or not len(batch) or batch.dtype.kind not in "biuf":
+        raise InputError("The examples must be one or more rows of numbers.")
+    return (batch - along_channels(options.get("mean", ()), 0)) / along_channels(options.get("std", ()), 1)

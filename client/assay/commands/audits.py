@@ -1,0 +1,61 @@
+"""Read assay.toml: one `[KIND.NAME]` table per audit, with the options of that kind's command."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from assay._order import ID_FIELDS, Order, is_id
+from assay._packing import existing
+from assay.cli import load
+from assay.commands.job_command import ROLES, JobCommand
+from assay.errors import InputError
+
+KINDS = ("robustness", "sources", "fairness")
+# It also names the audit's folder and its JUnit suite.
+NAME = re.compile(r"\w[\w-]*")
+
+
+def read_audits(file: Path) -> dict[str, Order]:
+    """By title, `KIND.NAME`. Every mistake in the file is reported at once, before any audit runs."""
+    try:
+        document = tomllib.loads(existing(file).read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from error
+    orders, mistakes = {}, []
+    for kind, audits in document.items():
+        if kind not in KINDS or not isinstance(audits, dict):
+            mistakes.append(
+                f"{kind}: an audit's table is [KIND.NAME], and KIND is one of {', '.join(KINDS)}."
+            )
+        elif not audits or not all(isinstance(audit, dict) for audit in audits.values()):
+            mistakes.append(f"[{kind}] needs a name, as in [{kind}.main].")
+        else:
+            for name, settings in audits.items():
+                try:
+                    orders[f"{kind}.{name}"] = _order(load(kind), name, settings, file.parent)
+                except InputError as error:
+                    mistakes.append(f"[{kind}.{name}] {error}")
+    if mistakes:
+        raise InputError("\n  ".join([f"{file} cannot be run.", *mistakes]))
+    if not orders:
+        raise InputError(f"{file} lists no audits. Add a table such as [fairness.main].")
+    return orders
+
+
+def _order(command: JobCommand, name: str, settings: Mapping[str, Any], folder: Path) -> Order:
+    if not NAME.fullmatch(name):
+        raise InputError("An audit's name has only letters, digits, - and _.")
+    # The command line's spellings work too: min-certified, table, bundle.
+    options = {ROLES.get(key, key.replace("-", "_")): value for key, value in settings.items()}
+    if len(options) < len(settings):
+        raise InputError("An option is given twice, in two spellings.")
+    inputs = {role: _located(role, options.pop(role), folder) for role in ID_FIELDS if role in options}
+    return Order(command.schema, inputs, options)
+
+
+def _located(role: str, value: object, folder: Path) -> str | Path:
+    if not isinstance(value, str):
+        raise InputError(f"{role} takes a path or an id, in quotes.")
+    return value if role == "baseline" or is_id(value) else folder / Path(value).expanduser()

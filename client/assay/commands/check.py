@@ -1,0 +1,138 @@
+"""`assay check`."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from assay._api import Api, succeeded
+from assay._order import local_paths
+from assay.commands import merging
+from assay.commands.audits import read_audits
+from assay.commands.listing import aligned
+from assay.commands.outputs import EXIT_CODES, Outputs, Url, recording_errors
+from assay.commands.streams import say
+from assay.errors import AssayError
+from assay.schemas.resources import Job, ReportFormat
+
+# An audit that did not run outranks a failed gate: the pipeline itself needs mending first.
+WORST_FIRST = (2, 3, 1, 4, 0)
+WORDS = {2: "error", 3: "error", 1: "fail", 4: "inconclusive", 0: "pass"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    exit_code: int
+    word: str
+    sentence: str
+    job_id: str | None = None
+    """Set where there is a report."""
+
+
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The list of audits.")] = Path("assay.toml"),
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the reports as JSON, and nothing else.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save each audit's reports and artefacts in a folder here."),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save all the reports as one page.")
+    ] = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save all the checks as JUnit XML.")
+    ] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save one summary as Markdown.")
+    ] = None,
+    url: Url = None,
+) -> None:
+    """Run the audits in a TOML file side by side, for one summary and one exit code.
+
+    Each audit is a table such as [fairness.loans], with the options of its command. Paths are relative to
+    the file. The exit code is the worst: bad input, a service error, a failed gate, inconclusive, passed.
+    """
+    outputs = Outputs(as_json, output, html, junit, markdown)
+    outputs.prepare([file])
+    with recording_errors(file.name, outputs):
+        orders = read_audits(file)
+    inputs = tuple(path for order in orders.values() for path in local_paths(order.inputs))
+    outputs.prepare(inputs)
+    with recording_errors(file.name, outputs), Api(url) as api:
+        findings = {title: _finding(ending) for title, ending in api.run(orders).items()}
+        say(_as_json(api, findings) if as_json else _as_text(api, findings))
+        for format, path in outputs.files.items():
+            path.write_text(_merged(api, findings, format), encoding="utf-8")
+        if output:
+            for title, finding in findings.items():
+                _save(api, title, finding, output / title, inputs)
+    raise typer.Exit(_exit_code(findings))
+
+
+def _finding(ending: Job | AssayError) -> Finding:
+    try:
+        job = succeeded(ending)
+    except AssayError as error:
+        return Finding(error.exit_code, "error", str(error))
+    return Finding(EXIT_CODES[job.verdict], job.verdict or "no gate", job.headline or "", job.id)
+
+
+def _exit_code(findings: Mapping[str, Finding]) -> int:
+    return min((finding.exit_code for finding in findings.values()), key=WORST_FIRST.index)
+
+
+def _overall(findings: Mapping[str, Finding]) -> str:
+    gated = any(finding.word != "no gate" for finding in findings.values())
+    return WORDS[_exit_code(findings)] if gated else "no gate"
+
+
+def _conclusion(findings: Mapping[str, Finding]) -> str:
+    counts = Counter(finding.word for finding in findings.values())
+    return f"{_overall(findings).upper()} ({', '.join(f'{count} {word}' for word, count in counts.items())})"
+
+
+def _document(api: Api, title: str, finding: Finding, format: ReportFormat) -> str:
+    if finding.job_id:
+        return api.render(finding.job_id, format)
+    return merging.error_document(format, title, finding.sentence)
+
+
+def _as_text(api: Api, findings: Mapping[str, Finding]) -> str:
+    """The evidence of whatever did not pass, and last, where a log is read first, one line for each audit."""
+    evidence = [
+        f"== {title}\n{api.render(finding.job_id).rstrip()}"
+        for title, finding in findings.items()
+        if finding.job_id and finding.exit_code
+    ]
+    table = aligned([[finding.word.upper(), title, finding.sentence] for title, finding in findings.items()])
+    return "\n\n".join([*evidence, table, f"Overall: {_conclusion(findings)}"])
+
+
+def _as_json(api: Api, findings: Mapping[str, Finding]) -> str:
+    audits = {title: json.loads(_document(api, title, it, "json")) for title, it in findings.items()}
+    overall = _overall(findings)
+    return json.dumps({"verdict": None if overall == "no gate" else overall, "audits": audits}, indent=2)
+
+
+def _merged(api: Api, findings: Mapping[str, Finding], format: ReportFormat) -> str:
+    documents = {title: _document(api, title, finding, format) for title, finding in findings.items()}
+    if format == "junit":
+        return merging.merge_junit(documents)
+    merge = merging.merge_html if format == "html" else merging.merge_markdown
+    rows = [(title, finding.word, finding.sentence) for title, finding in findings.items()]
+    return merge(f"Assay: {_conclusion(findings)}", rows, documents)
+
+
+def _save(api: Api, title: str, finding: Finding, folder: Path, inputs: tuple[Path, ...]) -> None:
+    folder.mkdir(exist_ok=True)
+    formats: tuple[ReportFormat, ...] = ("json", "html")
+    for format in formats:
+        (folder / f"report.{format}").write_text(_document(api, title, finding, format), encoding="utf-8")
+    if finding.job_id:
+        api.download(finding.job_id, folder, keep=inputs)

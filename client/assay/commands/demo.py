@@ -1,0 +1,95 @@
+"""`assay demo`: every kind of question, asked of scikit-learn's digits through the real API."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from assay._client import Client
+from assay.commands.streams import say
+from assay.schemas.report import Report
+from assay.service import embedded
+
+if TYPE_CHECKING:
+    from assay.commands.demo_data import Digits
+
+Show = Callable[[str, Report[Any]], None]
+SEED = 0
+EPS = [0.125, 0.25, 0.5]
+EPOCHS = 60
+
+
+def demo(
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the reports here, as HTML pages.")
+    ] = None,
+) -> None:
+    """See every kind of job run, offline.
+
+    It starts a service of its own in a temporary folder, and leaves nothing behind.
+    """
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+    with (
+        TemporaryDirectory(prefix="assay-demo-") as home,
+        embedded("adversarial", home=Path(home)) as (url, key),
+        Client(url, key) as client,
+    ):
+        from assay.commands.demo_data import load_digits
+
+        def show(name: str, report: Report[Any]) -> None:
+            say(client.render(report.job_id))
+            if output:
+                (output / f"{name}.html").write_text(client.render(report.job_id, "html"), encoding="utf-8")
+
+        digits = load_digits(SEED)
+        for chapter in (_ordinary, _aol, _sources, _fairness):
+            chapter(client, digits, show)
+    say("\nNext, your own model: assay robustness model.onnx test.npz --html report.html")
+
+
+def _ordinary(client: Client, digits: "Digits", show: Show) -> None:
+    _introduce(
+        "1. How robust is an ordinary network?",
+        "It is trained on 8×8 digits, then certified and attacked on others. Eps is the L2 length of a change.",
+    )
+    trained = client.train_adversarial(
+        digits.train, test=digits.test, steps=0, epochs=EPOCHS, eps=EPS, seed=SEED
+    )
+    assert trained.model_id
+    show("ordinary", client.robustness(trained.model_id, digits.test, eps=EPS, seed=SEED))
+
+
+def _aol(client: Client, digits: "Digits", show: Show) -> None:
+    _introduce("2. And a network built to certify?", "The same data, with layers that are 1-Lipschitz (AOL).")
+    show("aol", client.train_aol(digits.train, test=digits.test, epochs=EPOCHS, eps=EPS, seed=SEED))
+
+
+def _sources(client: Client, digits: "Digits", show: Show) -> None:
+    _introduce(
+        "3. Which sources of training data can be trusted?",
+        "The digits, labelled small or large, are dealt to seven vendors. We flip the labels of f and g.",
+    )
+    show("sources", client.sources(digits.vendors("abcdefg", flipped="fg"), label="large", seed=SEED))
+
+
+def _fairness(client: Client, digits: "Digits", show: Show) -> None:
+    _introduce(
+        "4. Does a classifier serve every group equally well?",
+        "We pass half of the digits through a worn scanner that shifts them. The gate allows a gap of 0.05.",
+    )
+    report = client.fairness(
+        digits.decisions(),
+        protected="scanner",
+        label="large",
+        prediction="prediction",
+        max_gap={"accuracy": 0.05},
+        seed=SEED,
+    )
+    show("fairness", report)
+
+
+def _introduce(question: str, setting: str) -> None:
+    say(f"\n{typer.style(question, bold=True)}\n{setting}\n ")

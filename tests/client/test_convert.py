@@ -1,0 +1,137 @@
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from torch import nn
+
+from assay import to_onnx
+from assay._convert.samples import sample_for
+from assay.errors import ConversionError, InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def run(path, *inputs):
+    session = onnxruntime.InferenceSession(path)
+    return session.run(
+        None, {it.name: values for it, values in zip(session.get_inputs(), inputs, strict=True)}
+    )
+
+
+def small_cnn(channels=1):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(channels, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.Flatten()]
+    return nn.Sequential(*layers, nn.utils.spectral_norm(nn.Linear(144, 10)))
+
+
+def test_a_module_is_exported_as_it_evaluates_and_is_left_as_it_was(tmp_path):
+    module, batch = small_cnn(), torch.rand(5, 1, 8, 8)
+    module(batch)
+    module[3].eval()
+    state = {name: value.clone() for name, value in module.state_dict().items()}
+    generator = torch.get_rng_state()
+
+    path = to_onnx(module, batch, tmp_path / "model.onnx")
+
+    assert [layer.training for layer in module] == [True, True, True, False, True, True]
+    assert all(torch.equal(value, state[name]) for name, value in module.state_dict().items())
+    assert torch.equal(torch.get_rng_state(), generator)
+    assert to_onnx(module, batch, tmp_path / "again.onnx").read_bytes() == path.read_bytes()
+    unseen = torch.rand(7, 1, 8, 8)
+    np.testing.assert_allclose(run(path, unseen.numpy())[0], module.eval()(unseen).detach(), atol=1e-5)
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.max() < 2 else -x
+
+
+class Asserting(nn.Module):
+    def forward(self, x):
+        assert x.shape[1] == 3
+        return x * 2
+
+
+def test_a_branch_on_the_data_is_refused_though_the_sample_takes_one_side(tmp_path):
+    with pytest.raises(ConversionError, match="does not convert"):
+        to_onnx(Branching(), torch.rand(4, 3), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_branch_on_the_shape_converts_and_names_no_path_of_the_user(tmp_path):
+    path = to_onnx(Asserting(), torch.rand(4, 3), tmp_path / "model.onnx")
+    assert run(path, np.ones((1, 3), np.float32))[0].tolist() == [[2, 2, 2]]
+    assert b"test_convert.py" not in path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("module", "stored", "taken"),
+    [
+        (small_cnn(), (8, 8), (1, 8, 8)),
+        (small_cnn(3), (8, 8, 3), (3, 8, 8)),
+        (nn.Linear(64, 10), (1, 8, 8), (64,)),
+    ],
+)
+def test_the_sample_is_laid_out_and_scaled_as_the_module_takes_it(module, stored, taken):
+    data = np.full((6, *stored), 255, np.uint8), np.zeros(6)
+    sample = sample_for(module, data, {"mean": [0.5], "std": [0.25]})
+    assert sample.shape == (6, *taken)
+    assert (sample == 2).all()
+
+
+def test_data_that_does_not_fit_the_module_says_so():
+    with pytest.raises(InputError, match=r"fails on a batch of shape \(6, 5\).*example="):
+        sample_for(nn.Linear(4, 2), (np.zeros((6, 5)), np.zeros(6)), {})
+
+
+@pytest.fixture(scope="module")
+def people():
+    random = np.random.default_rng(0)
+    columns = {"age": random.integers(18, 80, 300), "net income": random.normal(50, 9, 300)}
+    frame = pd.DataFrame(columns | {"region": random.choice(["north", "NA", "south"], 300)})
+    return frame, np.where(frame["net income"] + random.normal(0, 5, 300) > 50, "repaid", "defaulted")
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        LogisticRegression(),
+        RandomForestClassifier(5, random_state=0),
+        GradientBoostingClassifier(n_estimators=5, random_state=0),
+        HistGradientBoostingClassifier(max_iter=5),
+        MLPClassifier((4,), max_iter=20, random_state=0),
+    ],
+    ids=lambda classifier: type(classifier).__name__,
+)
+def test_a_pipeline_with_text_columns_decides_as_before(tmp_path, people, classifier):
+    frame, labels = people
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["region"]), (StandardScaler(), ["age", "net income"])
+    )
+    pipeline = make_pipeline(columns, classifier).fit(frame, labels)
+    path = to_onnx(pipeline, frame, tmp_path / "model.onnx")
+    number = float if "double" in onnxruntime.InferenceSession(path).get_inputs()[0].type else np.float32
+    inputs = [frame[[name]].to_numpy(object if name == "region" else number) for name in frame]
+    assert run(path, *inputs)[0].tolist() == pipeline.predict(frame).tolist()
+    assert to_onnx(pipeline, frame, tmp_path / "again.onnx").read_bytes() == path.read_bytes()
+
+
+def test_an_estimator_that_has_no_onnx_form_or_another_one_is_refused(tmp_path):
+    x, y = np.arange(1.0, 21)[:, None], np.arange(20) // 10
+    with pytest.raises(ConversionError, match="FunctionTransformer"):
+        to_onnx(make_pipeline(FunctionTransformer(np.log), LogisticRegression()).fit(x, y), x, tmp_path / "m")
+    shifted = LogisticRegression().fit(x, y)
+    shifted.predict = lambda features: (features[:, 0] > 13).astype(int)
+    with pytest.raises(ConversionError, match="decides 3 of 20 rows differently"):
+        to_onnx(shifted, x, tmp_path / "m")
