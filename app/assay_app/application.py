@@ -1,0 +1,66 @@
+"""The API, put together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from assay_app import api_docs, health, jobs, problems, sessions, uploads
+from assay_app.context import Service
+from assay_app.gate import GUARDED, Gate
+
+DESCRIPTION = """\
+Upload a model and data, queue a job, wait for it, and read its report.
+Every call but the health checks carries `Authorization: Bearer KEY`. Errors are RFC 9457 problem documents.
+"""
+EXAMPLE_IDS = {"models": "model_0123abcd", "datasets": "dataset_0123abcd", "jobs": "job_0123abcd"}
+EXAMPLE_BODIES = {
+    "upload_model": "-F file=@model.onnx ",
+    "upload_dataset": "-F file=@test.npz ",
+    "submit_job": "--json @request.json ",
+}
+
+
+class Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The gate stands outside the routes, so its key is added here, with an example of each call."""
+        if self.openapi_schema:
+            return self.openapi_schema
+        self.version = version("assay")
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            for method, operation in operations.items():
+                if path.startswith(GUARDED):
+                    operation["security"] = [{"key": []}]
+                operation["description"] += (
+                    f"\n\n```\n{_example(method, path, operation['operationId'])}\n```"
+                )
+        return document
+
+
+def _example(method: str, path: str, name: str) -> str:
+    key = '-H "Authorization: Bearer $ASSAY_API_KEY" ' if path.startswith(GUARDED) else ""
+    found = next((example for resource, example in EXAMPLE_IDS.items() if resource in path), "")
+    url = path.format(id=found, name="examples.csv")
+    return f'curl -X {method.upper()} {key}{EXAMPLE_BODIES.get(name, "")}"$ASSAY_URL{url}"'
+
+
+def create_app(service: Service) -> FastAPI:
+    app = Application(
+        title="Assay",
+        description=DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: problems.handle, RequestValidationError: problems.handle},
+    )
+    app.state.service = service
+    app.add_middleware(Gate, store=service.store)
+    for router in (jobs.router, uploads.router, sessions.router):
+        app.include_router(router, responses=problems.documented(401, 403, 422, 429, 503))
+    for router in (health.router, api_docs.router):
+        app.include_router(router)
+    return app

@@ -1,0 +1,56 @@
+"""/healthz, /readyz and /metrics."""
+
+import shutil
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from assay.schemas.base import Record
+from assay_app.context import service_of
+from assay_app.problems import documented
+from assay_store.database import revision_of
+from assay_store.errors import UnavailableError
+from assay_store.tables import REVISION
+
+router = APIRouter(tags=["operations"])
+
+SPARE_BYTES = 16 * 2**20
+"""With less free disk than this, hardly an upload would fit."""
+
+
+class Health(Record):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/healthz")
+async def health() -> Health:
+    """The process answers. Needs no key."""
+    return Health()
+
+
+@router.get("/readyz", responses=documented(503))
+def readiness(request: Request) -> Health:
+    """The database, blob store, disk and broker all work; a 503 names the one that does not. Needs no key."""
+    service = service_of(request)
+    with service.store.database.connect() as connection:
+        if revision_of(connection) != REVISION:
+            raise UnavailableError("The database's schema belongs to another release of Assay.")
+    if shutil.disk_usage(service.store.scratch).free < SPARE_BYTES:
+        raise UnavailableError("The disk is full.")
+    for check in (service.store.blobs.check, *service.checks):
+        check()
+    return Health()
+
+
+@router.get(
+    "/metrics",
+    response_class=PlainTextResponse,
+    responses={200: {"content": {"text/plain": {"example": 'assay_jobs{queue="tables",state="queued"} 2.0'}}}}
+    | documented(401, 429),
+)
+def metrics(request: Request) -> Response:
+    """Queue depth, job time and failures of the whole service, for Prometheus. Any key may read them."""
+    from assay_app.metrics import exposition
+
+    return PlainTextResponse(exposition(service_of(request).store), media_type="text/plain; version=0.0.4")

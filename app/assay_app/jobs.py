@@ -1,0 +1,155 @@
+"""/v1/jobs, with their reports and artefacts."""
+
+from functools import cache
+from typing import Annotated, Any
+
+from fastapi import APIRouter, BackgroundTasks, Body, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.openapi.models import Example
+from pydantic import TypeAdapter
+
+from assay.schemas.kinds import AnyReport, JobRequest
+from assay.schemas.resources import Job, JobKind, JobState, Page, ReportFormat
+from assay.schemas.routing import QUEUE_OF, handler_of
+from assay_app.context import Cursor, Limit, given, project_of, service_of
+from assay_app.downloads import BINARY, download
+from assay_app.problems import documented
+from assay_engine.errors import check_limit
+from assay_store import jobs
+from assay_store.errors import NotFoundError
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+LONGEST_WAIT = 120
+"""Seconds. Proxies tend to drop a connection that is silent for longer."""
+MEDIA_TYPES: dict[ReportFormat, str] = {
+    "json": "application/json",
+    "html": "text/html",
+    "markdown": "text/markdown",
+    "junit": "application/xml",
+    "text": "text/plain",
+}
+# A report is one file with its styles inside, and has no script.
+REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
+_DATA: dict[str, Any] = {"dataset_id": "dataset_0123abcd"}
+EXAMPLES = {
+    "robustness": Example(
+        value={"kind": "robustness", "model_id": "model_0123abcd", **_DATA, "eps": ["36/255"]}
+    ),
+    "sources": Example(value={"kind": "sources", **_DATA, "label": "repaid", "protected": "sex"}),
+    "fairness": Example(value={"kind": "fairness", **_DATA, "protected": ["sex"], "prediction": "approved"}),
+    "train": Example(value={"kind": "train", "method": "aol", **_DATA, "seconds": 60}),
+}
+
+
+def _answer(request: Request, job: Job, status: int = 200) -> Response:
+    request.state.job_id = job.id
+    headers = {} if job.finished else {"Retry-After": "1"}
+    if status == 202:
+        headers["Location"] = f"/v1/jobs/{job.id}"
+    return Response(job.model_dump_json(), status, headers, "application/json")
+
+
+@router.post("", status_code=202, response_model=Job, responses=documented(400, 404, 409, 413))
+def submit_job(
+    request: Request,
+    tasks: BackgroundTasks,
+    body: Annotated[JobRequest, Body(openapi_examples=EXAMPLES)],
+    idempotency_key: Annotated[
+        str | None,
+        Header(max_length=255, description="Sent again, it gives the same job and makes no new one."),
+    ] = None,
+) -> Response:
+    """Queue a job. `kind` says which, and `method` which way to train."""
+    store, project_id = project_of(request)
+    if isinstance(curve := getattr(body, "eps", None), list):
+        check_limit(store.settings.limits, "eps_values", len(curve), "eps values")
+    job = jobs.submit_job(store, project_id, body, idempotency_key or None)
+    tasks.add_task(service_of(request).wake, QUEUE_OF[handler_of(job.request)], job.id)
+    return _answer(request, job, 202)
+
+
+@router.get("")
+def list_jobs(
+    request: Request,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+    state: JobState | None = None,
+    kind: JobKind | None = None,
+) -> Page[Job]:
+    """The project's jobs, newest first."""
+    return jobs.list_jobs(*project_of(request), cursor, limit, given(state=state, kind=kind))
+
+
+@router.get("/{id}", response_model=Job, responses=documented(404))
+async def get_job(
+    request: Request,
+    id: str,
+    wait: Annotated[
+        float,
+        Query(
+            ge=0,
+            allow_inf_nan=False,
+            description=f"Answer when the job ends, or after these seconds ({LONGEST_WAIT} at most).",
+        ),
+    ] = 0,
+) -> Response:
+    """The job's state and progress. `Retry-After` is set until it ends."""
+    store, project_id = project_of(request)
+    job = await run_in_threadpool(jobs.get_job, store, project_id, id)
+    if wait and not job.finished:
+        await service_of(request).waiters.wait(store, job.id, min(wait, LONGEST_WAIT))
+        job = await run_in_threadpool(jobs.get_job, store, project_id, id)
+    return _answer(request, job)
+
+
+@router.post("/{id}/cancel", response_model=Job, responses=documented(404))
+def cancel_job(request: Request, id: str) -> Response:
+    """Stop a queued or running job. One that has ended stays as it is."""
+    return _answer(request, jobs.cancel_job(*project_of(request), id))
+
+
+@router.delete("/{id}", status_code=204, responses=documented(404))
+def delete_job(request: Request, id: str) -> None:
+    """Stop the job, and remove it with its report and artefacts. A model that it trained stays."""
+    jobs.delete_job(*project_of(request), id)
+
+
+@cache
+def _reports() -> TypeAdapter[AnyReport]:
+    return TypeAdapter(AnyReport)
+
+
+@router.get(
+    "/{id}/report",
+    response_model=AnyReport,
+    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}}
+    | documented(404, 409),
+)
+def get_report(
+    request: Request,
+    id: str,
+    format: Annotated[
+        ReportFormat | None, Query(description="Left out, the first type in `Accept`, or JSON.")
+    ] = None,
+) -> Response:
+    """The report of a job that succeeded."""
+    body = jobs.get_report(*project_of(request), id)
+    accepted = request.headers.get("Accept", "").partition(",")[0].partition(";")[0].strip()
+    format = format or next((name for name, media in MEDIA_TYPES.items() if media == accepted), "json")
+    if format != "json":
+        from assay_app.reports.render import render
+
+        body = render(_reports().validate_json(body), format)
+    return Response(body, headers={"Content-Security-Policy": REPORT_POLICY}, media_type=MEDIA_TYPES[format])
+
+
+@router.get(
+    "/{id}/artefacts/{name}", response_class=Response, responses={200: {"content": BINARY}} | documented(404)
+)
+def get_artefact(request: Request, id: str, name: str) -> Response:
+    """One of the files that the report lists under `artefacts`."""
+    file = jobs.find_file(*project_of(request), id, "artefact", name)
+    if file is None:
+        raise NotFoundError("artefact", f"{id}/{name}")
+    return download(*project_of(request), file)

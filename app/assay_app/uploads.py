@@ -1,0 +1,116 @@
+"""/v1/models and /v1/datasets."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from assay.schemas.reading import Preview
+from assay.schemas.resources import Page, Upload
+from assay_app.context import Cursor, Limit, given, project_of
+from assay_app.downloads import BINARY, download
+from assay_app.model_intake import check_model
+from assay_app.problems import documented
+from assay_app.receiving import base_name, receive
+from assay_engine.errors import InputError
+from assay_engine.job import InputFile
+from assay_store import uploads
+from assay_store.references import blob_key, describe
+from assay_store.uploads import UploadKind
+
+router = APIRouter(prefix="/v1")
+
+FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
+FORM = {
+    "multipart/form-data": {"schema": {"type": "object", "properties": {"file": FILES}, "required": ["file"]}}
+}
+BODY: dict[str, Any] = {"requestBody": {"required": True, "content": BINARY | FORM}}
+Name = Annotated[str | None, Query(max_length=1024, description="The file's name.")]
+Hash = Annotated[str | None, Query(max_length=64, description="The SHA-256 of the file's bytes, in hex.")]
+
+
+def _keep(request: Request, kind: UploadKind, file: InputFile) -> Upload:
+    store, project_id = project_of(request)
+    info = describe(file.path, file.name)
+    if not info.size:
+        raise InputError("The upload is empty.")
+    if kind == "model":
+        check_model(file, store.settings.limits)
+    return uploads.add_upload(store, project_id, kind, file.path, info)
+
+
+def _add_routes(kind: UploadKind, noun: str, accepts: str) -> None:
+    path = f"/{kind}s"
+
+    def about(verb: str, summary: str, description: str, *errors: int) -> dict[str, Any]:
+        return {
+            "tags": [f"{kind}s"],
+            "operation_id": f"{verb}_{kind}",
+            "summary": summary,
+            "description": description,
+            "responses": documented(*errors),
+        }
+
+    how = "Send it as the raw body, or as a multipart form, whose files become one zip if there are several."
+
+    @router.post(
+        path,
+        status_code=201,
+        openapi_extra=BODY,
+        **about("upload", f"Upload a {noun}", f"{accepts} {how}", 400, 413, 507),
+    )
+    async def upload(request: Request, response: Response, name: Name = None) -> Upload:
+        store, _ = project_of(request)
+        with store.folder() as folder:
+            file, sent_name = await receive(request, folder, store.settings.limits)
+            named = InputFile(file, base_name(name or "") or sent_name or kind)
+            kept = await run_in_threadpool(_keep, request, kind, named)
+        response.headers["Location"] = f"/v1{path}/{kept.id}"
+        return kept
+
+    @router.get(path, **about("list", f"List {noun}s", "Newest first. Filter by hash to skip an upload."))
+    def page(
+        request: Request, cursor: Cursor = None, limit: Limit = 50, sha256: Hash = None, name: Name = None
+    ) -> Page[Upload]:
+        return uploads.list_uploads(
+            *project_of(request), kind, cursor, limit, given(sha256=sha256, name=name)
+        )
+
+    @router.get(path + "/{id}", **about("get", f"Describe a {noun}", "Its name, size and hash.", 404))
+    def get(request: Request, id: str) -> Upload:
+        return uploads.get_upload(*project_of(request), kind, id)
+
+    removal = (
+        "Its bytes go with their last reference. Reports stay. Refused while an unfinished job needs it."
+    )
+
+    @router.delete(path + "/{id}", status_code=204, **about("delete", f"Delete a {noun}", removal, 404, 409))
+    def delete(request: Request, id: str) -> None:
+        uploads.delete_upload(*project_of(request), kind, id)
+
+
+_add_routes("model", "model", "An ONNX file, or a zip of one with its external data.")
+_add_routes("dataset", "data set", "A table, an `.npz` file, a zip of images, or a zip of sources.")
+
+
+@router.get(
+    "/models/{id}/content",
+    tags=["models"],
+    response_class=Response,
+    responses={200: {"content": BINARY}} | documented(404),
+)
+def download_model(request: Request, id: str) -> Response:
+    """The bytes as they were uploaded, or as a training job wrote them."""
+    return download(*project_of(request), uploads.get_upload(*project_of(request), "model", id))
+
+
+@router.get("/datasets/{id}/preview", tags=["datasets"], responses=documented(404))
+def preview_dataset(request: Request, id: str) -> Preview:
+    """The columns and first rows, to choose a job's options from."""
+    from assay_engine.datasets.preview import preview
+
+    store, project_id = project_of(request)
+    dataset = uploads.get_upload(store, project_id, "dataset", id)
+    with store.folder() as folder:
+        path = store.blobs.fetch(blob_key(project_id, dataset.sha256), folder)
+        return preview(InputFile(path, dataset.name), store.settings.limits)

@@ -1,0 +1,150 @@
+"""Starting the service's parts. Here the client reaches the server packages, and only when asked to."""
+
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from assay.errors import InputError, ServiceError
+from assay.schemas.routing import QUEUE_OF, Queue
+
+if TYPE_CHECKING:
+    from threading import Thread
+
+    from assay_store.settings import Settings
+    from assay_store.store import Store
+
+QUEUES: tuple[Queue, ...] = get_args(Queue)
+
+
+@contextmanager
+def needing(extra: str, otherwise: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs Assay's [{extra}] extra, and {error.name} is not installed. "
+            f"In Assay's folder, run: pip install '.[{extra}]'{otherwise}"
+        ) from error
+
+
+def read_settings(**overrides: Any) -> "Settings":
+    from pydantic import ValidationError
+
+    from assay_store.settings import Settings
+
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        faults = (
+            f"ASSAY_{'__'.join(map(str, fault['loc'])).upper()}: {fault['msg']}." for fault in error.errors()
+        )
+        raise InputError(" ".join(faults)) from None
+
+
+@contextmanager
+def opened(settings: "Settings", *, embedded: bool = False, upgrade: bool = True) -> Iterator["Store"]:
+    """The store, with its refusals turned into the client's errors."""
+    from sqlalchemy.exc import ArgumentError, DBAPIError
+
+    from assay_store.errors import StoreError, UnavailableError
+    from assay_store.store import open_store
+
+    try:
+        with open_store(settings, embedded=embedded, upgrade=upgrade) as store:
+            yield store
+    except ArgumentError:
+        raise InputError(
+            "ASSAY_DATABASE_URL must look like postgresql://user:password@host/database."
+        ) from None
+    except DBAPIError as error:
+        raise ServiceError(f"The database cannot be used: {error.orig}") from error
+    except StoreError as error:
+        raise (ServiceError if isinstance(error, UnavailableError) else InputError)(str(error)) from error
+
+
+@contextmanager
+def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
+    """The URL and key of a private service on the data folder. `warm` names handlers to load at once."""
+    with ExitStack() as stack:
+        with needing("server", ". Or set ASSAY_URL and ASSAY_API_KEY to use a running service."):
+            from assay_worker.children import warm_children
+
+            # First, so that the job's imports and the API's take a core each.
+            children = stack.enter_context(warm_children(QUEUES, warm, spare=False))
+            from assay_app.context import Service
+            from assay_app.server import serving
+            from assay_store.keys import ensure_local_key
+            from assay_store.sweep import cancel_abandoned, sweeping
+            from assay_worker.loop import working
+
+        where = {"home": home.absolute()} if home else {}
+        settings = read_settings(database_url=None, broker_url=None, blob_url=None, **where)
+        store = stack.enter_context(opened(settings, embedded=True))
+        key = ensure_local_key(store)
+        stack.enter_context(sweeping(store))
+        stack.callback(cancel_abandoned, store, own=True)
+        wake = stack.enter_context(working(store, children, "auto"))
+        listener = socket.create_server(("127.0.0.1", 0))
+        stack.enter_context(serving(Service(store, wake), listener, drain=False))
+        yield url_of(listener), key
+
+
+@contextmanager
+def served(settings: "Settings", listener: socket.socket) -> Iterator[tuple["Thread", str | None]]:
+    """The API's thread, and the local key where the database is the embedded one."""
+    with needing("api"):
+        from assay_app.context import Service
+        from assay_app.server import serving
+        from assay_store.keys import ensure_local_key
+        from assay_store.sweep import sweeping
+
+    with ExitStack() as stack:
+        store = stack.enter_context(opened(settings))
+        stack.enter_context(sweeping(store))
+        if settings.broker_url:
+            from assay_store.broker import Broker
+
+            broker = Broker(settings.broker_url.get_secret_value())
+            service = Service(store, broker.publish, [broker.check])
+        else:
+            with needing("server", ". Or set ASSAY_BROKER_URL to leave the jobs to workers."):
+                from assay_worker.children import warm_children
+                from assay_worker.loop import working
+
+            children = stack.enter_context(warm_children(QUEUES, QUEUE_OF, spare=True))
+            service = Service(store, stack.enter_context(working(store, children, "auto")))
+        key = None if settings.database_url else ensure_local_key(store)
+        yield stack.enter_context(serving(service, listener, drain=True)), key
+
+
+def work(settings: "Settings", queues: Sequence[Queue], device: str) -> None:
+    """Run jobs until SIGTERM or Ctrl-C."""
+    with needing("worker"):
+        from assay_store.broker import Broker
+        from assay_store.sweep import sweeping
+        from assay_worker.celery_worker import listen
+        from assay_worker.children import warm_children
+        from assay_worker.devices import why_no_gpu
+        from assay_worker.loop import working
+
+    if device == "cuda" and (reason := why_no_gpu()):
+        raise InputError(f"--device cuda needs a working GPU: {reason}")
+    if settings.broker_url is None:
+        raise InputError(
+            "A worker needs ASSAY_BROKER_URL. Without a broker, `assay serve` runs the jobs itself."
+        )
+    with (
+        opened(settings) as store,
+        sweeping(store),
+        warm_children(queues, QUEUE_OF, spare=True) as children,
+        working(store, children, device) as wake,
+    ):
+        listen(Broker(settings.broker_url.get_secret_value()), queues, wake)
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,50 @@
+"""Celery on Redis. A message carries no work: it tells a queue's workers to look at the database.
+
+Messages are broadcast. On a plain queue a busy worker can take the message that an idle one needed.
+"""
+
+import logging
+
+from celery import Celery
+from kombu import Exchange
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from assay.schemas.routing import Queue
+from assay_store.errors import UnavailableError
+
+log = logging.getLogger("assay.broker")
+
+WAKE = "assay.wake"
+
+
+def exchange_name(queue: Queue) -> str:
+    return f"assay.{queue}"
+
+
+class Broker:
+    def __init__(self, url: str) -> None:
+        self.celery = Celery("assay", broker=url, set_as_current=False)
+        self.celery.conf.update(
+            task_ignore_result=True,
+            broker_connection_max_retries=None,
+            broker_connection_retry_on_startup=True,
+            broker_transport_options={"max_retries": 0, "socket_connect_timeout": 1, "socket_timeout": 5},
+            worker_prefetch_multiplier=1,
+            worker_enable_remote_control=False,
+        )
+
+    def publish(self, queue: Queue, job_id: str) -> None:
+        """Best effort: a job whose message is lost is found by the next sweep."""
+        exchange = Exchange(exchange_name(queue), "fanout")
+        try:
+            self.celery.send_task(WAKE, (queue, job_id), exchange=exchange, routing_key=queue, retry=False)
+        except (KombuError, RedisError, OSError):
+            log.warning("publish failed", extra={"job_id": job_id})
+
+    def check(self) -> None:
+        try:
+            with self.celery.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+        except (KombuError, RedisError, OSError) as error:
+            raise UnavailableError("The broker cannot be reached.") from error

@@ -1,0 +1,52 @@
+"""Blobs in an S3-compatible bucket."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from assay_store.blobs import CHUNK_BYTES
+from assay_store.errors import UnavailableError
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except BaseError as error:
+        raise UnavailableError("The blob store cannot be used now.") from error
+
+
+class BucketBlobs:
+    def __init__(self, url: str) -> None:
+        self.bucket = S3Store.from_url(
+            url,
+            # The default deadline of 30 s covers a whole download, however large.
+            client_options={"timeout": timedelta(hours=1), "connect_timeout": timedelta(seconds=3)},
+            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+        )
+
+    def put(self, key: str, file: Path) -> None:
+        with _reachable():
+            self.bucket.put(key, file, max_concurrency=4)
+
+    def fetch(self, key: str, folder: Path) -> Path:
+        copy = folder / Path(key).name
+        with copy.open("wb") as file, _reachable():
+            file.writelines(self.stream(key))
+        return copy
+
+    def stream(self, key: str) -> Iterator[bytes]:
+        with _reachable():
+            return map(bytes, self.bucket.get(key).stream(CHUNK_BYTES))
+
+    def delete(self, key: str) -> None:
+        with _reachable():
+            self.bucket.delete(key)
+
+    def check(self) -> None:
+        with _reachable():
+            self.bucket.list_with_delimiter("readiness")

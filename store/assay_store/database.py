@@ -1,0 +1,92 @@
+"""Connecting to the database and bringing its schema up to date."""
+
+import sqlite3
+from contextlib import closing
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
+
+from assay_store.errors import UnavailableError
+from assay_store.settings import Settings
+from assay_store.tables import REVISION
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects.sqlite import Insert
+
+MIGRATION_LOCK = 0x61737361
+# As many connections as the API has threads, so that no request waits for one.
+POOL = {"pool_size": 8, "max_overflow": 40}
+
+
+def connect(settings: Settings) -> Engine:
+    return (
+        _postgresql(settings, settings.database_url.get_secret_value())
+        if settings.database_url
+        else _sqlite(settings)
+    )
+
+
+def _postgresql(settings: Settings, url: str) -> Engine:
+    # A frozen worker must not keep its row locks past its lease.
+    options = f"-c idle_in_transaction_session_timeout={settings.lease_seconds * 1000:.0f}"
+    return create_engine(
+        make_url(url).set(drivername="postgresql+psycopg"),
+        connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000, "options": options},
+        pool_pre_ping=True,
+        hide_parameters=True,
+        **POOL,
+    )
+
+
+def _sqlite(settings: Settings) -> Engine:
+    path = settings.home / "assay.db"
+    # SQLite does not wait for its lock when it changes the journal mode.
+    with FileLock(settings.home / "assay.lock"), closing(sqlite3.connect(path, timeout=60)) as first:
+        first.execute("PRAGMA journal_mode = WAL")
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": 60, "isolation_level": "IMMEDIATE"},
+        hide_parameters=True,
+        **POOL,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, record: object) -> None:
+        connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;")
+
+    return engine
+
+
+def upsert(connection: Connection, table: Table) -> "Insert":
+    """An INSERT that takes `on_conflict_*`, which both dialects spell alike."""
+    insert: Insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+    return insert
+
+
+def revision_of(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.scalar(text("SELECT version_num FROM alembic_version"))
+
+
+def migrate(connection: Connection, revision: str = REVISION) -> None:
+    """Upgrade within the caller's transaction, one process at a time."""
+    found = revision_of(connection)
+    if found == revision:
+        return
+    if max(found or "", revision) > REVISION:
+        raise UnavailableError("This data was stored by a newer release of Assay. Upgrade Assay to open it.")
+    # Importing Alembic takes longer than a small job does.
+    from alembic import command
+    from alembic.config import Config
+
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+        connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
+    elif not connection.connection.in_transaction:
+        connection.execute(text("BEGIN IMMEDIATE"))
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "assay_migrations:.")
+    command.upgrade(config, revision)

@@ -1,0 +1,151 @@
+"""Jobs as their project sees them: submit, read, cancel, delete."""
+
+import secrets
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
+
+from assay.schemas.kinds import JobRequest
+from assay.schemas.report import FileInfo
+from assay.schemas.resources import UNFINISHED, Job, Page
+from assay.schemas.routing import QUEUE_OF, handler_of
+from assay_store.database import upsert
+from assay_store.errors import BacklogError, ConflictError, NotFoundError
+from assay_store.references import collect
+from assay_store.statistics import count_ending
+from assay_store.store import Store
+from assay_store.tables import Now, job_files, jobs, new_id, reports, uploads
+from assay_store.uploads import INPUTS
+
+IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
+
+_JOBS = select(*(jobs.c[name] for name in Job.model_fields))
+_ONE_JOB = _JOBS.where(jobs.c.id == bindparam("id"), jobs.c.project_id == bindparam("project_id"))
+
+
+def submit_job(store: Store, project_id: str, request: JobRequest, idempotency_key: str | None = None) -> Job:
+    """Commit a new job, or give back the one that this key has already made."""
+    body = request.model_dump(mode="json")
+    values = {
+        "id": new_id("job"),
+        "project_id": project_id,
+        "kind": request.kind,
+        "queue": QUEUE_OF[handler_of(body)],
+        "state": "queued",
+        "request": body,
+        "seed": secrets.randbelow(2**31) if request.seed is None else request.seed,
+        "idempotency_key": idempotency_key,
+        "owner": store.owner,
+    }
+    with store.database.begin() as connection:
+        insert = upsert(connection, jobs).values(values).on_conflict_do_nothing()
+        if row := connection.execute(insert.returning(jobs)).first():
+            _check_backlog(store, connection, project_id)
+            _check_inputs(connection, project_id, body)
+        else:
+            row = connection.execute(
+                select(jobs).filter_by(project_id=project_id, idempotency_key=idempotency_key)
+            ).one()
+            if row.request != body:
+                raise ConflictError(f"This Idempotency-Key was used for a different request, job {row.id}.")
+    return Job.model_validate(row._asdict())
+
+
+def _check_backlog(store: Store, connection: Connection, project_id: str) -> None:
+    count = select(func.count()).where(jobs.c.project_id == project_id, IS_UNFINISHED)
+    if refusal := store.settings.limits.breach(
+        "queued_jobs", connection.execute(count).scalar_one(), "unfinished jobs"
+    ):
+        raise BacklogError(refusal)
+
+
+def _check_inputs(connection: Connection, project_id: str, body: dict[str, Any]) -> None:
+    for role, kind in INPUTS.items():
+        if upload_id := body.get(f"{role}_id"):
+            touch = (
+                update(uploads)
+                .filter_by(project_id=project_id, kind=kind, id=upload_id)
+                .values(used_at=Now())
+            )
+            if not connection.execute(touch).rowcount:
+                raise NotFoundError(kind, upload_id)
+    if baseline := body.get("baseline_job_id"):
+        earlier = select(jobs.c.id).filter_by(
+            project_id=project_id, id=baseline, kind=body["kind"], state="succeeded"
+        )
+        if not connection.scalar(earlier):
+            raise NotFoundError(f"succeeded {body['kind']} job", baseline)
+
+
+def get_job(store: Store, project_id: str, job_id: str) -> Job:
+    rows = store.rows(_ONE_JOB, {"id": job_id, "project_id": project_id})
+    if not rows:
+        raise NotFoundError("job", job_id)
+    return Job.model_validate(rows[0]._asdict())
+
+
+def list_jobs(
+    store: Store, project_id: str, cursor: str | None, limit: int, filters: dict[str, str]
+) -> Page[Job]:
+    return store.page(Job, _JOBS.filter_by(project_id=project_id, **filters), cursor, limit)
+
+
+def still_unfinished(store: Store, job_ids: Collection[str]) -> set[str]:
+    return {row.id for row in store.rows(select(jobs.c.id).where(jobs.c.id.in_(job_ids), IS_UNFINISHED))}
+
+
+def get_report(store: Store, project_id: str, job_id: str) -> str:
+    """The report's JSON, exactly as it was stored."""
+    job = get_job(store, project_id, job_id)
+    rows = store.rows(select(reports.c.body).filter_by(job_id=job.id))
+    if not rows:
+        reason = f"it failed. {job.error.message}" if job.error else f"it is {job.state}."
+        raise ConflictError(f"Job {job.id} has no report: {reason}")
+    body: str = rows[0].body
+    return body
+
+
+def find_file(store: Store, project_id: str, job_id: str, role: str, name: str) -> FileInfo | None:
+    rows = store.rows(select(job_files).filter_by(project_id=project_id, job_id=job_id, role=role, name=name))
+    return FileInfo.model_validate(rows[0]._asdict()) if rows else None
+
+
+def drop_checkpoint(connection: Connection, job_id: str) -> list[str]:
+    """Returns the hashes to collect after the commit."""
+    drop = delete(job_files).filter_by(job_id=job_id, role="checkpoint")
+    return list(connection.scalars(drop.returning(job_files.c.sha256)))
+
+
+def finish(connection: Connection, which: ColumnElement[bool], **values: Any) -> list[str] | None:
+    """End one unfinished job. Returns hashes to collect, or None if there was no such job."""
+    end = (
+        update(jobs)
+        .where(which, IS_UNFINISHED)
+        .values(finished_at=Now(), progress=None, lease_until=None, **values)
+    )
+    job = connection.execute(end.returning(jobs)).first()
+    if job is None:
+        return None
+    count_ending(connection, job)
+    return drop_checkpoint(connection, job.id)
+
+
+def cancel_job(store: Store, project_id: str, job_id: str) -> Job:
+    """A finished job stays as it is. A running one's worker finds out when it next renews its lease."""
+    with store.database.begin() as connection:
+        freed = finish(
+            connection, (jobs.c.id == job_id) & (jobs.c.project_id == project_id), state="cancelled"
+        )
+    collect(store, project_id, freed or ())
+    return get_job(store, project_id, job_id)
+
+
+def delete_job(store: Store, project_id: str, job_id: str) -> None:
+    job = cancel_job(store, project_id, job_id)
+    with store.database.begin() as connection:
+        freed = connection.scalars(
+            delete(job_files).filter_by(job_id=job.id).returning(job_files.c.sha256)
+        ).all()
+        connection.execute(delete(jobs).filter_by(id=job.id))
+    collect(store, project_id, freed)

@@ -1,0 +1,168 @@
+"""Jobs as a worker sees them. Every write after the claim holds only while that claim is the latest."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, Select, case, insert, select, update
+from sqlalchemy.exc import OperationalError
+
+from assay.schemas.report import FileInfo, Report
+from assay.schemas.resources import Failure, JobKind, Progress
+from assay.schemas.routing import Queue
+from assay_store.errors import UnavailableError, is_disk_full
+from assay_store.jobs import IS_UNFINISHED, drop_checkpoint, finish
+from assay_store.references import collect, describe, stored
+from assay_store.store import Store
+from assay_store.tables import Now, job_files, jobs, projects, reports
+from assay_store.uploads import register
+
+T = TypeVar("T")
+
+CHECKPOINT = "checkpoint"
+MODEL_ARTEFACT = "model.onnx"
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    project_id: str
+    kind: JobKind
+    request: dict[str, Any]
+    seed: int
+    attempt: int
+    crashes: int
+
+    @property
+    def holds(self) -> ColumnElement[bool]:
+        return (jobs.c.id == self.id) & (jobs.c.attempt == self.attempt) & (jobs.c.state == "running")
+
+
+def _next_job(store: Store, queue: Queue) -> Select[Any]:
+    """The oldest job of the project that was served longest ago."""
+    return (
+        select(jobs.c.id)
+        .filter_by(queue=queue, owner=store.owner)
+        .join(projects)
+        .where(IS_UNFINISHED, (jobs.c.state == "queued") | (jobs.c.lease_until < Now()))
+        .order_by(projects.c.served_at, jobs.c.id)
+        .limit(1)
+    )
+
+
+def claim_job(store: Store, queue: Queue) -> Claim | None:
+    candidate = _next_job(store, queue)
+    # Look first, so that an idle worker takes no write lock.
+    if not store.rows(candidate):
+        return None
+    take = (
+        update(jobs)
+        .where(
+            jobs.c.id
+            == candidate.with_for_update(of=jobs, skip_locked=True).correlate(None).scalar_subquery()
+        )
+        .values(
+            state="running",
+            attempt=jobs.c.attempt + 1,
+            crashes=jobs.c.crashes + case((jobs.c.state == "running", 1), else_=0),
+            lease_until=Now() + store.settings.lease_seconds,
+            started_at=Now(),
+            progress=None,
+        )
+        .returning(*(jobs.c[name] for name in Claim.__dataclass_fields__))
+    )
+    with store.database.begin() as connection:
+        row = connection.execute(take).first()
+        if row is None:
+            return None
+        connection.execute(update(projects).filter_by(id=row.project_id).values(served_at=Now()))
+    return Claim(*row)
+
+
+def _extend(store: Store, connection: Connection, claim: Claim, **values: Any) -> bool:
+    extend = (
+        update(jobs).where(claim.holds).values(lease_until=Now() + store.settings.lease_seconds, **values)
+    )
+    return bool(connection.execute(extend).rowcount)
+
+
+def renew(store: Store, claim: Claim, progress: Progress) -> bool:
+    """False once the job is cancelled, deleted or another worker's."""
+    with store.database.begin() as connection:
+        return _extend(store, connection, claim, progress=progress.model_dump())
+
+
+def hand_back(store: Store, claim: Claim, *, crashed: bool) -> None:
+    requeue = (
+        update(jobs)
+        .where(claim.holds)
+        .values(state="queued", progress=None, crashes=jobs.c.crashes + int(crashed))
+    )
+    with store.database.begin() as connection:
+        connection.execute(requeue)
+
+
+def fail(store: Store, claim: Claim, failure: Failure) -> None:
+    with store.database.begin() as connection:
+        freed = finish(connection, claim.holds, state="failed", error=failure.model_dump())
+    collect(store, claim.project_id, freed or ())
+
+
+def _attach(connection: Connection, claim: Claim, role: str, info: FileInfo) -> None:
+    connection.execute(
+        insert(job_files).values(job_id=claim.id, project_id=claim.project_id, role=role, **info.model_dump())
+    )
+
+
+def save_checkpoint(store: Store, claim: Claim, file: Path) -> None:
+    info = describe(file, CHECKPOINT)
+    with stored(store, claim.project_id, file, info.sha256), store.database.begin() as connection:
+        if not _extend(store, connection, claim):
+            return
+        freed = drop_checkpoint(connection, claim.id)
+        _attach(connection, claim, CHECKPOINT, info)
+    collect(store, claim.project_id, freed)
+
+
+def patiently(store: Store, call: Callable[[], T]) -> T:
+    """Ride out a restart of the database or the blob store, rather than throw a finished job's work away."""
+    deadline = time.monotonic() + store.settings.lease_seconds
+    while True:
+        try:
+            return call()
+        except (OperationalError, UnavailableError) as error:
+            if is_disk_full(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
+
+
+def succeed(store: Store, claim: Claim, report: Report[Any], files: Sequence[Path]) -> None:
+    """The final state, the report, its artefacts and a trained model appear together or not at all."""
+    with ExitStack() as holds:
+
+        def hold(file: Path, info: FileInfo) -> None:
+            holds.enter_context(stored(store, claim.project_id, file, info.sha256))
+
+        for file, info in zip(files, report.artefacts, strict=True):
+            patiently(store, partial(hold, file, info))
+        patiently(store, partial(_commit_report, store, claim, report))
+
+
+def _commit_report(store: Store, claim: Claim, report: Report[Any]) -> None:
+    with store.database.begin() as connection:
+        freed = finish(
+            connection, claim.holds, state="succeeded", verdict=report.verdict, headline=report.headline
+        )
+        if freed is None:
+            return
+        for info in report.artefacts:
+            _attach(connection, claim, "artefact", info)
+            if info.name == MODEL_ARTEFACT:
+                model = register(connection, claim.project_id, "model", info)
+                report = report.model_copy(update={"model_id": model.id})
+        connection.execute(insert(reports).values(job_id=claim.id, body=report.model_dump_json()))
+    collect(store, claim.project_id, freed)

@@ -1,0 +1,37 @@
+"""Each process's folder for files in passing. Others clear it up once its lock is free."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder.with_suffix(".lock"), thread_local=False, blocking=False)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        folder.with_suffix(".lock").unlink()
+
+
+@contextmanager
+def own_scratch(home: Path) -> Iterator[Path]:
+    folder = home / "scratch" / secrets.token_hex(8)
+    with _lock(folder):
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            _remove(folder)
+
+
+def clear_dead(own: Path) -> None:
+    for folder in own.parent.iterdir():
+        if folder != own and folder.is_dir():
+            with suppress(Timeout), _lock(folder):
+                _remove(folder)

@@ -1,0 +1,41 @@
+"""The service's settings, read from `ASSAY_*` environment variables."""
+
+from pathlib import Path
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from assay.home import data_folder
+from assay.schemas.limits import Limits
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ASSAY_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    home: Path = Field(default_factory=data_folder)
+    """Scratch files, and the database and blobs unless they are kept elsewhere."""
+    database_url: SecretStr | None = None
+    """PostgreSQL. Left out, SQLite in `home`."""
+    broker_url: SecretStr | None = None
+    """Redis. Left out, `assay serve` runs the jobs itself."""
+    blob_url: str | None = Field(None, pattern=r"^s3://")
+    """`s3://bucket/prefix`, reached with the usual `AWS_*` variables. Left out, a folder in `home`."""
+    retention_days: PositiveFloat | None = None
+    """Finished jobs and unused uploads are deleted after this long. Left out, never."""
+    job_seconds: PositiveFloat = 24 * 3600
+    """The longest that a job may run."""
+    job_memory_bytes: PositiveInt | None = None
+    """The most memory that a job may hold. Left out, 80% of the machine's."""
+    table_slots: PositiveInt = 2
+    """Table jobs that one worker runs at once. A network job takes the whole device."""
+    lease_seconds: PositiveFloat = 30
+    """A worker that is silent for this long loses its job to another."""
+    sweep_seconds: PositiveFloat = 5
+    """How often workers look for jobs that no message announced, and leftovers are removed."""
+    limits: Limits = Field(default_factory=Limits)

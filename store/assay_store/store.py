@@ -1,0 +1,60 @@
+"""One process's handle on everything that is stored."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from sqlalchemy import Engine, Row, Select
+
+from assay.schemas.base import Record
+from assay.schemas.resources import Page
+from assay_store.blobs import Blobs, open_blobs
+from assay_store.database import connect, migrate
+from assay_store.scratch import own_scratch
+from assay_store.settings import Settings
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+@dataclass(frozen=True)
+class Store:
+    settings: Settings
+    database: Engine
+    blobs: Blobs
+    scratch: Path
+    owner: str | None
+    """Set for an embedded command, which runs its own jobs and no others."""
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        with TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as name:
+            yield Path(name)
+
+    def rows(self, query: Select[Any], parameters: dict[str, str] | None = None) -> list[Row[Any]]:
+        with self.database.connect() as connection:
+            return list(connection.execute(query, parameters))
+
+    def page(self, item: type[RecordT], query: Select[Any], cursor: str | None, limit: int) -> Page[RecordT]:
+        column = query.selected_columns.id
+        if cursor:
+            query = query.where(column < cursor)
+        rows = self.rows(query.order_by(column.desc()).limit(limit + 1))
+        items = [item.model_validate(row._asdict()) for row in rows[:limit]]
+        return Page(items=items, next_cursor=rows[limit - 1].id if len(rows) > limit else None)
+
+
+@contextmanager
+def open_store(settings: Settings, *, embedded: bool = False, upgrade: bool = True) -> Iterator[Store]:
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database = connect(settings)
+    try:
+        if upgrade:
+            with database.begin() as connection:
+                migrate(connection)
+        with own_scratch(settings.home) as scratch:
+            yield Store(settings, database, open_blobs(settings), scratch, scratch.name if embedded else None)
+    finally:
+        database.dispose()

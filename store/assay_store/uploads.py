@@ -1,0 +1,57 @@
+"""A project's models and data sets."""
+
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy import Connection, delete, insert, select
+
+from assay.schemas.report import FileInfo
+from assay.schemas.resources import UNFINISHED, Page, Upload
+from assay_store.errors import ConflictError, NotFoundError
+from assay_store.references import collect, stored
+from assay_store.store import Store
+from assay_store.tables import jobs, new_id, uploads
+
+UploadKind = Literal["model", "dataset"]
+
+INPUTS: dict[str, UploadKind] = {"model": "model", "dataset": "dataset", "test": "dataset"}
+"""The roles that an upload can have in a job. A request names each as `<role>_id`."""
+
+
+def register(connection: Connection, project_id: str, kind: UploadKind, info: FileInfo) -> Upload:
+    statement = insert(uploads).values(id=new_id(kind), project_id=project_id, kind=kind, **info.model_dump())
+    return Upload.model_validate(connection.execute(statement.returning(uploads)).one()._asdict())
+
+
+def add_upload(store: Store, project_id: str, kind: UploadKind, file: Path, info: FileInfo) -> Upload:
+    with stored(store, project_id, file, info.sha256), store.database.begin() as connection:
+        return register(connection, project_id, kind, info)
+
+
+def get_upload(store: Store, project_id: str, kind: UploadKind, upload_id: str) -> Upload:
+    rows = store.rows(select(uploads).filter_by(project_id=project_id, kind=kind, id=upload_id))
+    if not rows:
+        raise NotFoundError(kind, upload_id)
+    return Upload.model_validate(rows[0]._asdict())
+
+
+def list_uploads(
+    store: Store, project_id: str, kind: UploadKind, cursor: str | None, limit: int, filters: dict[str, str]
+) -> Page[Upload]:
+    return store.page(
+        Upload, select(uploads).filter_by(project_id=project_id, kind=kind, **filters), cursor, limit
+    )
+
+
+def delete_upload(store: Store, project_id: str, kind: UploadKind, upload_id: str) -> None:
+    upload = get_upload(store, project_id, kind, upload_id)
+    unfinished = (
+        select(jobs.c.id, jobs.c.request).filter_by(project_id=project_id).where(jobs.c.state.in_(UNFINISHED))
+    )
+    with store.database.begin() as connection:
+        # Deleting first takes the row's lock, which a job being submitted on it also needs.
+        connection.execute(delete(uploads).filter_by(id=upload.id))
+        for job_id, request in connection.execute(unfinished).all():
+            if any(request.get(f"{role}_id") == upload.id for role in INPUTS):
+                raise ConflictError(f"Job {job_id} still needs this {kind}. Wait for it, or cancel it.")
+    collect(store, project_id, [upload.sha256])

@@ -1,0 +1,139 @@
+"""Starting, keeping and killing the processes in which jobs run."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+import psutil
+
+from assay.schemas.routing import QUEUE_OF, Queue
+
+if TYPE_CHECKING:
+    from assay_worker.protocol import Event, Task
+
+# A job parses untrusted files, so it gets no variable that could hold a credential.
+PASSED_NAMES = (
+    "PATH",
+    "HOME",
+    "LANG",
+    "LD_LIBRARY_PATH",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "SYSTEMROOT",
+    "USERNAME",
+)
+PASSED_PREFIXES = ("LC_", "OMP_", "MKL_", "OPENBLAS_", "CUDA_", "NVIDIA_", "PYTORCH_")
+IDLE_BYTES = 3 * 2**29
+"""A child that holds more than this after a job is not worth keeping."""
+
+
+class Child:
+    """A new interpreter, never a fork: CUDA and the parent's threads do not survive one."""
+
+    def __init__(self, handlers: Iterable[str]) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "assay_worker.child", *handlers],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            # Libraries print pieces of the data there, and those stay out of the logs.
+            stderr=subprocess.DEVNULL,
+            env={k: v for k, v in os.environ.items() if k in PASSED_NAMES or k.startswith(PASSED_PREFIXES)},
+            text=True,
+            # Ctrl-C is for the parent, which then hands the job back.
+            start_new_session=True,
+        )
+        self.project_id: str | None = None
+        self.events: SimpleQueue[Event | None] = SimpleQueue()
+        """Ends with None when the process does."""
+        threading.Thread(target=self._listen, name="assay-child", daemon=True).start()
+
+    def _listen(self) -> None:
+        assert self.process.stdout
+        with self.process.stdout as lines, suppress(ValueError):
+            for line in lines:
+                self.events.put(json.loads(line))
+        self.events.put(None)
+
+    def send(self, task: "Task") -> None:
+        assert self.process.stdin
+        # A dead child shows in its events.
+        with suppress(OSError):
+            print(json.dumps(task), file=self.process.stdin, flush=True)
+
+    def memory(self) -> int:
+        try:
+            return psutil.Process(self.process.pid).memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def kill(self) -> int:
+        assert self.process.stdin
+        self.process.kill()
+        with suppress(OSError):
+            self.process.stdin.close()
+        return self.process.wait()
+
+
+class Children:
+    """One queue's idle children. Importing torch takes seconds, so each is kept for its project's next job."""
+
+    def __init__(self, handlers: Iterable[str], *, spare: bool) -> None:
+        self._handlers = tuple(handlers)
+        self._spare = spare
+        self._lock = threading.Lock()
+        self._idle = [Child(self._handlers)] if self._handlers else []
+
+    def take(self, project_id: str) -> Child:
+        with self._lock:
+            self._retire([child for child in self._idle if child.process.poll() is not None])
+            for wanted in (project_id, None):
+                if child := next((child for child in self._idle if child.project_id == wanted), None):
+                    self._idle.remove(child)
+                    break
+            else:
+                child = Child(())
+        child.project_id = project_id
+        return child
+
+    def give_back(self, child: Child, *, reusable: bool) -> None:
+        with self._lock:
+            if reusable and child.memory() < IDLE_BYTES:
+                self._idle.append(child)
+                self._retire([idle for idle in self._idle if idle.project_id][:-2])
+            else:
+                child.kill()
+            # Only now, so that its imports do not take a core from the job.
+            if self._spare and all(idle.project_id for idle in self._idle):
+                self._idle.append(Child(self._handlers))
+
+    def close(self) -> None:
+        with self._lock:
+            self._spare = False
+            self._retire(list(self._idle))
+
+    def _retire(self, children: list[Child]) -> None:
+        for child in children:
+            self._idle.remove(child)
+            child.kill()
+
+
+@contextmanager
+def warm_children(
+    queues: Iterable[Queue], handlers: Iterable[str], *, spare: bool
+) -> Iterator[dict[Queue, Children]]:
+    """Children for each queue, which start at once to import those of `handlers` that are theirs."""
+    wanted = tuple(handlers)
+    children = {
+        queue: Children([name for name in wanted if QUEUE_OF[name] == queue], spare=spare) for queue in queues
+    }
+    try:
+        yield children
+    finally:
+        for pool in children.values():
+            pool.close()

@@ -1,0 +1,1 @@
+"""One module a kind of job. Each has `handle(request, inputs, context)`, and runs in the child process."""
