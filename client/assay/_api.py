@@ -157,7 +157,7 @@ class Api:
         return self._start()
 
     def _start(self, *handlers: str) -> Connection:
-        """An embedded service starts at the first call, when it can be told which kinds of job to get ready for."""
+        """An embedded service starts at the first call, which can tell it what jobs to get ready for."""
         with self._starting:
             if not self._close.alive:
                 raise InputError("This client is closed. Make a new one.")

@@ -11,20 +11,14 @@ from assay._api import Api, PathLike, succeeded
 from assay._convert import is_live, needing_convert_extra, to_onnx
 from assay._http import T
 from assay._order import Order
-from assay.schemas.fair_training import FairRequest
+from assay.schemas.fair_training import FairRequest, FairResult
 from assay.schemas.fairness import FairnessRequest
-from assay.schemas.kinds import (
-    AnyReport,
-    FairnessReport,
-    FairTrainingReport,
-    RobustnessReport,
-    SourcesReport,
-    TrainingReport,
-)
+from assay.schemas.kinds import AnyReport, FairnessReport, RobustnessReport, SourcesReport
+from assay.schemas.report import Report
 from assay.schemas.resources import Upload
 from assay.schemas.robustness import RobustnessRequest
 from assay.schemas.sources import SourcesRequest
-from assay.schemas.training import AdversarialRequest, AolRequest
+from assay.schemas.training import AdversarialRequest, AolRequest, TrainingResult
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -77,9 +71,9 @@ class Client(Api):
 
     def train_aol(
         self, data: "Data | Upload", *, test: "Data | Upload | None" = None, **options: Any
-    ) -> TrainingReport:
+    ) -> Report[TrainingResult]:
         """Train a 1-Lipschitz network. Options: `assay.schemas.training.AolOptions`."""
-        return self._run(TrainingReport, Order(AolRequest, {"data": data, "test": test}, options))
+        return self._run(Report[TrainingResult], Order(AolRequest, {"data": data, "test": test}, options))
 
     def train_adversarial(
         self,
@@ -89,16 +83,16 @@ class Client(Api):
         model: "Model | None" = None,
         example: "ArrayLike | None" = None,
         **options: Any,
-    ) -> TrainingReport:
+    ) -> Report[TrainingResult]:
         """Train against an attack. Options: `assay.schemas.training.AdversarialOptions`."""
         order = Order(AdversarialRequest, {"data": data, "test": test, "model": model}, options)
-        return self._run(TrainingReport, order, example)
+        return self._run(Report[TrainingResult], order, example)
 
     def train_fair(
         self, data: "Data | Upload", *, test: "Data | Upload | None" = None, **options: Any
-    ) -> FairTrainingReport:
+    ) -> Report[FairResult]:
         """Train a fair model on the trusted sources. Options: `assay.schemas.fair_training.FairOptions`."""
-        return self._run(FairTrainingReport, Order(FairRequest, {"data": data, "test": test}, options))
+        return self._run(Report[FairResult], Order(FairRequest, {"data": data, "test": test}, options))
 
     def report(self, job_id: str) -> AnyReport:
         """The stored report of a job that succeeded."""

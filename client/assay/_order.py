@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from assay._packing import existing
 from assay.errors import InputError
 from assay.schemas.base import JobOptions
+from assay.schemas.routing import handler_of
 
 ID_FIELDS = {"model": "model_id", "data": "dataset_id", "test": "test_id", "baseline": "baseline_job_id"}
 """The request's field for each role that an input can have."""
@@ -35,9 +36,7 @@ class Order:
 
     @property
     def handler(self) -> str:
-        """What a worker calls this kind of job."""
-        fields = self.schema.model_fields
-        return str(fields["method" if fields["kind"].default == "train" else "kind"].default)
+        return handler_of(dict(self.checked()))
 
     def checked(self) -> JobOptions:
         """The request, with a stand-in for each id."""

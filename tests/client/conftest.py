@@ -6,6 +6,7 @@ import pytest
 from assay import _http, cli
 from assay._api import Api
 from tests.client.stand_in import serving
+from tests.workspace import workspace  # noqa: F401
 
 
 @pytest.fixture

@@ -56,9 +56,21 @@ def problem(status, detail="refused", headers=None):
 
 def report(artefacts=()):
     return {
-        "job_id": "job_1", "kind": "fairness", "verdict": None, "headline": "", "checks": [], "notes": [],
-        "seconds": 0, "result": {}, "artefacts": artefacts, "inputs": {}, "parameters": {}, "seed": 0,
-        "versions": {}, "device": "cpu", "created_at": NOW,
+        "job_id": "job_1",
+        "kind": "fairness",
+        "verdict": None,
+        "headline": "",
+        "checks": [],
+        "notes": [],
+        "seconds": 0,
+        "result": {},
+        "artefacts": artefacts,
+        "inputs": {},
+        "parameters": {},
+        "seed": 0,
+        "versions": {},
+        "device": "cpu",
+        "created_at": NOW,
     }
 
 

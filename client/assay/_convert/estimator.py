@@ -62,7 +62,7 @@ def convert_estimator(
 
 
 def _rounding_last(estimator: Any) -> Any:
-    """Preprocess in float64 and then round, as scikit-learn does: scaling in float32 crosses trees' splits."""
+    """Preprocess in float64, then round, as scikit-learn does: scaling in float32 crosses trees' splits."""
     from skl2onnx.sklapi import CastTransformer
     from sklearn.pipeline import Pipeline
 

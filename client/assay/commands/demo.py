@@ -34,7 +34,7 @@ def demo(
         output.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory(prefix="assay-demo-") as home,
-        embedded("adversarial", home=Path(home)) as (url, key),
+        embedded("adversarial", "sources", "fairness", home=Path(home)) as (url, key),
         Client(url, key) as client,
     ):
         from assay.commands.demo_data import load_digits
@@ -53,7 +53,7 @@ def demo(
 def _ordinary(client: Client, digits: "Digits", show: Show) -> None:
     _introduce(
         "1. How robust is an ordinary network?",
-        "It is trained on 8×8 digits, then certified and attacked on others. Eps is the L2 length of a change.",
+        "It learns from 8×8 digits, and is certified and attacked on others. Eps is a change's L2 length.",
     )
     trained = client.train_adversarial(
         digits.train, test=digits.test, steps=0, epochs=EPOCHS, eps=EPS, seed=SEED

@@ -1,4 +1,4 @@
-"""The demo's inputs, all made from the UCI handwritten digits (Alpaydin and Kaynak) that scikit-learn ships."""
+"""The demo's inputs, from the UCI handwritten digits (Alpaydin and Kaynak) that scikit-learn ships."""
 
 from dataclasses import dataclass
 

@@ -59,7 +59,7 @@ def merge_markdown(heading: str, rows: Sequence[Row], documents: Mapping[str, st
 
 
 def merge_html(heading: str, rows: Sequence[Row], documents: Mapping[str, str]) -> str:
-    """A table of the verdicts, then each report in a frame of its own, where its styles and ids stay apart."""
+    """A table of the verdicts, then each report in its own frame, where its styles and ids stay apart."""
     lines = ["".join(f"<th>{cell}</th>" for cell in HEADER)]
     lines += ["".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows]
     table = "".join(f"<tr>{line}</tr>" for line in lines)
@@ -73,7 +73,8 @@ def merge_html(heading: str, rows: Sequence[Row], documents: Mapping[str, str]) 
 def _page(title: str, body: str) -> str:
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     head += f"<title>{html.escape(title)}</title><style>{STYLE}</style>"
-    return f'<!doctype html><html lang="en"><head>{head}</head><body><h1>{html.escape(title)}</h1>{body}</body></html>\n'
+    body = f"<h1>{html.escape(title)}</h1>{body}"
+    return f'<!doctype html><html lang="en"><head>{head}</head><body>{body}</body></html>\n'
 
 
 def markdown_text(text: str) -> str:
