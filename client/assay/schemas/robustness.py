@@ -179,5 +179,5 @@ class RobustnessResult(Record):
     self_checked: int = 0
     """How many of the narrowest certificates were attacked, and held."""
     model: ModelSummary
-    gallery: list[AdversarialImage] = []
+    gallery: list[AdversarialImage] = Field([])
     """The smallest counterexamples found; empty unless the data are images."""

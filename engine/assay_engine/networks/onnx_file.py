@@ -31,7 +31,7 @@ def read_model(file: InputFile, limits: Limits) -> onnx.ModelProto:
         _check_size(file.path.stat().st_size)
         return _checked(_parse(file.path.read_bytes(), file.name), lambda location: None, limits)
     with open_archive(file, limits) as archive:
-        members = {member.name: member for member in archive.members}
+        members = archive.files
         found = [name for name in members if name.lower().endswith(".onnx")]
         if not found:
             raise InputError(
@@ -45,16 +45,19 @@ def read_model(file: InputFile, limits: Limits) -> onnx.ModelProto:
         def sidecar(location: str) -> bytes | None:
             name = posixpath.normpath(posixpath.join(posixpath.dirname(found[0]), location))
             if name in members and name not in sidecars:
-                sidecars[name] = archive.read(members[name])
+                sidecars[name] = archive.read(name)
             return sidecars.get(name)
 
-        return _checked(_parse(archive.read(members[found[0]]), found[0]), sidecar, limits)
+        return _checked(_parse(archive.read(found[0]), found[0]), sidecar, limits)
 
 
-def open_session(model: onnx.ModelProto, *, optimise: bool = False) -> onnxruntime.InferenceSession:
+def open_session(
+    model: onnx.ModelProto, *, optimise: bool = False, threads: int = 0
+) -> onnxruntime.InferenceSession:
     """A CPU session for a model from `read_model`. Unless asked to optimise, it runs the graph as written."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.intra_op_num_threads = threads
     # Spinning threads would take the cores from whatever runs between two calls.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimise:

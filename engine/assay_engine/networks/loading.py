@@ -1,0 +1,150 @@
+"""From an uploaded file to a layer graph that has been checked against onnxruntime."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.version_converter
+import torch
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from assay.schemas.limits import Limits
+from assay_engine.errors import InputError, check_limit
+from assay_engine.job import InputFile
+from assay_engine.networks.graph import Network
+from assay_engine.networks.importer import Importer
+from assay_engine.networks.layers import Shape
+from assay_engine.networks.onnx_file import open_session, read_model
+from assay_engine.networks.outputs import choose_scores, class_names, find_head
+from assay_engine.networks.referee import Referee, read_signature
+from assay_engine.networks.simplify import simplify
+from assay_engine.networks.tracing import Traced
+
+# onnxruntime implements nothing older.
+OLDEST_OPSET = 7
+# How far the logits may be from onnxruntime's, as a share of the largest: well above rounding, and well below
+# what a misread layer does.
+TOLERANCE = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-3}
+# One value rounded the other way moves the logits of a model with steps in it by much more.
+STEPS = ("Round", "Floor", "Ceil", "Sign", "Cast", "QuantizeLinear", "Binarizer", "Greater", "Less")
+STEP_TOLERANCE = 0.1
+PROBES = 3
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    """float64, on the CPU. It takes what the file takes, and gives logits."""
+    referee: Referee
+    precision: str
+    """The narrowest floating-point type in the file."""
+    class_names: tuple[str, ...] | None
+    """The label of each output, where the file lists any but 0, 1, 2 and so on."""
+    single_logit: bool
+
+    def discrepancy(self, ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> float:
+        """The largest difference between the graph's logits and onnxruntime's, if rounding can explain it."""
+        finite = np.isfinite(theirs).all(axis=1)
+        if not finite.any():
+            return 0.0
+        errors = np.abs(ours[finite] - theirs[finite]).max(axis=1)
+        largest = np.abs(theirs[finite]).max()
+        stepped = any(name in STEPS for name in self.network.opaque)
+        error, tolerance = (
+            (np.median(errors), STEP_TOLERANCE) if stepped else (errors.max(), TOLERANCE[self.precision])
+        )
+        if not error <= tolerance * largest + 1e-6:
+            raise InputError(
+                f"The model's logits, read layer by layer, differ from onnxruntime's by {error:.3g} (the largest "
+                f"is {largest:.3g}), so no report on it could be trusted. It may be random, mix the examples "
+                "of a batch, or lose its precision. Export it in evaluation mode and in float32."
+            )
+        return float(errors.max())
+
+
+def load_model(file: InputFile, limits: Limits, example_shape: Shape | None = None) -> Model:
+    """`example_shape` is that of the data's examples; it settles the sizes that the file leaves open."""
+    return import_model(read_model(file, limits), limits, example_shape)
+
+
+def import_model(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | None = None) -> Model:
+    """`proto` comes from `read_model`, and is changed."""
+    proto = _in_standard_form(proto, limits)
+    scores = choose_scores(proto.graph)
+    signature = read_signature(proto, example_shape)
+    importer = Importer(proto, signature.name, signature.batched(1), signature.batch or 1, limits)
+    importer.builder.check_size(signature.batched(signature.batch or 1))
+    importer.trace(proto.graph, [scores])
+    head = find_head(importer, scores)
+    logits = importer.values[head.logits]
+    if not isinstance(logits, Traced):
+        raise InputError("The model's scores do not depend on its input. Export it again.")
+    check_limit(limits, "classes", logits.size, "outputs of the model, which should have one for each class")
+    pair = logits.reshape(logits.size)
+    if logits.size == 1:
+        pair = importer.builder.affine(pair, np.array([0.0, 1.0]))
+    output = importer.builder.node(pair, pair.shape)
+    network = simplify(importer.builder.nodes, output, final_relu=head.final_relu)
+    _check_weights(network)
+
+    names = class_names(proto.graph)
+    del proto.graph.output[:]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in {head.scores, head.logits})
+    referee = Referee(open_session(proto, optimise=True, threads=torch.get_num_threads()), signature, head)
+    names = names if names and len(names) == network.classes else None
+    model = Model(network, referee, _precision(proto, signature.dtype), names, logits.size == 1)
+    probes = np.random.default_rng(0).random((PROBES, *signature.shape)).astype(signature.dtype)
+    model.discrepancy(network(torch.from_numpy(probes).double()).numpy(), referee(probes)[1])
+    return model
+
+
+def _in_standard_form(proto: onnx.ModelProto, limits: Limits) -> onnx.ModelProto:
+    versions = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
+    try:
+        if proto.functions:
+            check_limit(limits, "graph_nodes", _inlined_size(proto, limits.graph_nodes), "nodes in the model")
+            proto = onnx.inliner.inline_local_functions(proto)
+        if versions and versions[0] < OLDEST_OPSET:
+            proto = onnx.version_converter.convert_version(proto, OLDEST_OPSET + 1)
+    except (RuntimeError, onnx.checker.ValidationError, onnx.version_converter.ConvertError) as error:
+        raise InputError(
+            "The model is damaged or too old to read. Export it again with opset 13 or later."
+        ) from error
+    return proto
+
+
+def _inlined_size(proto: onnx.ModelProto, most: int) -> int:
+    """How many nodes the functions unfold to, counted no further than just past `most`."""
+    bodies = {(function.domain, function.name): function.node for function in proto.functions}
+    count, waiting = 0, list(proto.graph.node)
+    while waiting and count <= most:
+        node = waiting.pop()
+        count += 1
+        waiting.extend(bodies.get((node.domain, node.op_type), ()))
+        waiting.extend(inner for attribute in node.attribute for inner in attribute.g.node)
+    return count
+
+
+def _check_weights(network: Network) -> None:
+    for node in network.nodes:
+        if any(
+            isinstance(value, torch.Tensor) and not value.isfinite().all()
+            for value in vars(node.layer).values()
+        ):
+            raise InputError("The model's weights hold NaN or infinity. Its training may have diverged.")
+
+
+def _precision(proto: onnx.ModelProto, input_type: np.dtype[np.generic]) -> str:
+    types = {tensor.data_type for tensor in proto.graph.initializer}
+    types |= {
+        entry.i
+        for node in proto.graph.node
+        if node.op_type == "Cast"
+        for entry in node.attribute
+        if entry.name == "to"
+    }
+    if input_type == np.float16 or types & {TensorProto.FLOAT16, TensorProto.BFLOAT16}:
+        return "float16"
+    return "float32" if input_type == np.float32 or TensorProto.FLOAT in types else "float64"

@@ -1,0 +1,1 @@
+"""How each ONNX operator becomes layers. To add one, write a function under `@operator("Name")`."""

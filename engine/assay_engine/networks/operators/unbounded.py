@@ -1,0 +1,165 @@
+"""Operators that have no bound here, but can be run and attacked."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from onnx import helper
+from torch import Tensor
+
+from assay_engine.networks.operators.call import Call, operator
+from assay_engine.networks.operators.linear import reduced_axes
+from assay_engine.networks.operators.movement import straight_through
+from assay_engine.networks.tracing import Array, Traced, Value
+
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "Exp": torch.exp, "Log": torch.log, "Sqrt": torch.sqrt, "Reciprocal": torch.reciprocal,
+    "Sin": torch.sin, "Cos": torch.cos, "Tan": torch.tan, "Asin": torch.asin, "Acos": torch.acos,
+    "Atan": torch.atan, "Sinh": torch.sinh, "Cosh": torch.cosh, "Asinh": torch.asinh, "Acosh": torch.acosh,
+    "Atanh": torch.atanh, "Greater": torch.gt, "GreaterOrEqual": torch.ge, "Less": torch.lt,
+    "LessOrEqual": torch.le, "Equal": torch.eq, "And": torch.logical_and, "Or": torch.logical_or,
+    "Xor": torch.logical_xor, "Not": torch.logical_not, "IsNaN": torch.isnan, "IsInf": torch.isinf,
+}  # fmt: skip
+STAIRCASES = {"Round": torch.round, "Floor": torch.floor, "Ceil": torch.ceil, "Sign": torch.sign}
+REDUCTIONS: dict[str, Callable[[Tensor, tuple[int, ...], bool], Tensor]] = {
+    "ReduceL1": lambda x, axes, keep: x.abs().sum(axes, keep),
+    "ReduceL2": lambda x, axes, keep: torch.linalg.vector_norm(x, 2, axes, keep),
+    "ReduceSumSquare": lambda x, axes, keep: x.square().sum(axes, keep),
+    "ReduceLogSum": lambda x, axes, keep: x.sum(axes, keep).log(),
+    "ReduceLogSumExp": torch.logsumexp,
+}
+
+
+@operator(*FUNCTIONS)
+def function(call: Call) -> Traced:
+    return call.opaque(FUNCTIONS[call.op])
+
+
+@operator(*STAIRCASES)
+def staircase(call: Call) -> Traced:
+    step = STAIRCASES[call.op]
+    return call.opaque(lambda x: straight_through(step(x), x))
+
+
+@operator(*REDUCTIONS)
+def reduction(call: Call) -> Traced:
+    apply, axes, keep = REDUCTIONS[call.op], reduced_axes(call), bool(call.get("keepdims", 1))
+    return call.opaque(lambda x: apply(x, axes, keep), [call.x])
+
+
+@operator("ThresholdedRelu", "Binarizer")
+def threshold(call: Call) -> Traced:
+    if call.op == "Binarizer":
+        level = call.get("threshold", 0.0)
+        return call.opaque(lambda x: straight_through((x > level).to(x.dtype), x))
+    level = call.get("alpha", 1.0)
+    return call.opaque(lambda x: x * (x > level))
+
+
+def softmax_axes(call: Call) -> range:
+    """Before opset 13, a softmax runs over every axis from its own on."""
+    rank = len(call.x.shape)
+    axis = call.get("axis", -1 if call.opset >= 13 else 1) % rank
+    return range(axis, axis + 1 if call.opset >= 13 else rank)
+
+
+@operator("Softmax", "LogSoftmax")
+def softmax(call: Call) -> Traced:
+    axes, apply = softmax_axes(call), torch.softmax if call.op == "Softmax" else torch.log_softmax
+    return call.opaque(lambda x: apply(x.flatten(axes[0], axes[-1]), axes[0]).reshape(x.shape))
+
+
+@operator("LayerNormalization", "RMSNormalization")
+def layer_norm(call: Call) -> list[Traced]:
+    shape, epsilon = call.given[0].shape[call.get("axis", -1) :], call.get("epsilon", 1e-5)
+    normalise = F.layer_norm if call.op == "LayerNormalization" else F.rms_norm
+
+    def apply(x: Tensor, scale: Tensor, shift: Tensor | float = 0.0) -> Tensor:
+        return normalise(x, shape, eps=epsilon) * scale + shift
+
+    return [call.opaque(apply)]
+
+
+@operator("InstanceNormalization", "GroupNormalization")
+def group_norm(call: Call) -> Traced:
+    shape, epsilon = call.x.shape, call.get("epsilon", 1e-5)
+    groups = call.get("num_groups", shape[1])
+    size = math.prod(shape[1:]) // groups
+
+    def apply(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        normal = F.layer_norm(x.reshape(shape[0], groups, size), (size,), eps=epsilon)
+        return (normal.reshape(shape[0], len(scale), -1) * scale[:, None] + shift[:, None]).reshape(shape)
+
+    return call.opaque(apply)
+
+
+@operator("LpNormalization", "Normalizer")
+def unit_length(call: Call) -> Traced:
+    order = (
+        {"L1": 1, "L2": 2, "MAX": math.inf}[call.get("norm", "MAX")]
+        if call.op == "Normalizer"
+        else call.get("p", 2)
+    )
+    axis = call.get("axis", -1)
+    return call.opaque(lambda x: F.normalize(x, order, axis, eps=1e-30))
+
+
+@operator("LRN")
+def local_response_norm(call: Call) -> Traced:
+    settings = call.get("size"), call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1.0)
+    return call.opaque(lambda x: F.local_response_norm(x, *settings))
+
+
+@operator("Einsum")
+def einsum(call: Call) -> Traced:
+    equation = call.get("equation")
+    return call.opaque(lambda *operands: torch.einsum(equation, *operands))
+
+
+@operator("Attention")
+def attention(call: Call) -> list[Traced]:
+    if len(call.given) > 4 or call.get("is_causal") or call.get("softcap"):
+        raise ValueError("caches, causal masks and soft caps are not supported")
+    operands, heads, scale = call.given, call.get("q_num_heads"), call.get("scale")
+    if len(operands) == 4 and not isinstance(operands[3], Traced) and operands[3].dtype == bool:
+        operands[3] = np.where(operands[3], 0.0, -np.inf)
+    packed = len(operands[0].shape) == 3
+
+    def apply(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | float = 0.0) -> Tensor:
+        if packed:
+            query, key, value = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (query, key, value))
+        result = (query @ key.mT * (scale or query.shape[-1] ** -0.5) + mask).softmax(-1) @ value
+        return result.transpose(1, 2).flatten(2) if packed else result
+
+    return [call.opaque(apply, operands)]
+
+
+def _along(call: Call, values: Array) -> Array:
+    """A quantiser's per-channel constant, shaped to broadcast."""
+    rank = len(call.x.shape)
+    return (
+        values.reshape(())
+        if values.size == 1
+        else values.reshape(-1, *[1] * (rank - 1 - call.get("axis", 1) % rank))
+    )
+
+
+@operator("QuantizeLinear")
+def quantise(call: Call) -> Traced:
+    zero = call.constant(2, np.zeros((), helper.tensor_dtype_to_np_dtype(call.get("output_dtype") or 2)))
+    levels = np.iinfo(zero.dtype)
+    operands: list[Value] = [call.x, _along(call, call.constant(1)), _along(call, zero)]
+    return call.opaque(
+        lambda x, scale, offset: (straight_through((x / scale).round(), x / scale) + offset).clamp(
+            levels.min, levels.max
+        ),
+        operands,
+    )
+
+
+@operator("DequantizeLinear")
+def dequantise(call: Call) -> Traced:
+    scale = _along(call, call.constant(1))
+    return call.builder.affine(call.x, scale, -scale * _along(call, call.constant(2, np.zeros(()))))
