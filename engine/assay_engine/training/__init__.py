@@ -1,0 +1,1 @@
+"""Training classifiers that do better on the audits."""

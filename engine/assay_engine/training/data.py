@@ -1,0 +1,153 @@
+"""The examples to train on and those held out, checked before any time is spent on training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from assay.schemas.training import TrainingOptions
+from assay_engine.datasets.examples import Examples, read_examples
+from assay_engine.datasets.names import listing, name_key
+from assay_engine.errors import InputError
+from assay_engine.job import Context, InputFile
+from assay_engine.networks.layers import Shape
+
+MOST_HELD_OUT = 10_000
+"""Enough for an accuracy within a point at 95%; the rest is better spent on training."""
+SAMPLED_VALUES = 2**22
+CHANNEL_COUNTS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples are vectors, or images (channels, height, width)."""
+
+    train: Examples
+    test: Examples
+    classes: int
+    held_out_rows: NDArray[np.int64] | None
+    """The place in the data of each held-out example; None where test data was given."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of the training examples alone, in the units of eps. The tensors are float64 and broadcast to `shape`."""
+
+    shape: Shape
+    classes: int
+    mean: Tensor
+    channel_mean: Tensor
+    std: Tensor
+    """Of each feature of a vector, or each channel of an image."""
+
+    @property
+    def narrowest(self) -> float:
+        """The smallest standard deviation but 0."""
+        return float(self.std[self.std > 0].min())
+
+
+def read_split(
+    data: InputFile,
+    test: InputFile | None,
+    options: TrainingOptions,
+    context: Context,
+    classes: Sequence[str] | None = None,
+) -> Split:
+    """`classes` names the outputs of a model that exists already."""
+    train = _in_standard_layout(
+        read_examples(data, options, context.limits, label=options.label, classes=classes)
+    )
+    if len(np.unique(train.y)) < 2:
+        raise InputError(f"{data.name} holds only one class. Training needs at least two.")
+    count = len(train.class_names) if train.class_names else int(train.y.max()) + 1
+    if test is None:
+        held = _held_out(train.y, options.holdout, context.seed)
+        if not held.any():
+            raise InputError(
+                f"No class in {data.name} has two examples, so none can be held out. Give --test."
+            )
+        parts = (replace(train, x=train.x[rows], y=train.y[rows], notes=()) for rows in (~held, held))
+        return Split(next(parts), next(parts), count, np.flatnonzero(held), train.notes)
+    given = read_examples(test, options, context.limits, label=options.label, classes=train.class_names)
+    given = _matched(_in_standard_layout(given), train, test.name, count)
+    notes = (*train.notes, *given.notes, *_overlap(train, given))
+    return Split(train, replace(given, notes=()), count, None, notes)
+
+
+def statistics(split: Split) -> Statistics:
+    examples, shape = split.train, split.train.x.shape[1:]
+    # A rare feature of a table must not pass for a constant one; images' channels are settled by a sample.
+    stride = max(1, min(examples.x.size // SAMPLED_VALUES, len(examples.x) // 100)) if len(shape) > 1 else 1
+    x = examples.floats(slice(None, None, stride))
+    axes = (0, 2, 3) if len(shape) > 1 else (0,)
+    mean = x.mean(0, dtype=np.float64)
+    channel_mean = x.mean(axes, dtype=np.float64, keepdims=True)[0]
+    std = x.std(axes, dtype=np.float64, keepdims=True)[0]
+    if not std.any():
+        raise InputError("The training examples are all the same, so there is nothing to learn.")
+    return Statistics(shape, split.classes, *map(torch.from_numpy, (mean, channel_mean, std)))
+
+
+def _in_standard_layout(examples: Examples) -> Examples:
+    x = examples.x
+    if x.ndim == 3:
+        x = x[:, None]
+    elif x.ndim == 4 and x.shape[3] in CHANNEL_COUNTS and x.shape[1] not in CHANNEL_COUNTS:
+        x = x.transpose(0, 3, 1, 2)
+    elif x.ndim > 4:
+        x = x.reshape(len(x), -1)
+    return replace(examples, x=np.require(x, requirements="CW"))
+
+
+def _held_out(labels: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:
+    """A mask of about `share` of each class. A class of two or more is on both sides."""
+    counts = np.bincount(labels)
+    wanted = np.minimum(np.maximum(np.round(counts * min(share, MOST_HELD_OUT / len(labels))), 1), counts - 1)
+    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+    rank = np.empty(len(labels), np.int64)
+    rank[order] = np.arange(len(labels)) - (counts.cumsum() - counts)[labels[order]]
+    held: NDArray[np.bool_] = rank < wanted[labels]
+    return held
+
+
+def _matched(test: Examples, train: Examples, name: str, classes: int) -> Examples:
+    if train.feature_names and test.feature_names:
+        place = {name_key(column): index for index, column in enumerate(test.feature_names)}
+        if missing := [column for column in train.feature_names if name_key(column) not in place]:
+            raise InputError(f"{name} lacks the training data's columns {listing(missing)}.")
+        columns = [place[name_key(column)] for column in train.feature_names]
+        test = replace(test, x=np.ascontiguousarray(test.x[:, columns]), feature_names=train.feature_names)
+    if test.x.shape[1:] != train.x.shape[1:]:
+        raise InputError(
+            f"The examples in {name} have shape {test.x.shape[1:]}, the training examples {train.x.shape[1:]}."
+        )
+    if test.pixels != train.pixels:
+        raise InputError(
+            f"{name} holds {test.x.dtype} and the training data {train.x.dtype}. Only uint8 is scaled to "
+            "[0, 1], so save both the same way."
+        )
+    if test.class_names and not train.class_names:
+        raise InputError(
+            f"{name} names its classes ({listing(test.class_names)}); the training data numbers them."
+        )
+    if test.y.max() >= classes:
+        raise InputError(
+            f"{name} has the label {test.y.max()}, but the training labels end at {classes - 1}."
+        )
+    return test
+
+
+def _overlap(train: Examples, test: Examples) -> list[str]:
+    def key(example: NDArray[Any]) -> int:
+        return hash(example.tobytes())
+
+    keys = [key(example) for example in test.x]
+    seen = set(keys).intersection(map(key, train.x))
+    if not (repeats := sum(entry in seen for entry in keys)):
+        return []
+    return [f"{repeats:,} of the {len(keys):,} test examples are also in the training data."]
