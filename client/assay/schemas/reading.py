@@ -1,7 +1,63 @@
 """Options that settle how a table is read, where the file alone leaves that open."""
 
-from assay.schemas.base import JobOptions
+import io
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from assay.schemas.base import JobOptions, Record
 
 
 class ReadingOptions(JobOptions):
     """Every job's options derive from these."""
+
+    encoding: str | None = Field(None, max_length=40)
+    """Encoding of a text table, such as cp1251. Left out: UTF-8, UTF-16 or Windows-1252."""
+    delimiter: Literal[",", ";", "|", "tab", "space"] | None = None
+    """What separates the columns of a text table. Left out, it is recognised."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where values such as 1,234 can be read both ways."""
+    header_row: int | None = Field(None, ge=0, le=1000)
+    """The row, from 1, that names the columns; 0 numbers them instead. Left out, titles are skipped."""
+    sheet: str | None = Field(None, max_length=100)
+    """The sheet to read, where a workbook has several that fit."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_text_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a known text encoding") from None
+        return encoding
+
+
+class ColumnPreview(Record):
+    name: str
+    numeric: bool
+    """Whether every sampled value is a number or missing."""
+    distinct: int
+    """Distinct values in the sample."""
+    values: list[str]
+    """The commonest of them."""
+
+
+class ArrayPreview(Record):
+    name: str
+    shape: list[int]
+    dtype: str
+
+
+class Preview(Record):
+    """A look at the start of a data set, for choosing its columns."""
+
+    layout: Literal["table", "arrays", "images", "bundle"]
+    columns: list[ColumnPreview] = []
+    """Of the table, or of a bundle's first source."""
+    rows: list[list[str]] = []
+    """The first few."""
+    arrays: list[ArrayPreview] = []
+    parts: list[str] = []
+    """The first sources of a bundle, or classes of a folder of images."""
+    part_count: int = 0
+    notes: list[str] = []

@@ -1,0 +1,1 @@
+"""Reading the tables, arrays, images and bundles that users bring. Nothing here imports torch."""

@@ -1,0 +1,120 @@
+"""Zip files, read in place. A member's name is only ever a label, never a path on this machine."""
+
+import re
+import unicodedata
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any, Literal
+
+from assay.schemas.limits import Limits
+from assay_engine.datasets.blobs import Blob, reading, upload_blob
+from assay_engine.errors import InputError, check_limit
+from assay_engine.job import InputFile
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+
+# What macOS, Windows, Office and tools leave in a folder unasked.
+_LITTER = re.compile(r"(^|/)(\.[^./]|~\$|__macosx/|__pycache__/|(thumbs\.db|desktop\.ini|icon\r)$)", re.I)
+_ENCRYPTED, _UTF8_NAMES = 0x1, 0x800
+
+
+@dataclass(frozen=True)
+class Archive:
+    name: str
+    files: dict[str, Blob]
+    """By path, sorted, without litter."""
+    sizes: dict[str, int]
+
+    @property
+    def members(self) -> list[str]:
+        return list(self.files)
+
+    def read(self, member: str) -> bytes:
+        with reading(member), self.files[member].open() as stream:
+            return stream.read()
+
+    @property
+    def layout(self) -> Literal["workbook", "arrays", "images", "bundle"]:
+        if "xl/workbook.xml" in self.files:
+            return "workbook"
+        if any(member.endswith(".npy") for member in self.files):
+            return "arrays"
+        images = sum(member.lower().endswith(IMAGE_SUFFIXES) for member in self.files)
+        return "images" if 2 * images > len(self.files) else "bundle"
+
+
+def is_zip(file: InputFile) -> bool:
+    with file.path.open("rb") as stream:
+        return stream.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+
+
+@contextmanager
+def open_archive(file: InputFile, limits: Limits) -> Iterator[Archive]:
+    with unzipped(upload_blob(file, limits)) as archive:
+        yield archive
+
+
+@contextmanager
+def unzipped(blob: Blob) -> Iterator[Archive]:
+    """The members' declared sizes are paid for at once: zipfile never inflates a member past its own."""
+    with blob.open() as stream:
+        with reading(blob.name, ValueError, OSError):
+            _check_directory(stream, blob.limits)
+            archive = zipfile.ZipFile(stream)
+        check_limit(blob.limits, "archive_members", len(archive.filelist), "files in the archive")
+        entries: dict[str, zipfile.ZipInfo] = {}
+        for entry in archive.filelist:
+            path = _path(entry)
+            if path.endswith("/") or _LITTER.search(path):
+                continue
+            _check_entry(entry, path, blob.name)
+            if entries.setdefault(path, entry) is not entry:
+                raise InputError(f"{blob.name} holds two files called {path!r}.")
+        if not entries:
+            raise InputError(f"{blob.name} holds no files.")
+        if any(path.endswith("/data.pkl") for path in entries):
+            raise InputError(
+                f"{blob.name} is a PyTorch pickle, which can run code when it is loaded. Export a model "
+                "with torch.onnx.export, and save data with np.savez(path, x=x, y=y)."
+            )
+        blob.budget.spend(sum(entry.file_size for entry in entries.values()))
+        files = {
+            path: Blob(path, partial(_open, archive, entries[path]), blob.budget) for path in sorted(entries)
+        }
+        yield Archive(blob.name, files, {path: entry.file_size for path, entry in entries.items()})
+
+
+def _open(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    with reading(entry.filename, ValueError, OSError, OverflowError):
+        return archive.open(entry)
+
+
+def _check_directory(stream: IO[bytes], limits: Limits) -> None:
+    """Refuse too many members before zipfile builds an object for each."""
+    private: Any = zipfile
+    if end := private._EndRecData(stream):
+        # The stated count can lie; no real entry takes a kilobyte of the directory.
+        count = max(end[private._ECD_ENTRIES_TOTAL], end[private._ECD_SIZE] // 1024)
+        check_limit(limits, "archive_members", count, "files in the archive")
+
+
+def _check_entry(entry: zipfile.ZipInfo, path: str, archive: str) -> None:
+    if entry.flag_bits & _ENCRYPTED:
+        raise InputError(f"{archive} is protected by a password. Zip it again without one.")
+    # zipfile inflates the other methods without a bound.
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(f"{path!r} in {archive} is not compressed with Deflate. Zip it again with that.")
+
+
+def _path(entry: zipfile.ZipInfo) -> str:
+    name = entry.filename
+    if not name.isascii():
+        if not entry.flag_bits & _UTF8_NAMES:
+            # macOS writes decomposed UTF-8 and does not set the flag that says so.
+            with suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        name = unicodedata.normalize("NFC", name)
+    return name.replace("\\", "/").removeprefix("./").lstrip("/") or "/"

@@ -1,0 +1,116 @@
+"""NumPy's .npz, with each array's header checked before anything is allocated. Never a pickle."""
+
+import math
+import tokenize
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from assay_engine.datasets.archives import Archive
+from assay_engine.datasets.arrow import from_numpy
+from assay_engine.datasets.blobs import reading
+from assay_engine.datasets.header import Request, choose_columns
+from assay_engine.datasets.names import find_name, quoted
+from assay_engine.datasets.table import Table
+from assay_engine.errors import InputError, check_limit
+
+_BLOCK_BYTES = 2**20
+_BAD_HEADER = (ValueError, TypeError, SyntaxError, RecursionError, OverflowError, tokenize.TokenError)
+
+
+@dataclass(frozen=True)
+class ArrayHeader:
+    member: str
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+    @property
+    def is_column(self) -> bool:
+        return len(self.shape) == 1 or self.shape[1:] == (1,)
+
+
+def array_headers(archive: Archive) -> dict[str, ArrayHeader]:
+    """By the array's name."""
+    members = [member for member in archive.members if member.endswith(".npy")]
+    check_limit(archive.files[members[0]].limits, "columns", len(members), "arrays")
+    headers = {}
+    for member in members:
+        with archive.files[member].open() as stream:
+            headers[member.removesuffix(".npy").rpartition("/")[2]] = _read_header(stream, archive, member)
+    if len(headers) < len(members):
+        raise InputError(f"{archive.name} holds arrays of the same name in several folders. Save one .npz.")
+    return headers
+
+
+def find_array(headers: dict[str, ArrayHeader], name: str, file: str) -> ArrayHeader:
+    return list(headers.values())[find_name(name, list(headers), file, "array")]
+
+
+def read_array(archive: Archive, header: ArrayHeader, max_rows: int | None = None) -> NDArray[Any]:
+    """The first `max_rows` rows. The rest are not inflated."""
+    blob = archive.files[header.member]
+    what = f"Array {quoted(header.member.removesuffix('.npy'))} in {archive.name}"
+    if header.dtype.hasobject:
+        raise InputError(
+            f"{what} holds Python objects, and loading those can run code. "
+            "Save it with .astype(float) or .astype(str)."
+        )
+    if header.dtype.kind not in "biufUS" or header.dtype.itemsize > 8 * (
+        1 if header.dtype.kind == "f" else 2**10
+    ):
+        raise InputError(f"{what} has type {header.dtype}, not plain numbers or short texts.")
+    if not header.shape or not math.prod(header.shape) * header.dtype.itemsize:
+        raise InputError(f"{what} has shape {header.shape}, so it holds no examples.")
+    rows = min(header.shape[0], max_rows or header.shape[0])
+    check_limit(blob.limits, "rows", rows, "rows")
+    shape = header.shape[::-1] if header.fortran_order else (rows, *header.shape[1:])
+    array = np.empty(shape, header.dtype)
+    buffer = array.reshape(-1).view(np.uint8)
+    with reading(archive.name, ValueError), blob.open() as stream:
+        _read_header(stream, archive, header.member)
+        for start in range(0, len(buffer), _BLOCK_BYTES):
+            block = buffer[start : start + _BLOCK_BYTES]
+            block[:] = np.frombuffer(stream.read(len(block)), np.uint8, len(block))
+        if array.dtype.kind in "US":
+            return np.array((array.T if header.fortran_order else array)[:rows].astype(str).tolist())
+    return np.ascontiguousarray(
+        array.T[:rows] if header.fortran_order else array, array.dtype.newbyteorder("=")
+    )
+
+
+def array_table(archive: Archive, request: Request) -> Table:
+    """The one-dimensional arrays, as columns. Only those as long as `y`, or the longest, count."""
+    headers = {name: header for name, header in array_headers(archive).items() if header.is_column}
+    if not headers:
+        raise InputError(f"{archive.name} holds no one-dimensional array, such as the labels `y`.")
+    rows = headers["y"].shape[0] if "y" in headers else max(header.shape[0] for header in headers.values())
+    names = [name for name, header in headers.items() if header.shape[0] == rows]
+    kept = choose_columns(names, request, archive.files[headers[names[0]].member])
+    columns = {
+        name: pa.chunked_array(
+            [from_numpy(read_array(archive, headers[names[index]], request.max_rows).ravel())]
+        )
+        for name, index in kept.items()
+    }
+    return Table(archive.name, columns, min(rows, request.max_rows or rows))
+
+
+def _read_header(stream: IO[bytes], archive: Archive, member: str) -> ArrayHeader:
+    with reading(f"{member} in {archive.name}", *_BAD_HEADER):
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        header = ArrayHeader(member, *read(stream))
+    size = math.prod(header.shape) * header.dtype.itemsize
+    if (
+        len(header.shape) > 8
+        or min(header.shape, default=0) < 0
+        or (size > archive.sizes[member] and not header.dtype.hasobject)
+    ):
+        raise InputError(
+            f"{member} in {archive.name} claims shape {header.shape}, which its bytes do not fill."
+        )
+    return header

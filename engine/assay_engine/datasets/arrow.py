@@ -1,0 +1,77 @@
+"""Between NumPy and Arrow. pyarrow's own converters import pandas, which takes longer than most jobs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """A one-dimensional array of numbers, booleans or text."""
+    if values.dtype.kind == "b":
+        return from_numpy(values.view(np.uint8)).cast(pa.bool_())
+    if values.dtype.kind not in "iuf":
+        return from_texts(None if value is None else str(value) for value in values.tolist())
+    dtype = np.dtype(np.float32) if values.dtype == np.float16 else values.dtype.newbyteorder("=")
+    values = np.ascontiguousarray(values, dtype)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def from_texts(texts: Iterable[str | None]) -> pa.Array:
+    """None and the empty text become null."""
+    encoded = [text.encode(errors="replace") if text else b"" for text in texts]
+    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    buffers = [np.packbits(lengths > 0, bitorder="little"), offsets, b"".join(encoded)]
+    array = pa.Array.from_buffers(pa.large_string(), len(encoded), [pa.py_buffer(part) for part in buffers])
+    return array.cast(pa.string())
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type[np.generic], null: float = 0) -> NDArray[Any]:
+    """A new array of the column's numbers or booleans, with `null` where it has none."""
+    result = np.empty(len(column), dtype)
+    start = 0
+    for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
+        if not len(chunk):
+            continue
+        if pa.types.is_boolean(chunk.type):
+            chunk = chunk.cast(pa.uint8())
+        part = result[start : start + len(chunk)]
+        unmasked = pa.Array.from_buffers(
+            chunk.type, len(chunk), [None, chunk.buffers()[1]], offset=chunk.offset
+        )
+        part[:] = np.from_dlpack(unmasked)
+        if chunk.null_count:
+            part[to_numpy(pc.is_null(chunk), np.bool_)] = null
+        start += len(chunk)
+    return result
+
+
+def matches(texts: pa.Array | pa.ChunkedArray, pattern: str, *, null: bool = False) -> NDArray[np.bool_]:
+    """Which texts the whole pattern fits, in either case."""
+    return to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$", ignore_case=True), np.bool_, null)
+
+
+def is_number_type(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def encode(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The column's distinct values, and each row's index among them, -1 for null."""
+    if not pa.types.is_dictionary(column.type):
+        column = column.dictionary_encode()
+    chunks = column.unify_dictionaries().chunks
+    if not chunks:
+        return from_texts([]), np.empty(0, np.int32)
+    indices = pa.chunked_array([chunk.indices for chunk in chunks])
+    return chunks[0].dictionary, to_numpy(indices, np.int32, -1)
+
+
+def concatenate(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """One column from several, as text if their types differ."""
+    if len({column.type for column in columns}) > 1:
+        columns = [column.cast(pa.string()) for column in columns]
+    return pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)

@@ -1,0 +1,190 @@
+"""CSV and its relatives, parsed by Arrow into text columns."""
+
+import csv
+import io
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+from numpy.typing import NDArray
+
+from assay_engine.datasets.arrow import from_numpy, matches, to_numpy
+from assay_engine.datasets.blobs import Blob, reading
+from assay_engine.datasets.header import Request, choose_columns, extent, find_header, title_notes
+from assay_engine.datasets.names import quoted
+from assay_engine.datasets.numbers import Notation
+from assay_engine.datasets.table import Table
+from assay_engine.datasets.text import open_text
+from assay_engine.errors import InputError, check_limit
+
+_LINE_CHARS = 2**20
+_SAMPLE_ROWS = 60
+_DELIMITERS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_END = "\x00end of file\x00"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    encoding: str
+    delimiter: str
+    lines_before_data: int
+    width: int
+    kept: dict[str, int]
+    repetitive: set[int]
+    """Columns that take less memory and time as a dictionary."""
+    notes: list[str]
+
+
+class _DataLines(io.RawIOBase):
+    """The text as UTF-8, then a marker line. Arrow lets an unclosed quote swallow the rest of a file."""
+
+    def __init__(self, text: io.TextIOWrapper, marker: str) -> None:
+        self.text, self.marker = text, marker
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        block = self.text.read(size // 4)
+        if len(block) < size // 4:
+            block, self.marker = block + self.marker, ""
+        return block.encode()
+
+
+def read_delimited(blob: Blob, encoding: str, request: Request) -> Table:
+    layout = _find_layout(blob, encoding, request)
+    # A row that is blank in the kept columns may hold values in others: only then are all read.
+    batches = _read_batches(blob, layout, request, all_columns=len(layout.kept) == layout.width)
+    if batches is None:
+        batches = _read_batches(blob, layout, request, all_columns=True)
+    if not batches:
+        raise InputError(f"{blob.name} has a header but no rows.")
+    columns = {
+        name: pa.chunked_array([batch.column(index) for batch in batches])
+        for index, name in enumerate(layout.kept)
+    }
+    notation = Notation(request.options.decimal, point_may_group=layout.delimiter == ";")
+    return Table(blob.name, columns, sum(map(len, batches)), tuple(layout.notes), notation)
+
+
+def _find_layout(blob: Blob, encoding: str, request: Request) -> _Layout:
+    wanted_lines = _SAMPLE_ROWS + (request.options.header_row or 0)
+    with open_text(blob, encoding) as text:
+        lines = list(islice(iter(lambda: text.readline(_LINE_CHARS), ""), wanted_lines))
+    if any("\x00" in line or len(line) == _LINE_CHARS for line in lines):
+        raise InputError(
+            f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
+            "If it is UTF-16 text, give --encoding utf-16-le."
+        )
+    lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+    stated = request.options.delimiter
+    delimiter = _DELIMITERS[stated] if stated else _sniff(lines, blob.name)
+    reader = csv.reader(lines, delimiter=delimiter)
+    rows, last_lines = [], [0]
+    with reading(blob.name, csv.Error):
+        for row in reader:
+            rows.append(row)
+            last_lines.append(reader.line_num)
+    before_data, header = find_header(rows, request, blob.name)
+    body = [row for row in rows[before_data:] if extent(row)]
+    # Some programs end the header with a delimiter but not the rows, or the other way round.
+    width = Counter(map(len, body)).most_common(1)[0][0] if body else len(header)
+    if width < extent(header) or any(extent(row) > len(header) for row in body):
+        width = len(header)
+    kept = choose_columns([*header, *[""] * width][:width], request, blob)
+    body = [row for row in body if len(row) == width]
+    repetitive = {index for index in kept.values() if 2 * len({row[index] for row in body}) <= len(body)}
+    notes = title_notes(rows, before_data, blob.name)
+    return _Layout(encoding, delimiter, last_lines[before_data], width, kept, repetitive, notes)
+
+
+def _sniff(lines: list[str], name: str) -> str:
+    try:
+        return csv.Sniffer().sniff("".join(lines)[:20000], ",;\t|").delimiter
+    except csv.Error:
+        return ","
+
+
+def _read_batches(
+    blob: Blob, layout: _Layout, request: Request, *, all_columns: bool
+) -> list[pa.RecordBatch] | None:
+    """The kept columns of the rows that are not blank; None if it takes `all_columns` to tell."""
+    misfits: list[arrow_csv.InvalidRow] = []
+    marker = layout.delimiter * layout.width + _END
+    kept = [str(index) for index in layout.kept.values()]
+    batches, rows = [], 0
+
+    def on_misfit(row: arrow_csv.InvalidRow) -> str:
+        if row.text.strip(f' \t"{layout.delimiter}'):
+            misfits.append(row)
+        return "error" if misfits and misfits[0].text != marker else "skip"
+
+    with open_text(blob, layout.encoding) as text:
+        for _ in range(layout.lines_before_data):
+            text.readline()
+        try:
+            stream = _DataLines(text, f"\n{marker}\n")
+            for batch in _open_csv(stream, layout, on_misfit, [] if all_columns else kept):
+                rows += len(batch)
+                check_limit(blob.limits, "rows", rows, "rows")
+                if (blank := _blank_rows(batch)).any():
+                    if not all_columns:
+                        return None
+                    batch = batch.filter(from_numpy(~blank))
+                batches += [batch.select(kept)] if len(batch) else []
+                if request.max_rows and request.satisfied(sum(map(len, batches))):
+                    return batches
+        except pa.ArrowInvalid:
+            pass  # The marker has not been seen, so one of the refusals below follows.
+    if misfits and misfits[0].text == marker:
+        return batches
+    if misfits:
+        row = misfits[0]
+        raise InputError(
+            f"In {blob.name}, data row {row.number:,} has {row.actual_columns:,} cells where the header has "
+            f"{row.expected_columns:,}: {quoted(row.text)}. Mend that row, or if the file was misread, "
+            "set --delimiter or --header-row."
+        )
+    raise InputError(f"{blob.name} has a quote that is never closed, or a row of more than a megabyte.")
+
+
+def _open_csv(
+    stream: _DataLines, layout: _Layout, on_misfit: object, columns: list[str]
+) -> pa.RecordBatchReader:
+    types = {
+        str(index): _CODED if index in layout.repetitive else pa.string() for index in range(layout.width)
+    }
+    return arrow_csv.open_csv(
+        stream,
+        arrow_csv.ReadOptions(column_names=list(types), block_size=4 * _LINE_CHARS, use_threads=False),
+        arrow_csv.ParseOptions(
+            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
+        ),
+        arrow_csv.ConvertOptions(
+            check_utf8=False,
+            column_types=types,
+            include_columns=columns,
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+
+
+def _blank_rows(batch: pa.RecordBatch) -> NDArray[np.bool_]:
+    blank = np.ones(len(batch), bool)
+    for column in sorted(batch.columns, key=lambda column: column.type != _CODED):
+        if column.type != _CODED:
+            blank &= matches(column, r"\s*", null=True)
+        elif column.null_count or matches(column.dictionary, r"\s*").any():
+            blank &= np.append(matches(column.dictionary, r"\s*"), True)[
+                to_numpy(column.indices, np.int32, -1)
+            ]
+        else:
+            blank[:] = False
+        if not blank.any():
+            break
+    return blank

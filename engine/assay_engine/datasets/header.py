@@ -1,0 +1,78 @@
+"""What the readers of every table format share: the request, the header row and the choice of columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from assay.schemas.reading import ReadingOptions
+from assay_engine.datasets.blobs import Blob
+from assay_engine.datasets.names import find_name, name_key, tidy
+from assay_engine.errors import InputError, check_limit
+
+UNNAMED = "Unnamed: "
+"""With its position, the name of a column that has none, as in pandas."""
+
+
+@dataclass(frozen=True)
+class Request:
+    options: ReadingOptions
+    columns: Sequence[str] | None = None
+    """The columns to keep; None for all."""
+    max_rows: int | None = None
+    """Stop reading once this many rows are in hand."""
+    expected: Sequence[str] = ()
+    """Names that the header should hold, where all columns are kept."""
+
+    @property
+    def known_keys(self) -> set[str]:
+        return set(map(name_key, [*(self.columns or ()), *self.expected]))
+
+    def satisfied(self, rows: int) -> bool:
+        return self.max_rows is not None and rows >= self.max_rows
+
+
+def extent(row: Sequence[str]) -> int:
+    """The number of cells up to the last that is filled."""
+    return next((index for index in range(len(row), 0, -1) if row[index - 1].strip()), 0)
+
+
+def find_header(rows: Sequence[Sequence[str]], request: Request, name: str) -> tuple[int, list[str]]:
+    """How many of the first `rows` come before the data, and the header's cells.
+
+    The header is the first row that names the requested columns, or else the first as wide as the table.
+    """
+    extents = [extent(row) for row in rows]
+    filled = sorted(filter(None, extents))
+    if not filled:
+        raise InputError(f"{name} holds no table.")
+    chosen = request.options.header_row
+    if chosen == 0:
+        return 0, [str(number + 1) for number in range(filled[-1])]
+    if chosen is not None:
+        if chosen > len(rows) or not extents[chosen - 1]:
+            raise InputError(f"Row {chosen} of {name} is empty, so --header-row cannot point to it.")
+        return chosen, list(rows[chosen - 1])
+    width = filled[len(filled) * 3 // 4] if len(filled) > 4 else max(filled[:2])
+    widest = next(index for index, cells in enumerate(extents) if cells >= width)
+    keys = request.known_keys
+    named = (index for index, row in enumerate(rows) if keys <= set(map(name_key, row)))
+    index = next(named, widest) if keys else widest
+    return index + 1, list(rows[index])
+
+
+def title_notes(rows: Sequence[Sequence[str]], before_data: int, name: str) -> list[str]:
+    titles = sum(1 for row in rows[: max(0, before_data - 1)] if extent(row))
+    return [f"{name}: the header is row {before_data}; the text above it was skipped."] if titles else []
+
+
+def choose_columns(header: Sequence[str], request: Request, blob: Blob) -> dict[str, int]:
+    """The name and position of each column to keep."""
+    check_limit(blob.limits, "columns", len(header), "columns")
+    names = [tidy(name) or f"{UNNAMED}{index}" for index, name in enumerate(header)]
+    if request.columns is None:
+        for name, count in Counter(names).items():
+            if count > 1:
+                find_name(name, names, blob.name)
+        return {name: index for index, name in enumerate(names)}
+    positions = sorted({find_name(name, names, blob.name) for name in request.columns})
+    return {names[index]: index for index in positions}

@@ -1,0 +1,49 @@
+"""Matching what a user typed to what a file holds."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from assay_engine.errors import InputError
+
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_LISTED = 12
+
+
+def tidy(text: str) -> str:
+    """The text as it looks: composed, without invisible marks, runs of spaces or quotes round it."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    text = " ".join(text.split())
+    # After `, ` a CSV parser no longer takes a quote for one.
+    return text[1:-1].strip() if text.count('"') == 2 and text[0] == text[-1] == '"' else text
+
+
+def name_key(name: str) -> str:
+    """Equal for `Age Group`, `age_group` and `AGE-GROUP`."""
+    return re.sub(r"[ _-]+", " ", tidy(name).casefold())
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(texts: Sequence[str]) -> str:
+    more = f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else ""
+    return ", ".join(map(quoted, texts[:_LISTED])) + more
+
+
+def find_name(wanted: str, names: Sequence[str], where: str, what: str = "column") -> int:
+    """The position of the one name that the user means."""
+    found = [index for index, name in enumerate(names) if name == wanted]
+    if not found:
+        keys, key = [name_key(name) for name in names], name_key(wanted)
+        found = [index for index, other in enumerate(keys) if other == key]
+    if len(found) > 1:
+        raise InputError(f"{where} has {len(found)} {what}s called {quoted(wanted)}. Rename all but one.")
+    if found:
+        return found[0]
+    near = [names[keys.index(other)] for other in difflib.get_close_matches(key, keys)]
+    hint = f" Did you mean {' or '.join(map(quoted, near))}?" if near else ""
+    raise InputError(f"{where} has no {what} {quoted(wanted)}.{hint} Its {what}s are {listing(names)}.")

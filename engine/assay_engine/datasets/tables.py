@@ -1,0 +1,87 @@
+"""Reading one table, whatever its format."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from assay.schemas.limits import Limits
+from assay.schemas.reading import ReadingOptions
+from assay_engine.datasets.archives import unzipped
+from assay_engine.datasets.arrays import array_table
+from assay_engine.datasets.blobs import Blob, gunzipped, in_memory, recognise, upload_blob
+from assay_engine.datasets.delimited import read_delimited
+from assay_engine.datasets.header import UNNAMED, Request
+from assay_engine.datasets.json_lines import read_json_lines
+from assay_engine.datasets.names import listing
+from assay_engine.datasets.table import Table
+from assay_engine.datasets.text import encoding_notes, open_text, text_encoding
+from assay_engine.errors import InputError
+from assay_engine.job import InputFile
+
+
+def read_table(
+    file: InputFile, options: ReadingOptions, limits: Limits, columns: Sequence[str] | None = None
+) -> Table:
+    """The named `columns`, or all, of every row that is not blank."""
+    return load_table(upload_blob(file, limits), Request(options, columns))
+
+
+def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Table:
+    table = _by_format(blob, request, is_member)
+    if not table.rows or not table.columns:
+        raise InputError(f"{blob.name} has a header but no rows.")
+    if request.max_rows is not None and table.rows > request.max_rows:
+        table = table.take(np.arange(request.max_rows))
+    if request.columns is not None:
+        return table
+    return replace(
+        table, columns={name: table.columns[name] for name in table.names if not _is_filler(table, name)}
+    )
+
+
+def _is_filler(table: Table, name: str) -> bool:
+    """An empty margin, or the row index that pandas and R write without a name."""
+    if not name.startswith(UNNAMED):
+        return False
+    if table.columns[name].null_count == table.rows:
+        return True
+    return (
+        name == f"{UNNAMED}0" and table.is_numeric(name) and len(np.unique(table.numbers(name))) == table.rows
+    )
+
+
+def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
+    found = recognise(blob)
+    if found == "gzip":
+        blob = gunzipped(blob)
+        if recognise(blob) != "text" or blob.head(262).endswith(b"ustar"):
+            raise InputError(f"{blob.name} is not a gzipped CSV or JSON Lines file. For a folder, use zip.")
+    if found in ("gzip", "text"):
+        return _read_text(blob, request)
+    if is_member:
+        blob = in_memory(blob)
+    if found == "parquet":
+        from assay_engine.datasets.parquet import read_parquet
+
+        return read_parquet(blob, request)
+    with unzipped(blob) as archive:
+        if archive.layout == "workbook":
+            from assay_engine.datasets.workbooks import read_workbook
+
+            return read_workbook(blob, archive, request)
+        if archive.layout == "arrays":
+            return array_table(archive, request)
+        if is_member or len(archive.files) > 1:
+            raise InputError(f"{blob.name} is an archive of {listing(archive.members)}, not one table.")
+        return load_table(archive.files[archive.members[0]], request, is_member=True)
+
+
+def _read_text(blob: Blob, request: Request) -> Table:
+    stated = request.options.encoding
+    encoding = text_encoding(blob, stated)
+    with open_text(blob, encoding) as text:
+        start = "".join(text.read(256).lstrip("\ufeff").split())
+    read = read_json_lines if start.startswith(('{"', "[{", "{}")) else read_delimited
+    table = read(blob, encoding, request)
+    return replace(table, notes=(*encoding_notes(blob.name, encoding, stated), *table.notes))
