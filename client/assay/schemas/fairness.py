@@ -56,7 +56,7 @@ class FairnessOptions(ReadingOptions):
     gate_intersections: bool = False
     """Apply the gates to the intersections too."""
     min_group: float = Field(0, ge=0)
-    """List, but leave out of gaps and gates, groups with fewer rows than this; below 1, a share of the rows."""
+    """Leave groups with fewer rows than this out of gaps and gates. Below 1, a share of the rows."""
     weight: Column | None = None
     """Column of sampling weights, none negative."""
     person: Column | None = None
@@ -64,11 +64,11 @@ class FairnessOptions(ReadingOptions):
     bands: dict[Column, Annotated[list[float], Field(min_length=1, max_length=100)]] = Field(
         default_factory=dict
     )
-    """Rising cut points for a numeric protected column: 25 and 45 give under 25, 25 to under 45, 45 and over."""
+    """Rising cut points for a numeric protected column. A cut point belongs to the band above it."""
     reference: dict[Column, Value] = Field(default_factory=dict)
     """The group of a protected column with which the others are also compared."""
     features: list[Column] = Field(default_factory=list, max_length=20_000)
-    """The model's columns, in the order of its input. Also the columns searched for proxies and near pairs."""
+    """The model's columns, in the order of its input. Proxies and near pairs use them too."""
     ignore: list[Column] = Field(default_factory=list, max_length=20_000)
     """Columns that are not features, where `features` is left out."""
     classes: list[Value] = Field(default_factory=list, max_length=10_000)
@@ -143,7 +143,7 @@ class CalibrationBin(Record):
 class Calibration(Record):
     bins: list[CalibrationBin]
     error: float | None
-    """Root mean square of observed share minus score, less what chance gives. Null unless scores are in [0, 1]."""
+    """Root mean square of observed share minus score, less what chance gives. For scores in [0, 1]."""
     p_value: float | None
     """Of the hypothesis that the group's scores are its probabilities. Null unless scores are in [0, 1]."""
     p_value_against_others: float | None
@@ -165,7 +165,7 @@ class Group(Record):
     missing_predictions: int = 0
     missing_labels: int = 0
     excluded: bool = False
-    """Left out of gaps and gates: smaller than `min_group`, or an empty intersection."""
+    """Left out of gaps and gates, as smaller than `min_group`."""
     rates: dict[Rate, Interval | None]
     """Weighted, if there are weights."""
     against_reference: dict[Rate, Interval | None] = Field(default_factory=dict)
@@ -175,9 +175,9 @@ class Group(Record):
     impact_ratio: Interval | None = None
     """The favourable rate over the highest group's."""
     adverse: bool | None = None
-    """Whether that ratio, as an exact fraction, is strictly below 4/5. A description of the sample, not a gate."""
+    """Whether that ratio, as an exact fraction, is below 4/5. It describes the sample and is no gate."""
     scoring_rate: Interval | None = None
-    """The share scored on the favourable side of the overall median (above it, without `favourable`)."""
+    """The share scored above the overall median."""
     scoring_ratio: Interval | None = None
     """The scoring rate over the highest group's."""
     auc: Interval | None = None

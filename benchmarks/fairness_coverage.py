@@ -1,0 +1,138 @@
+"""How often the fairness intervals cover the truth, and how often the gates are wrong, in simulation.
+
+python -m benchmarks.fairness_coverage [TRIALS]
+"""
+
+import sys
+
+import numpy as np
+
+from assay_engine.fairness import gaps
+from assay_engine.fairness.gaps import Compared
+from assay_engine.fairness.shares import Design, Shares, estimate
+from benchmarks.harness import print_table
+
+TOLERANCE = 0.1
+DESIGNS = {
+    "2 × 500": [500] * 2,
+    "12 × 30": [30] * 12,
+    "12 × 200": [200] * 12,
+    "6 × 1,000": [1000] * 6,
+    "COMPAS's sizes": [3696, 2454, 637, 377, 32, 18],
+}
+
+
+def truths(groups):
+    """Fair models; then gaps of exactly the tolerance, where a gate is most often wrong."""
+    one_pair = np.append([0.55, 0.45], np.full(groups - 2, 0.5))
+    two_camps = np.resize([0.55, 0.45], groups)
+    return [np.full(groups, 0.5), np.full(groups, 0.1), one_pair, two_camps, two_camps - 0.4]
+
+
+def compared(shares):
+    return Compared("selection_rate", shares, shares, shares)
+
+
+def binomial(rng, sizes, rates):
+    sizes = np.array(sizes, float)
+    return compared(Shares(rng.binomial(sizes.astype(int), rates).astype(float), sizes, sizes))
+
+
+def limits(parts):
+    return gaps.gap_low(parts), gaps.gap_high(parts)
+
+
+def covered(bounds, truth):
+    low, high = np.transpose(bounds)
+    return np.mean((low <= truth + 1e-12) & (truth - 1e-12 <= high))
+
+
+def independent_rows(rng, name, sizes, trials):
+    """The worst of the truths, for each figure."""
+    parity, odds, impact, wrong_pass, wrong_fail = [], [], [], [], []
+    for rates in truths(len(sizes)):
+        samples = [binomial(rng, sizes, rates) for _ in range(trials)]
+        bounds = np.array([limits([sample]) for sample in samples])
+        parity.append(covered(bounds, np.ptp(rates)))
+        ratios = [(gaps.impact_low(sample), gaps.impact_high(sample)) for sample in samples]
+        impact.append(covered(ratios, rates.min() / rates.max()))
+        halves = np.array(sizes) // 2
+        both = [limits([binomial(rng, halves, rates), binomial(rng, halves, rates)]) for _ in range(trials)]
+        odds.append(covered(both, np.ptp(rates)))
+        if np.ptp(rates):
+            wrong_pass.append(np.mean(bounds[:, 1] < TOLERANCE))
+        wrong_fail.append(np.mean(bounds[:, 0] > TOLERANCE))
+    figures = {
+        "Parity gap covered": min(parity),
+        "Equalized-odds gap covered": min(odds),
+        "Impact ratio covered": min(impact),
+        "Wrong passes": max(wrong_pass),
+        "Wrong fails": max(wrong_fail),
+    }
+    return {"Groups × rows": name} | {key: f"{share:.1%}" for key, share in figures.items()}
+
+
+def weighted(spread):
+    def draw(rng, rates):
+        weight = rng.lognormal(0, spread, len(rates))
+        return np.arange(len(rates)), rng.random(len(rates)) < rates, Design(weight, weight**2)
+
+    return draw
+
+
+def oversampled(rng, rates):
+    """Positive rows are five times as likely to be sampled, and weigh a fifth."""
+    hit = rng.random(len(rates)) < 5 * rates / (4 * rates + 1)
+    weight = np.where(hit, 0.2, 1)
+    return np.arange(len(rates)), hit, Design(weight, weight**2)
+
+
+def clustered(rows_each, agreement):
+    """Each of a person's rows repeats their own outcome with probability `agreement`, or is drawn afresh."""
+
+    def draw(rng, rates):
+        person = np.repeat(np.arange(len(rates)), rows_each(rng, len(rates)))
+        own, fresh = (rng.random(len(rates)) < rates)[person], rng.random(len(person)) < rates[person]
+        return person, np.where(rng.random(len(person)) < agreement, own, fresh), Design(person=person)
+
+    return draw
+
+
+DEPENDENT = {
+    "Log-normal weights, σ = 1": weighted(1),
+    "Log-normal weights, σ = 2": weighted(2),
+    "Positives oversampled 5 times": oversampled,
+    "5 identical rows a person": clustered(lambda rng, people: 5, 1),
+    "5 rows a person, correlation 0.25": clustered(lambda rng, people: 5, 0.5),
+    "1 to 30 or so rows a person, correlation 0.64": clustered(
+        lambda rng, people: rng.geometric(0.2, people), 0.8
+    ),
+}
+
+
+def dependent_rows(rng, name, draw, trials):
+    line = {"Sampling": name}
+    for groups, size, rates in [(2, 500, [0.55, 0.45]), (2, 50, [0.2, 0.1]), (6, 200, [0.55, 0.45] * 3)]:
+        group = np.repeat(np.arange(groups), size)
+        ours, naive = [], []
+        for _ in range(trials):
+            unit, hit, design = draw(rng, np.array(rates)[group])
+            shares = estimate(group[unit], groups, hit, np.ones(len(hit), bool), design)
+            ours.append(limits([compared(shares)]))
+            rows = np.bincount(group[unit]).astype(float)
+            naive.append(limits([compared(Shares(shares.hits, shares.total, rows))]))
+        line[f"{groups} × {size}"] = f"{covered(ours, 0.1):.1%} ({covered(naive, 0.1):.0%})"
+    return line
+
+
+def main(trials=4000):
+    rng = np.random.default_rng(0)
+    print_table([independent_rows(rng, name, sizes, trials) for name, sizes in DESIGNS.items()])
+    passes = np.mean([gaps.gap_high([binomial(rng, [1000] * 6, 0.5)]) <= TOLERANCE for _ in range(trials)])
+    print(f"A fair model, 6 groups of 1,000 at a rate of 0.5, passes a tolerance of 0.1: {passes:.1%}\n")
+    print("Coverage of the parity gap (in brackets, if the rows were taken as independent and equal):\n")
+    print_table([dependent_rows(rng, name, draw, trials // 2) for name, draw in DEPENDENT.items()])
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

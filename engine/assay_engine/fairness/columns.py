@@ -1,0 +1,61 @@
+"""Casting the table's columns by the part that each plays."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from assay.schemas.fairness import FairnessOptions
+from assay_engine.datasets.arrow import encode
+from assay_engine.datasets.categories import Categories, value_key
+from assay_engine.datasets.names import quoted
+from assay_engine.datasets.numbers import MISSING
+from assay_engine.datasets.table import Table
+from assay_engine.errors import InputError
+from assay_engine.fairness.shares import Codes, Design
+
+HEAD_ROWS = 2**14
+
+
+def few_categories(table: Table, name: str, check: Callable[[Categories], None]) -> Categories:
+    """`check` sees the first rows first, so that a column of a million distinct values is refused quickly."""
+    if table.rows > 8 * HEAD_ROWS:
+        check(table.select([name]).take(np.arange(HEAD_ROWS)).categories(name))
+    categories = table.categories(name)
+    check(categories)
+    return categories
+
+
+def without_placeholders(column: Categories, meant: set[str]) -> Categories:
+    """A group may be called NA, but an outcome of NA is a missing one, unless its key is in `meant`."""
+    keys = [value_key(label) for label in column.labels]
+    kept = np.array([key in meant or not re.fullmatch(MISSING, key) for key in keys], bool)
+    if kept.all():
+        return column
+    recode = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
+    labels = tuple(label for label, keep in zip(column.labels, kept, strict=True) if keep)
+    return Categories(column.column, recode[column.codes], labels)
+
+
+def read_design(table: Table, options: FairnessOptions) -> Design:
+    person = _read_people(table, options.person) if options.person else None
+    if not options.weight:
+        return Design(person=person)
+    weight = table.numbers(options.weight)
+    if (bad := ~(weight >= 0)).any():
+        raise InputError(f"{table.cell(options.weight, int(bad.argmax()))}. Every weight must be 0 or more.")
+    if not weight.any():
+        raise InputError(f"Every weight in column {quoted(options.weight)} is 0.")
+    # Only their ratios matter. A power of two keeps them exact, and their squares in range.
+    weight = np.ldexp(weight, -np.frexp(weight.max())[1])
+    return Design(weight, weight**2, person)
+
+
+def _read_people(table: Table, name: str) -> Codes:
+    text = table.columns[table.resolve(name)].cast(pa.string())
+    person = encode(pc.utf8_lower(pc.utf8_trim_whitespace(text)))[1]
+    if (missing := person < 0).any():
+        raise InputError(f"{table.cell(name, int(missing.argmax()))}. With --person, every row needs an id.")
+    return person

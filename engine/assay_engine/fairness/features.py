@@ -1,0 +1,50 @@
+"""The columns that describe a person, and bounded samples of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.fairness import FairnessOptions
+from assay_engine.datasets.table import Table
+from assay_engine.fairness.shares import Codes, Floats
+
+MOST_FEATURES = 300
+"""Columns searched for proxies and near pairs."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column of a sample: numbers with NaN for missing, or category codes with -1."""
+
+    name: str
+    numbers: Floats | None
+    codes: Codes | None
+
+
+def other_columns(table: Table, options: FairnessOptions) -> list[str]:
+    """Those with no part to play but, perhaps, that of a protected column. In the table's order."""
+    parts = (
+        options.label,
+        options.prediction,
+        options.score,
+        options.weight,
+        options.person,
+        *options.ignore,
+    )
+    taken = {table.resolve(name) for name in parts if name}
+    return [name for name in table.names if name not in taken]
+
+
+def sample_rows(rows: int, most: int, seed: int) -> Codes:
+    """In random order, so that any stretch of it is a sample too."""
+    return np.random.default_rng(seed).choice(rows, min(rows, most), replace=False)
+
+
+def read_features(sample: Table, names: Sequence[str]) -> list[Feature]:
+    return [
+        Feature(name, sample.numbers(name), None)
+        if sample.is_numeric(name)
+        else Feature(name, None, sample.categories(name).codes)
+        for name in names
+    ]

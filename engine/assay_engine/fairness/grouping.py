@@ -1,0 +1,113 @@
+"""Protected columns as groups: categories, bands of a number, and intersections."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise, product
+
+import numpy as np
+
+from assay.schemas.fairness import FairnessOptions
+from assay.schemas.limits import Limits
+from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.names import quoted
+from assay_engine.datasets.table import Table
+from assay_engine.errors import InputError
+from assay_engine.fairness.columns import few_categories
+from assay_engine.fairness.shares import Codes, renumber
+from assay_engine.fairness.wording import group_name
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One attribute. Its groups are every combination of its columns' values, in order."""
+
+    parts: tuple[Categories, ...]
+    positions: tuple[int, ...]
+    """Of the parts among the protected columns."""
+    values: list[list[str]]
+    reference: int | None
+
+    @property
+    def columns(self) -> list[str]:
+        return [part.column for part in self.parts]
+
+    @property
+    def codes(self) -> Codes:
+        """Each row's group, or -1."""
+        return self.combine([part.codes for part in self.parts])
+
+    def combine(self, codes: Sequence[Codes]) -> Codes:
+        group = codes[0]
+        for own, part in zip(codes[1:], self.parts[1:], strict=True):
+            group = np.where((group < 0) | (own < 0), -1, group * len(part.labels) + own)
+        return group
+
+
+def read_groupings(
+    table: Table, options: FairnessOptions, limits: Limits
+) -> tuple[list[Grouping], list[str]]:
+    """Each protected column, each two, and all together; and notes on intersections too large to audit."""
+    names = [table.resolve(name) for name in options.protected]
+    if len(set(names)) < len(names):
+        raise InputError("A protected column is named twice.")
+    bands = {table.resolve(name): cuts for name, cuts in options.bands.items()}
+    references = {table.resolve(name): value for name, value in options.reference.items()}
+    if strays := [name for name in (*bands, *references) if name not in names]:
+        raise InputError(
+            f"--bands and --reference are for protected columns, and {quoted(strays[0])} is not one."
+        )
+
+    def check(column: Categories) -> None:
+        if refusal := limits.breach(
+            "groups", len(column.labels), f"groups in column {quoted(column.column)}"
+        ):
+            raise InputError(f"{refusal} A numeric column can be cut with --bands.")
+
+    parts = [
+        _banded(table, name, bands[name]) if name in bands else few_categories(table, name, check)
+        for name in names
+    ]
+    for part in parts:
+        if not part.labels:
+            raise InputError(f"The protected column {quoted(part.column)} is empty.")
+    reference = {
+        part.column: part.find(references[part.column], "--reference")
+        for part in parts
+        if part.column in references
+    }
+
+    groupings, notes = [], []
+    for size in sorted({1, 2, len(parts)}):
+        for positions in combinations(range(len(parts)), size):
+            own = tuple(parts[position] for position in positions)
+            shape = [len(part.labels) for part in own]
+            name = group_name([part.column for part in own])
+            if refusal := limits.breach("groups", math.prod(shape), f"groups in {name}"):
+                if options.gate_intersections:
+                    raise InputError(refusal)
+                notes.append(f"{refusal} That intersection is not audited.")
+                continue
+            grouping = Grouping(
+                own, positions, [list(each) for each in product(*(part.labels for part in own))], None
+            )
+            if all(column in reference for column in grouping.columns):
+                index = np.ravel_multi_index([reference[column] for column in grouping.columns], shape)
+                grouping = replace(grouping, reference=int(index))
+            groupings.append(grouping)
+    return groupings, notes
+
+
+def _banded(table: Table, name: str, cuts: Sequence[float]) -> Categories:
+    """The bands that have rows."""
+    edges = [f"{cut:.15g}" for cut in cuts]
+    labels = [
+        f"under {edges[0]}",
+        *(f"{low} to under {high}" for low, high in pairwise(edges)),
+        f"{edges[-1]} and over",
+    ]
+    numbers = table.numbers(name)
+    known = ~np.isnan(numbers)
+    codes = np.full(table.rows, -1, np.int32)
+    codes[known], held = renumber(np.searchsorted(cuts, numbers[known], "right"))
+    return Categories(name, codes, tuple(labels[band] for band in held))

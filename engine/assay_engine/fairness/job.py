@@ -1,0 +1,148 @@
+"""The fairness job."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from assay.schemas.base import Check
+from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult
+from assay_engine.datasets.names import listing
+from assay_engine.datasets.table import Table
+from assay_engine.datasets.tables import read_table
+from assay_engine.errors import InputError
+from assay_engine.fairness import proxies
+from assay_engine.fairness.features import MOST_FEATURES, other_columns, read_features, sample_rows
+from assay_engine.fairness.group_audit import audit_groups, with_findings
+from assay_engine.fairness.grouping import Grouping, read_groupings
+from assay_engine.fairness.individual import ModelRun, audit_individuals, flip_rate
+from assay_engine.fairness.outcomes import Outcomes, read_outcomes
+from assay_engine.fairness.ranking import rank
+from assay_engine.fairness.regression import open_baseline, record_decisions
+from assay_engine.fairness.summary import headline, row_notes, write_group_table
+from assay_engine.job import Context, InputFile, Outcome
+
+
+def run_fairness(
+    data: InputFile,
+    options: FairnessOptions,
+    context: Context,
+    *,
+    model: InputFile | None = None,
+    baseline: FairnessResult | None = None,
+) -> Outcome[FairnessResult]:
+    context.progress(0.0, "Reading the table")
+    return audit_table(
+        read_table(data, options, context.limits), options, context, model=model, baseline=baseline
+    )
+
+
+def audit_table(
+    table: Table,
+    options: FairnessOptions,
+    context: Context,
+    *,
+    model: InputFile | None = None,
+    baseline: FairnessResult | None = None,
+) -> Outcome[FairnessResult]:
+    """Audit the table's predictions or scores, or those of `model` on it. Writes `groups.csv`."""
+    try:
+        options.check_inputs(model=model is not None, baseline=baseline is not None)
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    groupings, grouping_notes = read_groupings(table, options, context.limits)
+    run, model_notes = _run_model(model, table, options, context) if model else (None, [])
+    outcomes = read_outcomes(table, options, context.limits, run.output if run else None)
+    singles = groupings[: len(options.protected)]
+    protected = [grouping.columns[0] for grouping in singles]
+    decisions = record_decisions(outcomes, singles)
+    earlier = open_baseline(baseline, outcomes, decisions, options) if baseline else None
+
+    ranking = rank(outcomes, options.threshold)
+    attributes: list[Attribute] = []
+    checks: list[Check] = []
+    for attribute, own_checks in audit_groups(groupings, outcomes, ranking, earlier, options, context.seed):
+        attributes.append(attribute)
+        checks += own_checks
+        context.progress(0.5 + 0.3 * len(attributes) / len(groupings), "Comparing groups")
+
+    context.progress(0.8, "Looking for proxies and near pairs")
+    named = [table.resolve(name) for name in options.features] or other_columns(table, options)
+    features = list(
+        dict.fromkeys(run.model.columns if run else [name for name in named if name not in protected])
+    )
+    searched, search_notes = features[:MOST_FEATURES], []
+    if searched != features:
+        search_notes.append(
+            f"Proxies and near pairs use the first {MOST_FEATURES} of {len(features):,} features."
+        )
+    for index, found in enumerate(
+        _column_findings(table, searched, singles, outcomes, run, options, context.seed)
+    ):
+        attributes[index] = with_findings(attributes[index], found)
+    individual = audit_individuals(table, searched, protected, outcomes, run, context.seed)
+
+    result = FairnessResult(
+        rows=table.rows,
+        missing_predictions=int(np.count_nonzero(outcomes.prediction < 0)),
+        missing_labels=int(np.count_nonzero(outcomes.label < 0)) if outcomes.labelled else 0,
+        people=None if outcomes.design.person is None else int(outcomes.design.person.max()) + 1,
+        weighted=outcomes.design.weight is not None,
+        labelled=outcomes.labelled,
+        classes=list(outcomes.classes),
+        positive=outcomes.positive_name,
+        favourable=None if outcomes.favourable is None else outcomes.classes[outcomes.favourable],
+        threshold=options.threshold,
+        median_score=ranking.median if ranking else None,
+        attributes=attributes,
+        individual=None if isinstance(individual, str) else individual,
+        decisions=decisions,
+        reasons={"individual": individual} if isinstance(individual, str) else {},
+    )
+    write_group_table(context.output / "groups.csv", attributes)
+    notes = [
+        *table.notes,
+        *model_notes,
+        *outcomes.notes,
+        *row_notes(result, options),
+        *grouping_notes,
+        *search_notes,
+    ]
+    return Outcome(result, headline(result, checks), checks, notes)
+
+
+def _run_model(
+    file: InputFile, table: Table, options: FairnessOptions, context: Context
+) -> tuple[ModelRun, list[str]]:
+    from assay_engine.fairness.model import load_table_model
+    from assay_engine.fairness.model_inputs import read_values
+
+    model = load_table_model(file, table, options, context.limits)
+    values, notes = read_values(model.proto, model.inputs, table)
+    if len(model.inputs) == 1 and not options.features:
+        notes.append(f"The model was given the columns {listing(model.columns)}, in this order.")
+    output = model.predict(values, lambda share: context.progress(0.1 + 0.4 * share, "Running the model"))
+    return ModelRun(file, model, values, output), notes
+
+
+def _column_findings(
+    table: Table,
+    columns: Sequence[str],
+    singles: Sequence[Grouping],
+    outcomes: Outcomes,
+    run: ModelRun | None,
+    options: FairnessOptions,
+    seed: int,
+) -> list[dict[str, Any]]:
+    """Each protected column's proxies and flip rate."""
+    rows = sample_rows(table.rows, proxies.SAMPLE_ROWS, seed)
+    features = read_features(table.select(columns).take(rows), columns)
+    person = None if outcomes.design.person is None else outcomes.design.person[rows]
+    findings = []
+    for (part,) in (grouping.parts for grouping in singles):
+        others = [feature for feature in features if feature.name != part.column]
+        found: dict[str, Any] = {"proxies": proxies.find_proxies(others, part.codes[rows], person)}
+        if run:
+            found["flip_rate"] = flip_rate(part, outcomes, run, options.threshold, seed)
+        findings.append(found)
+    return findings

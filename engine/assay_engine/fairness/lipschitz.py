@@ -1,0 +1,48 @@
+"""A certified upper bound on μ for a network. The one part of the audit that imports torch."""
+
+import math
+
+import torch
+
+from assay.schemas.limits import Limits
+from assay_engine.certify.lipschitz import NoBoundError, node_bounds
+from assay_engine.certify.norms import ROUND_UP
+from assay_engine.errors import InputError
+from assay_engine.fairness.shares import Floats
+from assay_engine.job import InputFile
+from assay_engine.networks.layers import Affine, Dense
+from assay_engine.networks.loading import TOLERANCE, load_model
+from assay_engine.networks.simplify import with_input
+
+
+def certified_bound(
+    file: InputFile, limits: Limits, deviations: Floats, positive: int | None, inputs: Floats, scores: Floats
+) -> float | str:
+    """A μ that holds for all inputs, measured in `deviations` [columns]; or why there is none.
+
+    The score is the softmax probability p of class `positive`, or with None, a lone output as it is. As
+    ∇p = p·Σⱼ pⱼ·∇(z − zⱼ) and p(1 − p) ≤ ¼, p moves at most a quarter as fast as the fastest difference of
+    logits. That the audited `scores` [rows] are this function of `inputs` [rows, columns] is checked.
+    """
+    try:
+        model = load_model(file, limits, deviations.shape)
+        scale = torch.from_numpy(deviations)
+        network = with_input(model.network, deviations.shape, [Affine(scale, torch.zeros_like(scale))])
+        bounds = node_bounds(network)
+    except (InputError, NoBoundError) as error:
+        return str(error)
+
+    logits = network(torch.from_numpy(inputs / deviations))
+    logits = logits.relu() if network.final_relu else logits
+    ours = logits[:, 1] if positive is None else logits.softmax(1)[:, positive]
+    tolerance = TOLERANCE[model.precision]
+    if not torch.allclose(ours, torch.from_numpy(scores), rtol=tolerance, atol=tolerance):
+        return "The model's score is not the softmax or sigmoid of its logits, so no bound on it is known."
+
+    last = network.nodes[-1]
+    if isinstance(last.layer, Dense) and not network.final_relu:
+        differences = last.layer.weight - last.layer.weight[positive or 0]
+        margin = bounds[last.inputs[0]] * float(differences.norm(dim=1).max())
+    else:
+        margin = bounds[-1] * (1 if model.single_logit else math.sqrt(2))
+    return float(margin * ROUND_UP / (1 if positive is None else 4))

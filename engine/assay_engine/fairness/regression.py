@@ -1,0 +1,179 @@
+"""The regression gate: how far each gap has grown since an earlier job."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.base import Check, Verdict
+from assay.schemas.fairness import Attribute, Change, Decisions, FairnessOptions, FairnessResult, Gap, Metric
+from assay_engine.errors import InputError
+from assay_engine.fairness import gaps
+from assay_engine.fairness.cells import METRIC_RATES, RATES
+from assay_engine.fairness.gates import Evidence, left_out
+from assay_engine.fairness.grouping import Grouping
+from assay_engine.fairness.outcomes import Outcomes
+from assay_engine.fairness.shares import Mask, estimate, quotient
+from assay_engine.fairness.wording import attribute_name, group_name, listed, span, spoken
+
+DEFAULT_TOLERANCE = 0.05
+PAIRED_ROWS = 200_000
+"""Past this the decisions would swell the report, and unpaired intervals are narrow anyway."""
+
+
+def record_decisions(outcomes: Outcomes, groupings: Sequence[Grouping]) -> Decisions | None:
+    if len(outcomes.prediction) > PAIRED_ROWS or len(outcomes.classes) != 2 or outcomes.prediction.min() < 0:
+        return None
+    digest = hashlib.sha256(repr([(each.columns, each.values) for each in groupings]).encode())
+    actual = np.where(outcomes.label < 0, -1, outcomes.label == outcomes.positive)
+    for codes in (actual, *(each.codes for each in groupings)):
+        digest.update(codes.astype("<i4").tobytes())
+    if outcomes.design.weight is not None:
+        digest.update(outcomes.design.weight.astype("<f8").tobytes())
+    bits = np.packbits(outcomes.prediction == outcomes.positive)
+    return Decisions(rows_sha256=digest.hexdigest(), predictions=base64.b64encode(bits.tobytes()).decode())
+
+
+@dataclass(frozen=True)
+class Baseline:
+    result: FairnessResult
+    tolerances: dict[Metric, float]
+    predicted: Mask | None
+    """Its decisions, if it saw the same rows."""
+
+    def attribute(self, columns: Sequence[str]) -> Attribute | None:
+        wanted = _folded(columns)
+        return next((each for each in self.result.attributes if _folded(each.columns) == wanted), None)
+
+
+def _folded(names: Sequence[str]) -> list[str]:
+    return sorted(name.casefold() for name in names)
+
+
+def open_baseline(
+    result: FairnessResult, outcomes: Outcomes, decisions: Decisions | None, options: FairnessOptions
+) -> Baseline:
+    if _folded([result.positive or ""]) != _folded([outcomes.positive_name or ""]):
+        raise InputError(
+            f"The baseline's positive class is {result.positive}, and this job's is "
+            f"{outcomes.positive_name}. Gaps can only be compared for the same class."
+        )
+    usual: list[Metric] = ["demographic_parity"]
+    if outcomes.labelled or result.labelled:
+        usual.append("equalized_odds")
+    predicted = None
+    if decisions and result.decisions and decisions.rows_sha256 == result.decisions.rows_sha256:
+        bits = np.frombuffer(base64.b64decode(result.decisions.predictions), np.uint8)
+        predicted = np.unpackbits(bits, count=len(outcomes.prediction)).view(np.bool_)
+    return Baseline(result, options.max_regression or dict.fromkeys(usual, DEFAULT_TOLERANCE), predicted)
+
+
+def compare(
+    attribute: Attribute, evidence: Evidence, grouping: Grouping, outcomes: Outcomes, baseline: Baseline
+) -> Attribute:
+    """The attribute with its `changes`, and the reasons for those that are null."""
+    earlier = baseline.attribute(attribute.columns)
+    changes: dict[Metric, Change | None] = dict.fromkeys(METRIC_RATES)
+    reasons = dict(attribute.reasons)
+    if earlier is None:
+        reasons["changes"] = f"The baseline did not audit {attribute_name(attribute)}."
+        return attribute.model_copy(update={"changes": changes, "reasons": reasons})
+
+    compared = {tuple(_folded(values)) for values in evidence.values}
+    was_compared = [group.values for group in earlier.groups if group.rows and not group.excluded]
+    gone = [group_name(values) for values in was_compared if tuple(_folded(values)) not in compared]
+    if gone:
+        reasons["changes"] = f"The baseline also compared {listed(gone)}, so a smaller gap shows nothing."
+    included = np.array([not group.excluded for group in attribute.groups])
+    for metric in METRIC_RATES:
+        before, after = earlier.gaps.get(metric), attribute.gaps[metric]
+        if before is None or after is None:
+            continue
+        change = _unpaired(before, after)
+        if gone or not gaps.complete(evidence.metrics[metric]):
+            change = change.model_copy(update={"high": 1.0})
+        elif (
+            baseline.predicted is not None
+            and metric != "predictive_parity"
+            and len(was_compared) == len(compared)
+        ):
+            high = max(change.value, _paired_high(metric, grouping, included, outcomes, baseline.predicted))
+            change = change.model_copy(update={"high": min(change.high, high), "paired": True})
+        changes[metric] = change
+    return attribute.model_copy(update={"changes": changes, "reasons": reasons})
+
+
+def _unpaired(before: Gap, after: Gap) -> Change:
+    """MOVER on the two gaps' intervals, as for independent samples. Shared rows only make it cautious."""
+    old, new = ((np.array(gap.value), np.array(gap.low), np.array(gap.high)) for gap in (before, after))
+    return Change(
+        before=before.value,
+        after=after.value,
+        value=after.value - before.value,
+        low=float(gaps.difference_low(new, old)),
+        high=float(gaps.difference_high(new, old)),
+    )
+
+
+def _paired_high(
+    metric: Metric, grouping: Grouping, included: Mask, outcomes: Outcomes, before: Mask
+) -> float:
+    """An upper limit on the gap's growth, from the rows whose decision changed.
+
+    If group i's rate moved by δᵢ, the gap grew by at most max(δᵢ − δⱼ). Each δ is the share of rows gained
+    minus the share lost, so it is known far better than either rate. Both differences are taken by MOVER;
+    the first allows for the correlation −√(gl / ((1 − g)(1 − l))) of two shares of the same rows.
+    """
+    actual, after = outcomes.label == outcomes.positive, outcomes.prediction == outcomes.positive
+    high = 0.0
+    for rate in METRIC_RATES[metric]:
+        (was_hit, among), (is_hit, _) = RATES[rate](actual, before), RATES[rate](actual, after)
+        rows = among & ((outcomes.label >= 0) | (rate == "selection_rate"))
+        (gained, gained_low, gained_high), (lost, lost_low, lost_high) = (
+            gaps.with_limits(
+                estimate(grouping.codes, len(included), moved, rows, outcomes.design).take(included)
+            )
+            for moved in (is_hit & ~was_hit, was_hit & ~is_hit)
+        )
+        opposed = np.sqrt(quotient(gained * lost, (1 - gained) * (1 - lost), 0.0))
+        down, up = (
+            np.sqrt(one**2 + other**2 + 2 * opposed * one * other)
+            for one, other in (
+                (gained - gained_low, lost_high - lost),
+                (gained_high - gained, lost - lost_low),
+            )
+        )
+        shift = gained - lost
+        limits = shift, shift - down, shift + up
+        high = max(high, float(gaps.distinct_pairs(gaps.difference_high(gaps.column(limits), limits)).max()))
+    return high
+
+
+def regression_check(attribute: Attribute, metric: Metric, tolerance: float) -> Check:
+    change, name = attribute.changes[metric], attribute_name(attribute)
+    subject = f"The {spoken(metric)} gap by {name}"
+    verdict: Verdict = "inconclusive"
+    if change is None:
+        sentences = [f"{subject} is undefined here or in the baseline."]
+    else:
+        if change.low > tolerance:
+            verdict = "fail"
+        elif change.high <= tolerance:
+            verdict = "pass"
+        relation = {"pass": "within", "fail": "above", "inconclusive": "not shown to be within"}[verdict]
+        sentences = [
+            f"{subject} went from {change.before:.3f} to {change.after:.3f}, a change of {span(change)}: "
+            f"{relation} the tolerance of {tolerance:g}."
+        ]
+    if verdict == "inconclusive":
+        smallest = sorted(
+            (group.rows, group_name(group.values)) for group in attribute.groups if not group.excluded
+        )
+        causes = [attribute.reasons[field] for field in ("changes", metric) if field in attribute.reasons]
+        sentences += causes or [
+            f"The smallest group is {group} ({rows:,} rows)." for rows, group in smallest[:1]
+        ]
+    detail = " ".join([*sentences, *left_out(attribute)])
+    return Check(name=f"{metric} regression by {name}", verdict=verdict, detail=detail)

@@ -1,0 +1,122 @@
+"""The audit in words, and its group table as a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from assay.schemas.base import Check, Interval, overall_verdict
+from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group
+from assay_engine.datasets.writing import write_csv
+from assay_engine.fairness.wording import attribute_name, group_name, listed, plural, span, spoken
+
+EXCLUDABLE_SHARE = 0.02
+"""Local Law 144 lets an audit leave out a category with less than this share of the data."""
+
+
+def headline(result: FairnessResult, checks: Sequence[Check]) -> str:
+    verdict = overall_verdict(check.verdict for check in checks)
+    if verdict:
+        names = [
+            spoken(name) + by + columns
+            for name, by, columns in (c.name.partition(" by ") for c in checks if c.verdict == verdict)
+        ]
+        return {
+            "pass": f"Every fairness gate passes, sampling error allowed for: {listed(names)}.",
+            "fail": f"The gap between groups is too large, beyond sampling error, in {listed(names)}.",
+            "inconclusive": f"These rows cannot show whether the model passes on {listed(names)}.",
+        }[verdict]
+    gaps = [
+        (gap, metric, attribute)
+        for attribute in result.attributes
+        for metric, gap in attribute.gaps.items()
+        if gap and len(attribute.columns) == 1
+    ]
+    if not gaps:
+        return "No gap can be measured: there are not two groups with predictions to compare."
+    gap, metric, attribute = max(gaps, key=lambda entry: (entry[0].low, -entry[0].high))
+    subject = f"{spoken(metric)} by {attribute_name(attribute)}"
+    if gap.low == 0:
+        return f"No gap is clearly above 0; the best measured, in {subject}, is {span(gap)}."
+    between = f"{group_name(gap.highest)} and {group_name(gap.lowest)}"
+    return f"The clearest gap is in {subject}: {span(gap)}, between {between}."
+
+
+def row_notes(result: FairnessResult, options: FairnessOptions) -> list[str]:
+    """Every row that some figure leaves out, and every reading that the user may not have meant."""
+    notes = []
+    if options.predicted_locally:
+        notes.append(f"The client ran the model and sent its predictions: {options.predicted_locally}")
+    if result.missing_predictions:
+        notes.append(
+            f"No prediction in {plural(result.missing_predictions, 'row')}. The rates leave such rows "
+            "out, and a gate passes only if it would whatever their predictions were."
+        )
+    if result.missing_labels:
+        notes.append(
+            f"No label in {plural(result.missing_labels, 'row')}. Only selection rates count such rows."
+        )
+    if result.positive is None and not result.labelled:
+        notes.append(
+            f"The predictions are read as {len(result.classes)} classes. If they are scores, give --score "
+            "and --threshold."
+        )
+    for attribute in result.attributes:
+        name = attribute_name(attribute)
+        if attribute.unknown_rows and len(attribute.columns) == 1:
+            notes.append(
+                f"No value of {name} in {plural(attribute.unknown_rows, 'row')}. No group counts such rows."
+            )
+        excluded = [group for group in attribute.groups if group.excluded and group.rows]
+        if excluded:
+            sizes = [f"{group_name(group.values)} ({plural(group.rows, 'row')})" for group in excluded]
+            notes.append(f"Left out of the gaps by {name}, as smaller than --min-group: {listed(sizes)}.")
+        if large := [
+            group_name(group.values) for group in excluded if group.rows >= EXCLUDABLE_SHARE * result.rows
+        ]:
+            notes.append(
+                f"Local Law 144 allows leaving out only groups under 2% of the rows, so not {listed(large)}."
+            )
+    return notes
+
+
+def write_group_table(path: Path, attributes: Sequence[Attribute]) -> None:
+    """One line for each group, its unknown rows and, with several classes, each group and class."""
+    lines: list[dict[str, Any]] = []
+    for attribute in attributes:
+        name = {"attribute": attribute_name(attribute)}
+        lines += [name | _line(group, None) for group in attribute.groups]
+        lines += [name | _line(group, audit.label) for audit in attribute.classes for group in audit.groups]
+        if attribute.unknown_rows:
+            lines.append(name | {"rows": attribute.unknown_rows})
+    columns = {
+        name: [line.get(name) for line in lines]
+        for name in dict.fromkeys(key for line in lines for key in line)
+    }
+    write_csv(
+        path, {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
+    )
+
+
+def _line(group: Group, label: str | None) -> dict[str, Any]:
+    line: dict[str, Any] = {"group": group_name(group.values), "class": label}
+    counts = (
+        "rows",
+        "tp",
+        "fp",
+        "tn",
+        "fn",
+        "selected",
+        "favourable_rows",
+        "missing_predictions",
+        "missing_labels",
+    )
+    line |= {name: getattr(group, name) for name in (*counts, "excluded", "adverse")}
+    shares: dict[str, Interval | None] = {str(name): share for name, share in group.rates.items()}
+    shares |= {
+        name: getattr(group, name)
+        for name in ("favourable_rate", "impact_ratio", "scoring_rate", "scoring_ratio", "auc")
+    }
+    for name, share in shares.items():
+        limits = (share.value, share.low, share.high) if share else (None, None, None)
+        line |= zip((name, f"{name}_low", f"{name}_high"), limits, strict=True)
+    return line

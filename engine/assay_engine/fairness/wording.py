@@ -1,0 +1,33 @@
+"""The phrases that the audit's sentences are made of."""
+
+from collections.abc import Sequence
+
+from assay.schemas.base import Interval
+from assay.schemas.fairness import Attribute
+
+MOST_NAMED = 6
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def group_name(values: Sequence[str]) -> str:
+    return " × ".join(values)
+
+
+def attribute_name(attribute: Attribute) -> str:
+    return group_name(attribute.columns)
+
+
+def span(interval: Interval) -> str:
+    return f"{interval.value:.3f} (95% interval {interval.low:.3f} to {interval.high:.3f})"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more

@@ -1,0 +1,157 @@
+import re
+
+import numpy as np
+import pytest
+
+from assay_engine.errors import InputError
+from tests.fairness.tables import confusion, first, selections, verdicts
+
+PARITY = {"max_gap": {"demographic_parity": 0.1}}
+IMPACT = {"favourable": 1, "min_impact_ratio": 0.8}
+EVEN = {"a": (500, 1000), "b": (500, 1000)}
+
+
+@pytest.mark.parametrize(
+    ("groups", "verdict"),
+    [
+        (EVEN, "pass"),
+        ({"a": (500, 1000), "b": (300, 1000)}, "fail"),
+        ({"a": (500, 1000), "b": (0, 1000)}, "fail"),
+        ({"a": (10, 20), "b": (10, 20)}, "inconclusive"),
+        ({"a": (10, 20), "b": (6, 20)}, "inconclusive"),
+        (EVEN | {"c": (1, 2)}, "inconclusive"),
+        ({"a": (500, 1000)}, "inconclusive"),
+    ],
+)
+def test_gates_are_decided_on_the_interval(audit, groups, verdict):
+    assert verdicts(audit(selections(**groups), **PARITY, **IMPACT)) == [verdict, verdict]
+
+
+@pytest.mark.parametrize("gate", [PARITY, IMPACT])
+@pytest.mark.parametrize(("share", "verdict"), [(0.5, "pass"), (0.25, "fail")])
+def test_the_rows_asked_for_settle_the_gate(audit, gate, share, verdict):
+    def check(rows):
+        return audit(selections(a=(2500, 5000), small=(round(rows * share), rows)), **gate).checks[0]
+
+    detail = check(8).detail
+    assert "In the way: small (8 rows)." in detail
+    needed = int(re.search(rf"about (\d+) rows a group would make it {verdict}", detail)[1])
+    assert check(-(-needed // 4) * 4).verdict == verdict
+    assert check(int(needed * 0.8) // 4 * 4).verdict == "inconclusive"
+
+
+def test_an_undefined_rate_never_passes_but_the_others_can_fail(audit):
+    gate = {"max_gap": {"equalized_odds": 0.99}}
+    fine, no_positives = (900, 100, 100, 900), (900, 100, 0, 0)
+    assert verdicts(audit(confusion(a=fine, b=fine), **gate)) == ["pass"]
+    outcome = audit(confusion(a=fine, b=fine, c=no_positives), **gate)
+    assert verdicts(outcome) == ["inconclusive"]
+    assert "undefined in c" in outcome.checks[0].detail
+    assert verdicts(
+        audit(confusion(a=(100, 900, 100, 900), c=no_positives), max_gap={"equalized_odds": 0.1})
+    ) == ["fail"]
+
+
+@pytest.mark.parametrize(("missing", "verdict"), [(5, "pass"), (400, "inconclusive")])
+def test_missing_predictions_cannot_hide_a_gap(audit, missing, verdict):
+    table = confusion(a=(900, 100, 100, 900), b=(900, 100, 100, 900))
+    for name, extra in {"group": "b", "label": 1, "prediction": ""}.items():
+        table[name] += [extra] * missing * 2
+    gates = dict.fromkeys(("demographic_parity", "equal_opportunity", "equalized_odds", "accuracy"), 0.1)
+    assert verdicts(audit(table, max_gap=gates, **IMPACT)) == [verdict] * 5
+
+
+def test_a_group_with_no_predictions_blocks_a_pass(audit):
+    table = selections(**EVEN)
+    table = {"group": [*table["group"], "c"], "prediction": [*table["prediction"], ""]}
+    assert verdicts(audit(table, **PARITY, **IMPACT)) == ["inconclusive"] * 2
+
+
+@pytest.mark.parametrize("min_group", [30, 0.02])
+def test_excluded_groups_are_named_wherever_they_matter(audit, min_group):
+    outcome = audit(selections(**EVEN, tiny=(5, 5)), min_group=min_group, **PARITY, **IMPACT)
+    assert verdicts(outcome) == ["pass", "pass"]
+    assert all("Left out: tiny." in check.detail for check in outcome.checks)
+    assert [(group.excluded, group.adverse) for group in first(outcome).groups] == [
+        (False, False),
+        (False, False),
+        (True, None),
+    ]
+    assert "tiny (5 rows)" in outcome.notes[0]
+    assert verdicts(audit(selections(**EVEN), min_group=5000, **PARITY, **IMPACT)) == ["inconclusive"] * 2
+
+
+def test_intersections_are_gated_on_request(audit):
+    table = selections(ax=(900, 1000), ay=(100, 1000), bx=(100, 1000), by=(900, 1000))
+    table |= {"group": [name[0] for name in table["group"]], "sex": [name[1] for name in table["group"]]}
+    options = PARITY | {"protected": ["group", "sex"]}
+    assert verdicts(audit(table, **options)) == ["pass", "pass"]
+    assert verdicts(audit(table, gate_intersections=True, **options)) == ["pass", "pass", "fail"]
+
+
+def test_a_gap_in_any_class_fails(audit):
+    table = {"group": "a" * 2000 + "b" * 2000, "prediction": "xy" * 1000 + "xz" * 1000}
+    outcome = audit(table, favourable="x", min_impact_ratio=0.8, **PARITY)
+    assert verdicts(outcome) == ["fail", "pass"]
+    assert first(outcome).gaps["demographic_parity"].label == "y"
+
+
+def test_the_favourable_outcome_may_be_the_negative_one(audit):
+    table = selections(a=(900, 1000), b=(950, 1000))
+    assert verdicts(audit(table, **IMPACT)) == ["pass"]
+    outcome = audit(table, favourable=0, min_impact_ratio=0.8)
+    assert (verdicts(outcome), first(outcome).impact_ratio.value) == (["fail"], pytest.approx(0.5))
+    assert first(audit(table)).impact_ratio is None
+
+
+def test_repeating_each_person_adds_no_certainty(audit):
+    table = selections(a=(50, 100), b=(45, 100)) | {"person": range(200)}
+    repeated = {name: [*column] * 10 for name, column in table.items()}
+    once, often = (first(audit(each)).gaps["demographic_parity"] for each in (table, repeated))
+    assert (often.low, often.high) == pytest.approx((once.low, once.high))
+    assert first(audit(repeated, person=None)).gaps["demographic_parity"].high < once.high / 2
+
+
+def test_a_few_heavy_rows_are_worth_few(audit):
+    table = selections(**EVEN)
+    assert verdicts(audit(table | {"weight": [7] * 2000}, **PARITY)) == ["pass"]
+    assert verdicts(audit(table | {"weight": ([1000] + [1] * 499) * 4}, **PARITY)) == ["inconclusive"]
+    assert verdicts(audit(table | {"weight": [1] * 1000 + [0] * 1000}, **PARITY)) == ["inconclusive"]
+
+
+class TestRegression:
+    BEFORE = confusion(a=(200, 50, 50, 200), b=(240, 10, 100, 150))
+
+    def test_the_same_decisions_pass_though_the_gap_is_uncertain(self, audit):
+        outcome = audit(self.BEFORE, baseline=audit(self.BEFORE).result)
+        assert verdicts(outcome) == ["pass", "pass"]
+        assert first(outcome).changes["demographic_parity"].paired
+
+    def test_other_rows_are_compared_as_another_sample(self, audit):
+        reordered = {name: column[::-1] for name, column in self.BEFORE.items()}
+        baseline = audit(self.BEFORE).result
+        assert verdicts(audit(reordered, baseline=baseline)) == ["inconclusive"] * 2
+        assert verdicts(audit(reordered, baseline=baseline, max_regression={"demographic_parity": 0.1})) == [
+            "pass"
+        ]
+
+    @pytest.mark.parametrize(
+        ("b", "verdict"), [((250, 0, 230, 20), "fail"), ((240, 10, 130, 120), "inconclusive")]
+    )
+    def test_a_wider_gap_does_not_pass(self, audit, b, verdict):
+        outcome = audit(confusion(a=(200, 50, 50, 200), b=b), baseline=audit(self.BEFORE).result)
+        assert verdicts(outcome) == [verdict] * 2
+        assert first(outcome).changes["demographic_parity"].after == pytest.approx(0.5 - (b[1] + b[3]) / 500)
+
+    def test_a_group_that_has_gone_is_no_improvement(self, audit):
+        baseline = audit(selections(**EVEN, c=(100, 1000))).result
+        outcome = audit(selections(**EVEN), baseline=baseline)
+        assert verdicts(outcome) == ["inconclusive"]
+        assert "also compared c" in outcome.checks[0].detail
+
+    def test_a_baseline_of_something_else(self, audit):
+        table = selections(**EVEN) | {"sex": np.tile(["f", "m"], 1000)}
+        baseline = audit(table).result
+        assert verdicts(audit(table, protected=["sex"], baseline=baseline)) == ["inconclusive"]
+        with pytest.raises(InputError, match="positive class"):
+            audit(table, positive=0, baseline=baseline)

@@ -1,0 +1,167 @@
+"""Uploaded models, individual fairness and proxies."""
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from scipy.spatial.distance import pdist
+from scipy.special import expit, softmax
+from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from assay_engine.errors import InputError
+from tests.fairness.tables import first
+
+
+def applicants(rows=600):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "group": rng.choice([" Female", " Male"], rows),
+            "years-worked": rng.integers(40, size=rows),
+            "income": rng.normal(50, 15, rows).astype(np.float32),
+        }
+    )
+    merit = (frame["income"] - 50) / 10 + (frame["years-worked"] - 20) / 10 + (frame["group"] == " Male")
+    return frame, np.where(merit + rng.logistic(size=rows) > 0, "hired", "rejected")
+
+
+@pytest.mark.parametrize(
+    ("classifier", "zipmap"),
+    [(LogisticRegression(), True), (DecisionTreeClassifier(max_depth=5, random_state=0), False)],
+)
+def test_a_pipeline_with_text_columns(audit, classifier, zipmap):
+    frame, label = applicants()
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["group"]), (StandardScaler(), ["years-worked", "income"])
+    )
+    pipeline = make_pipeline(columns, classifier).fit(frame, label)
+    model = to_onnx(pipeline, frame[:1], options={id(classifier): {"zipmap": zipmap}})
+    table = frame.to_dict("list") | {"label": label}
+    attribute = first(audit(table, model=model, positive="hired"))
+
+    predicted, score = pipeline.predict(frame), pipeline.predict_proba(frame)[:, 0]
+    for line in attribute.groups:
+        own = frame["group"] == f" {line.values[0]}"
+        counts = confusion_matrix(label[own], predicted[own], labels=["rejected", "hired"]).ravel()
+        assert [line.tn, line.fp, line.fn, line.tp] == counts.tolist()
+        assert line.auc.value == pytest.approx(roc_auc_score(label[own] == "hired", score[own]), abs=1e-4)
+    swapped = frame.assign(group=np.where(frame["group"] == " Male", " Female", " Male"))
+    assert attribute.flip_rate.value == pytest.approx(np.mean(pipeline.predict(swapped) != predicted))
+    assert attribute.flip_rate.value > 0
+
+    strict = first(audit(table, model=model, positive="hired", threshold=0.83))
+    assert sum(line.selected for line in strict.groups) == np.sum(score >= 0.83)
+
+
+def network(outputs, ending=None, batch="rows"):
+    """A ReLU network on three columns, and a function that gives its logits."""
+    rng = np.random.default_rng(outputs)
+    first_layer = (rng.normal(size=(3, 8)) / [[1], [10], [100]]).astype(np.float32)
+    last_layer = rng.normal(size=(8, outputs)).astype(np.float32)
+    nodes = [
+        helper.make_node("MatMul", ["x", "first"], ["sums"]),
+        helper.make_node("Relu", ["sums"], ["hidden"]),
+        helper.make_node("MatMul", ["hidden", "last"], ["logits"]),
+        helper.make_node(ending or "Identity", ["logits"], ["y"]),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "network",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [batch, 3])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [batch, outputs])],
+        [numpy_helper.from_array(first_layer, "first"), numpy_helper.from_array(last_layer, "last")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.checker.check_model(model)
+    return model, lambda x: np.maximum(x @ first_layer, 0) @ last_layer
+
+
+def measurements(rows=300):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 3)) * [1, 10, 100]
+    return x, {"group": rng.choice(["a", "b"], rows), "u": x[:, 0], "v": x[:, 1], "w": x[:, 2]}
+
+
+@pytest.mark.parametrize(
+    ("outputs", "ending", "options", "score"),
+    [
+        (2, None, {}, lambda z: softmax(z, 1)[:, 1]),
+        (2, "Softmax", {"positive": 0}, lambda z: softmax(z, 1)[:, 0]),
+        (3, "LogSoftmax", {"positive": "y", "classes": ["x", "y", "z"]}, lambda z: softmax(z, 1)[:, 1]),
+        (1, "Sigmoid", {}, lambda z: expit(z[:, 0])),
+        (1, None, {"classes": ["no", "yes"], "positive": "no"}, lambda z: expit(-z[:, 0])),
+        (1, None, {"threshold": 0}, lambda z: z[:, 0]),
+    ],
+)
+def test_a_network_has_both_bounds(audit, outputs, ending, options, score):
+    model, logits = network(outputs, ending)
+    x, table = measurements()
+    individual = audit(table, model=model, **options).result.individual
+    ratios = pdist(score(logits(x))[:, None]) / pdist(x / x.std(0))
+    assert individual.lower_bound == pytest.approx(ratios.max(), rel=1e-3)
+    assert individual.pairs[0].ratio == pytest.approx(individual.lower_bound)
+
+    rng = np.random.default_rng(1)
+    points, steps = rng.normal(size=(20_000, 3)), rng.normal(size=(20_000, 3)) * 1e-4
+    moves = score(logits((points + steps) * x.std(0))) - score(logits(points * x.std(0)))
+    steepest = np.max(np.abs(moves) / np.linalg.norm(steps, axis=1))
+    assert steepest <= individual.upper_bound < 4 * steepest
+
+
+@pytest.mark.parametrize("batch", [1, 7])
+def test_a_fixed_batch_and_a_row_that_the_model_cannot_take(audit, batch):
+    model, logits = network(2, batch=batch)
+    x, table = measurements(50)
+    table["v"] = ["", *x[1:, 1]]
+    outcome = audit(table, model=model)
+    assert outcome.result.missing_predictions == 1
+    assert sum(line.selected for line in first(outcome).groups) == logits(x[1:]).argmax(1).sum()
+    assert "not an input" in first(outcome).reasons["flip_rate"]
+
+
+def test_a_matrix_is_filled_only_where_its_columns_are_clear(audit):
+    model, logits = network(2)
+    x, table = measurements(50)
+    numbered = {"id": range(50), "u": table["u"], "v": table["v"], "group": table["group"] == "a"}
+    for unclear in (table | {"extra": x[:, 0], "more": x[:, 1]}, numbered):
+        with pytest.raises(InputError, match="--features"):
+            audit(unclear, model=model)
+    outcome = audit(dict(reversed(table.items())), model=model, features=["u", "v", "w"])
+    assert sum(line.selected for line in first(outcome).groups) == logits(x).argmax(1).sum()
+    with pytest.raises(InputError, match="--threshold"):
+        audit(table, model=network(1)[0])
+
+
+def test_identical_rows_that_are_treated_differently(audit):
+    table = {"group": "abab", "job": "xxyz", "years": [3, 3, 5, 9], "prediction": [1, 0, 0, 0]}
+    individual = audit(table).result.individual
+    assert (individual.identical_pairs, individual.upper_bound) == (2, None)
+    pair = individual.pairs[0]
+    assert (sorted(pair.rows), pair.distance, pair.ratio, list(pair.differences)) == (
+        [1, 2],
+        0,
+        None,
+        ["group"],
+    )
+    assert individual.lower_bound == pytest.approx(1 / np.sqrt(1 + 4 / 6))
+
+
+def test_proxies_are_found_and_noise_is_not(audit):
+    rng = np.random.default_rng(0)
+    postcode = rng.integers(100, size=4000)
+    group = np.where(rng.random(4000) < 0.9, postcode % 3, rng.integers(3, size=4000))
+    noise = {"name": [f"n{row}" for row in range(4000)], "noise": rng.normal(size=4000)}
+    table = {"group": group, "prediction": rng.integers(2, size=4000), **noise}
+    found = first(
+        audit(table | {"postcode": postcode, "height": rng.normal(size=4000) + (group == 0)})
+    ).proxies
+    assert [proxy.column for proxy in found.columns[:2]] == ["postcode", "height"]
+    assert found.auc > found.columns[0].auc == pytest.approx(0.95, abs=0.02)
+    assert first(audit(table)).proxies.auc == pytest.approx(0.5, abs=0.03)
