@@ -93,13 +93,15 @@ class SourceVerdict(Record):
     score: float | None = None
     """Its distance to the nearest majority, by which `flea` and `icml2020` rank it."""
     unlabelled_rows: int = 0
-    """Of `rows`, those with no label: not audited, and not among the kept rows."""
+    """Of `rows`, those with no label: they are not audited."""
+    spared: bool = False
+    """It is beyond tolerance, and kept only because no more sources may be assumed bad (`calibrated`)."""
     flags: list[str] = Field(default_factory=list)
     """Sentences on what weakens the majority rule: it copies another source, or holds most of the rows."""
 
 
 class Distances(Record):
-    """Square matrices over `sources`. Those of a large bundle show a selection; `distances.npz` has all."""
+    """Square matrices over `sources`. Those of a large bundle show a selection."""
 
     sources: list[str]
     disc: list[list[float]]

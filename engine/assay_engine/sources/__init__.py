@@ -1,0 +1,1 @@
+"""Which sources of a training set to trust."""

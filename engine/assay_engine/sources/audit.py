@@ -1,0 +1,191 @@
+"""A bundle's audit as a result: a verdict and a reason for each source, and their distances."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from assay.schemas.sources import (
+    BundleOptions,
+    Distances,
+    Majority,
+    SourcesMethod,
+    SourcesResult,
+    SourceVerdict,
+)
+from assay_engine.datasets.bundles import Bundle
+from assay_engine.job import Context
+from assay_engine.sources.calibrated import Calibrated, calibrate
+from assay_engine.sources.copies import array_keys, column_keys, find_copies
+from assay_engine.sources.distances import Matrices, distance_matrices
+from assay_engine.sources.prepared import Prepared, prepare
+from assay_engine.sources.reasons import Explainer
+from assay_engine.sources.rules import Rule
+from assay_engine.sources.sample import Floats, Ints, Mask, Sample, some_rows
+
+# Three matrices of this side are about 60 kB of JSON, and still a heat map that can be read.
+SHOWN_SOURCES = 60
+FLIPPED_ROWS = 5_000
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Audit:
+    result: SourcesResult
+    prepared: Prepared
+    rule: Rule
+    matrices: Matrices | None
+    """Of all audited sources, where the rule needed more than the result shows."""
+
+    @property
+    def kept(self) -> Mask:
+        """For each of the bundle's sources."""
+        return np.array([source.kept for source in self.result.sources])
+
+
+def audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, context: Context) -> Audit:
+    context.progress(0.1, "Encoding the columns")
+    prepared = prepare(bundle, options, context.limits)
+    sample, rule = prepared.sample, Rule(method, options.max_bad, options.tolerance, options.threshold)
+    names, matrices = [bundle.names[source] for source in prepared.audited], None
+    if method == "calibrated":
+        verdict = calibrate(
+            sample,
+            rule.clean(sample),
+            rule.tolerance,
+            lambda share: context.progress(0.2 + 0.6 * share, "Testing each source against the others"),
+        )
+        verdicts = _calibrated_verdicts(prepared, verdict)
+        summary: Fields = {
+            "majority": Majority(consistent=verdict.consistent, effect=verdict.majority_effect)
+        }
+    else:
+        context.progress(0.2, "Measuring the distances")
+        matrices = distance_matrices(sample)
+        verdicts, summary = _published_verdicts(sample, rule, matrices)
+    context.progress(0.8, "Looking for copies")
+    for fields, flags, size in zip(verdicts, _flags(bundle, prepared, names), sample.sizes, strict=True):
+        fields.update(flags=flags, labelled=size)
+    sources = _all_sources(bundle, dict(zip(prepared.audited.tolist(), verdicts, strict=True)))
+    result = SourcesResult(
+        method=method,
+        sources=sources,
+        rows=bundle.table.rows,
+        kept_rows=sum(source.rows for source in sources if source.kept),
+        label=prepared.label.column,
+        protected=None if prepared.protected is None else prepared.protected.column,
+        features=[feature.column for feature in prepared.features] if bundle.x is None else ["x"],
+        left_out_columns=prepared.left_out,
+        distances=_distances(sample, names, _shown(verdicts), matrices),
+        **summary,
+    )
+    return Audit(result, prepared, rule, matrices if sample.sources > SHOWN_SOURCES else None)
+
+
+def _calibrated_verdicts(prepared: Prepared, verdict: Calibrated) -> list[Fields]:
+    explainer, verdicts = Explainer(prepared, verdict), []
+    for source, status in enumerate(verdict.statuses):
+        sentences = []
+        if verdict.evidence.significant[source].any():
+            sentences.append(explainer.explain(source))
+        if verdict.spared[source]:
+            sentences.append("That is beyond tolerance, but no more sources may be assumed bad.")
+        elif status == "differs":
+            sentences.append("That is more than chance, but within tolerance.")
+        if status == "too_small":
+            sentences.append("It, or the rest, has too few rows for even a strong attack to show.")
+        verdicts.append(
+            {
+                "status": status,
+                "reason": " ".join(sentences)
+                or "It differs from the other sources no more than chance does.",
+                "effect": round(verdict.effects[source], 4),
+                "tolerance": round(verdict.tolerances[source], 4),
+                "detectable_effect": round(verdict.detectable[source], 4),
+                "p_value": float(f"{verdict.p_values[source]:.3g}"),
+                "spared": verdict.spared[source],
+            }
+        )
+    return verdicts
+
+
+def _published_verdicts(sample: Sample, rule: Rule, matrices: Matrices) -> tuple[list[Fields], Fields]:
+    selection, clean = rule.published(sample, matrices), rule.clean(sample)
+    summary: Fields = {}
+    if rule.method == "flea":
+        limit = f"flea keeps the {clean:,} nearest, up to {selection.scores[selection.kept].max():.3f}"
+    else:
+        threshold = float(np.median(rule.thresholds(sample)))
+        limit = f"the threshold is {'about ' * (rule.threshold is None)}{threshold:.3f}"
+        summary = {"threshold": threshold, "threshold_vacuous": threshold >= _disc_of_flipping(sample)}
+    verdicts = [
+        {
+            "status": "trusted" if kept else "rejected",
+            "reason": f"Its distance to the nearest majority is {score:.3f}; {limit}.",
+            "score": round(score, 4),
+        }
+        for kept, score in zip(selection.kept, selection.scores, strict=True)
+    ]
+    return verdicts, summary
+
+
+def _disc_of_flipping(sample: Sample) -> float:
+    """disc between rows of the pool and the same rows with every label changed."""
+    drawn = some_rows(np.arange(len(sample.labels)), FLIPPED_ROWS)
+    rows, labels = np.tile(drawn, 2), sample.labels[drawn]
+    labels = np.append(labels, (labels + 1) % (sample.labels.max() + 1))
+    pair = Sample(
+        sample.features[rows], sample.conditions[rows], labels, sample.groups[rows], np.arange(3) * len(drawn)
+    )
+    return float(distance_matrices(pair).disc[0, 1])
+
+
+def _flags(bundle: Bundle, prepared: Prepared, names: list[str]) -> list[list[str]]:
+    sample = prepared.sample
+    flags: list[list[str]] = [[] for _ in names]
+    if bundle.x is None:
+        keys = column_keys(prepared.features, sample.groups)
+    else:
+        keys = array_keys(bundle.x, prepared.order)
+    for source, copy in find_copies(keys, sample.sizes).items():
+        flags[source].append(
+            f"It shares {copy.shared:,} distinct rows with {names[copy.other]}, where chance would give "
+            f"{copy.expected:,.0f}. A copy gives one supplier two votes."
+        )
+    largest, share = int(sample.sizes.argmax()), sample.sizes.max() / sample.sizes.sum()
+    if share > 0.5:
+        flags[largest].append(f"It holds {share:.0%} of the rows, but has one vote like any other source.")
+    return flags
+
+
+def _all_sources(bundle: Bundle, verdicts: dict[int, Fields]) -> list[SourceVerdict]:
+    sources = []
+    for index, rows in enumerate(np.bincount(bundle.source, minlength=len(bundle.names)).tolist()):
+        fields = dict(verdicts.get(index, {"status": "too_small", "reason": "None of its rows has a label."}))
+        fields.update(unlabelled_rows=rows - fields.pop("labelled", 0), kept=fields["status"] != "rejected")
+        sources.append(SourceVerdict(name=bundle.names[index], rows=rows, **fields))
+    return sources
+
+
+def _shown(verdicts: list[Fields]) -> Ints:
+    """All sources, or as many of the rejected as of the kept, each spread over the bundle."""
+    rejected = np.array([fields["status"] == "rejected" for fields in verdicts])
+    worst = some_rows(np.flatnonzero(rejected), max(SHOWN_SOURCES // 2, SHOWN_SOURCES - np.sum(~rejected)))
+    return np.sort(np.append(worst, some_rows(np.flatnonzero(~rejected), SHOWN_SOURCES - len(worst))))
+
+
+def _distances(sample: Sample, names: list[str], shown: Ints, matrices: Matrices | None) -> Distances:
+    chosen = shown
+    if matrices is None:
+        matrices = distance_matrices(sample if len(shown) == sample.sources else sample.only(shown))
+        chosen = np.arange(len(shown))
+
+    def listed(matrix: Floats) -> list[list[float]]:
+        return list(matrix[np.ix_(chosen, chosen)].round(4).tolist())
+
+    return Distances(
+        sources=[names[source] for source in shown],
+        disc=listed(matrices.disc),
+        disp=None if matrices.disp is None else listed(matrices.disp),
+        disb=None if matrices.disb is None else listed(matrices.disb),
+    )

@@ -1,0 +1,149 @@
+"""The calibrated verdict: reject a source only on significant evidence of an effect beyond tolerance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from scipy.special import gammaincc
+
+from assay.schemas.sources import DEFAULT_TOLERANCE, SourceStatus
+from assay_engine.sources.embedding import design_of
+from assay_engine.sources.evidence import Evidence, examine, majority_order
+from assay_engine.sources.sample import Floats, Ints, Mask, Sample
+from assay_engine.sources.scan import Counts, count_conjunctions
+
+STRONG_EFFECT = 0.7
+DRIFT_FACTOR = 4
+# Sources that drift in one block are different populations, which no fit describes well in any block.
+SHARED_DRIFT_FACTOR = 1.5
+# Of thousands of subsets, the one that differs most always differs more than the whole does.
+LOCAL_FACTOR = 3
+JOINT_LEVEL = 1e-4
+MAX_ROUNDS, APPEAL_ROUNDS = 6, 3
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """Each array has one entry a source; its figures are those of the block that decided it."""
+
+    statuses: list[SourceStatus]
+    blocks: list[str]
+    effects: Floats
+    tolerances: Floats
+    p_values: Floats
+    detectable: Floats
+    spared: Mask
+    """Beyond tolerance, and kept only because no more sources may be assumed bad."""
+    consistent: bool
+    majority_effect: float
+    evidence: Evidence
+    counts: Counts
+
+    @property
+    def kept(self) -> Mask:
+        return np.array(self.statuses) != "rejected"
+
+
+def calibrate(
+    sample: Sample,
+    clean: int,
+    tolerance: float = DEFAULT_TOLERANCE,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Calibrated:
+    """Judge every source, keeping at least `clean` of them.
+
+    If all are samples of one distribution, the first round is a set of permutation tests at a joint level
+    of ALPHA, and nothing is rejected unless one of them is significant.
+    """
+    design, counts = design_of(sample), count_conjunctions(sample)
+    rounds = count()
+
+    def test(pool: Mask) -> Evidence:
+        progress(1 - 0.6 ** next(rounds))
+        return examine(sample, design, counts, pool, clean)
+
+    evidence, order = _find_majority(test, sample.sizes, clean)
+    drifts = _drifts(evidence)
+    own = np.median(evidence.effects[evidence.pool], axis=0) * drifts
+    tolerances = np.maximum(DRIFT_FACTOR * own, max(tolerance, SHARED_DRIFT_FACTOR * own[:-1].max()))
+    tolerances[-1] = max(tolerances[-1], LOCAL_FACTOR * tolerance)
+    order = order[np.argsort(evidence.pool[order], kind="stable")]
+    for appeals_left in range(APPEAL_ROUNDS * drifts.any(), -1, -1):
+        excess = np.where(evidence.significant, evidence.effects / np.maximum(tolerances, 1e-9), -1)
+        differs, beyond = evidence.significant.any(1), excess.max(1) > 1
+        rejected = _first(order, beyond, sample.sources - clean)
+        if not (appeals_left and rejected.any() and (~rejected & ~evidence.pool).any()):
+            break
+        # A drifting majority is one corner of the honest sources, and its fits reach the others poorly.
+        evidence = test(~rejected)
+    detectable = _detectable(evidence)
+    statuses = np.select(
+        [rejected, detectable > STRONG_EFFECT, differs], ["rejected", "too_small", "differs"], "trusted"
+    )
+    deciding = np.where(differs, excess.argmax(1), evidence.p_values.argmin(1))
+    sources = np.arange(sample.sources)
+    return Calibrated(
+        statuses=statuses.tolist(),
+        blocks=[evidence.blocks[block] for block in deciding],
+        effects=evidence.effects[sources, deciding],
+        tolerances=tolerances[deciding],
+        p_values=np.minimum(evidence.p_values.min(1) * evidence.p_values.size, 1),
+        detectable=detectable,
+        spared=beyond & ~rejected,
+        consistent=not drifts.any(),
+        majority_effect=float(own[:-1].max()),
+        evidence=evidence,
+        counts=counts,
+    )
+
+
+def _find_majority(test: Callable[[Mask], Evidence], sizes: Ints, clean: int) -> tuple[Evidence, Ints]:
+    """Set suspects aside, the farthest from a majority first; refit; let them appeal; repeat."""
+    pools, order = [np.ones(len(sizes), bool)], np.arange(len(sizes))
+    while True:
+        pool, earlier_order = pools[-1], order
+        evidence = test(pool)
+        suspects = evidence.significant.any(1)
+        if not suspects.any() and len(pools) == 1:
+            return evidence, order
+        order, far = majority_order(evidence, sizes, clean)
+        if len(pools) == 1:
+            # Against a pool that bad rows dominate, a bad source may look ordinary.
+            suspects |= far
+        elif len(pools) > APPEAL_ROUNDS:
+            suspects |= ~pool
+        following = ~_first(order, suspects, len(sizes) - clean)
+        if _among(following, pools) and following.sum() > pool.sum():
+            # They conflict with one another, but what is left is too small to say which is right.
+            returning = following & ~pool
+            following &= ~_first(earlier_order, returning, max(1, int(returning.sum()) // 2))
+        only_swaps = len(pools) > 2 and following.sum() == pool.sum() == clean
+        if _among(following, pools) or only_swaps or len(pools) == MAX_ROUNDS:
+            return evidence, order
+        pools.append(following)
+
+
+def _among(pool: Mask, pools: list[Mask]) -> bool:
+    return any(np.array_equal(pool, other) for other in pools)
+
+
+def _first(order: Ints, eligible: Mask, most: int) -> Mask:
+    chosen = np.zeros(len(order), bool)
+    chosen[order[eligible[order]][:most]] = True
+    return chosen
+
+
+def _drifts(evidence: Evidence) -> Mask:
+    """The blocks in which the majority is inconsistent: by one member's test, or by Fisher's sum of all."""
+    members = np.maximum(evidence.p_values[evidence.pool], 1e-300)
+    jointly = gammaincc(len(members), -np.log(members).sum(0)) < JOINT_LEVEL
+    return np.asarray(jointly | evidence.significant[evidence.pool].any(0))
+
+
+def _detectable(evidence: Evidence) -> Floats:
+    """In the least sensitive of the narrow blocks, which is where attacks on whole sources show."""
+    narrow = [
+        null for name, null in zip(evidence.blocks, evidence.nulls, strict=False) if "features" not in name
+    ]
+    return np.max([null.detectable(evidence.effective_sizes, evidence.level) for null in narrow], axis=0)

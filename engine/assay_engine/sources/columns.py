@@ -1,0 +1,76 @@
+"""Which columns of a table are features, and their values."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.sources import LeftOutColumn
+from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.names import name_key
+from assay_engine.datasets.table import Table
+from assay_engine.sources.sample import Floats, Ints
+
+# Fewer distinct values than this are never taken for identifiers.
+LEAST_IDS = 20
+_ID_NAME = re.compile(r"\b(id|uuid|key|index)$")
+
+
+@dataclass(frozen=True)
+class Numbers:
+    column: str
+    values: Floats
+    """NaN where missing."""
+
+
+Feature = Numbers | Categories
+
+
+def choose_features(
+    table: Table, roles: Collection[str], source: Ints
+) -> tuple[list[Feature], list[LeftOutColumn]]:
+    """Every column but the `roles` and those that say nothing of a row. Rows are sorted by `source`."""
+    features, left_out = [], []
+    for name in table.names:
+        if name in roles:
+            continue
+        feature: Feature = (
+            Numbers(name, table.numbers(name)) if table.is_numeric(name) else table.categories(name)
+        )
+        if reason := _why_not(feature, source):
+            left_out.append(LeftOutColumn(name=name, reason=reason))
+        else:
+            features.append(feature)
+    return features, left_out
+
+
+def _why_not(feature: Feature, source: Ints) -> str | None:
+    values = feature.values if isinstance(feature, Numbers) else feature.codes
+    missing = np.isnan(values)
+    changes = (values[1:] != values[:-1]) & ~(missing[1:] & missing[:-1])
+    within = source[1:] == source[:-1]
+    if not changes.any():
+        return "It is the same in every row."
+    if within.mean() > 0.5 and not changes[within].any():
+        return "It is constant within each source, so it only names the source."
+    if isinstance(feature, Categories):
+        once = np.count_nonzero(feature.counts == 1)
+        if once >= LEAST_IDS and once > feature.counts.sum() / 2:
+            return "It is text that differs in most rows, like an identifier."
+    elif _numbers_the_rows(feature, within):
+        return "It numbers the rows, like an identifier."
+    return None
+
+
+def _numbers_the_rows(feature: Numbers, within: np.typing.NDArray[np.bool_]) -> bool:
+    """Whole numbers that count up within each source, or that never repeat and are dense or named as ids."""
+    values = feature.values[~np.isnan(feature.values)]
+    if len(values) < LEAST_IDS or (values != np.round(values)).any():
+        return False
+    if np.count_nonzero(np.diff(feature.values)[within] == 1) > 0.9 * max(within.sum(), LEAST_IDS):
+        return True
+    distinct = len(np.unique(values))
+    if _ID_NAME.search(name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", feature.column))):
+        return distinct > len(values) / 2
+    return bool(distinct >= 0.99 * len(values) and np.ptp(values) < 5 * len(values))

@@ -1,0 +1,182 @@
+"""The three distances between sources, in closed form (Iofinova, Konstantinov and Lampert, TMLR 2022).
+
+disc and disp are each the largest value of |Σ_i v·h(x) − Σ_j v·h(x)| over classifiers h, where v are signed
+row weights. The witness h is the weighted least-squares fit, w = (G_i + G_j + λI)⁻¹(b_i − b_j) with
+G = Σ|v|·xxᵀ and b = Σv·x, so a source is read once for G and b and once to score every witness.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay_engine.sources.sample import Floats, Ints, Sample, fold, one_hot
+
+RIDGE = 1e-3
+MAX_CLASSES = 32
+MAX_GROUPS = 6
+# A witness is only ever read through its sign, which settles long before its digits do.
+RESIDUAL = 3e-3
+MAX_STEPS = 40
+TILE_ELEMENTS = 2**17
+SCORE_ELEMENTS = 2**20
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """Each (sources, sources), symmetric, with a zero diagonal."""
+
+    disc: Floats
+    disp: Floats | None
+    disb: Floats | None
+
+    @property
+    def total(self) -> Floats:
+        return self.disc if self.disp is None or self.disb is None else self.disc + self.disp + self.disb
+
+
+def distance_matrices(sample: Sample) -> Matrices:
+    groups = fold(sample.groups, MAX_GROUPS)
+    members = one_hot(groups)
+    inputs = np.hstack([sample.features, members - members.mean(0), np.ones((len(groups), 1), np.float32)])
+    disc = _discrepancy(sample, inputs)
+    if members.shape[1] == 0:
+        return Matrices(disc, None, None)
+    disp = np.max([_disparity(sample, inputs, member) for member in members.T], axis=0)
+    shares = _counts(sample, groups) / sample.sizes[:, None]
+    disb = np.abs(shares[:, None] - shares[None]).sum(2) / 2
+    return Matrices(disc, disp, disb)
+
+
+def _counts(sample: Sample, codes: Ints) -> Ints:
+    values = int(codes.max()) + 1
+    return np.array([np.bincount(codes[sample.rows_of(i)], minlength=values) for i in range(sample.sources)])
+
+
+def _discrepancy(sample: Sample, inputs: Floats) -> Floats:
+    """|accuracy on i − accuracy on j| of the classifier fitted to be right on i and wrong on j."""
+    labels = fold(sample.labels, MAX_CLASSES)
+    weights = np.repeat(1 / sample.sizes, sample.sizes).astype(np.float32)[:, None]
+    if labels.max() <= 1:
+        signed = weights * (2 * labels[:, None] - 1).astype(np.float32)
+        return _largest_difference(sample, inputs, signed, offset=weights[:, 0] * (labels == 0))
+
+    def accuracy(scores: Floats, rows: slice) -> Floats:
+        return (scores.argmax(2) == labels[rows, None]).T @ weights[rows, 0]
+
+    targets = one_hot(labels)
+    signed = weights * (targets - np.float32(1 / targets.shape[1]))
+    # The witness of (j, i) is that of (i, j) negated, which with several classes is another classifier.
+    own, other = _score(sample, inputs, signed, weights[:, 0], accuracy, both_signs=True)
+    return _symmetric(own - other.T)
+
+
+def _disparity(sample: Sample, inputs: Floats, member: Floats) -> Floats:
+    """|parity gap on i − parity gap on j| of one group against the rest. An absent group's rate is 0."""
+    inside = np.repeat(np.add.reduceat(member, sample.bounds[:-1], dtype=np.float64), sample.sizes)
+    outside = np.repeat(sample.sizes, sample.sizes) - inside
+    signed = member / np.maximum(inside, 1) - (1 - member) / np.maximum(outside, 1)
+    return _largest_difference(
+        sample, inputs, signed.astype(np.float32)[:, None], offset=np.zeros(len(member))
+    )
+
+
+def _largest_difference(sample: Sample, inputs: Floats, signed: Floats, offset: Floats) -> Floats:
+    """The difference between two sources of Σ(offset + v·h) for a binary h, or for 1 − h if that is more."""
+
+    def selected(scores: Floats, rows: slice) -> Floats:
+        return signed[rows, 0] @ (scores[:, :, 0] > 0).astype(np.float32)
+
+    own, _ = _score(sample, inputs, signed, np.abs(signed[:, 0]), selected, both_signs=False)
+    starts = sample.bounds[:-1]
+    base = np.add.reduceat(offset, starts, dtype=np.float64)[:, None]
+    total = np.add.reduceat(signed[:, 0], starts, dtype=np.float64)[:, None]
+    return _symmetric((base + own) - (base + total - own).T)
+
+
+def _symmetric(differences: Floats) -> Floats:
+    distances = np.maximum(np.abs(differences), np.abs(differences.T))
+    np.fill_diagonal(distances, 0)
+    return distances
+
+
+def _score(
+    sample: Sample,
+    inputs: Floats,
+    signed: Floats,
+    weights: Floats,
+    measure: Callable[[Floats, slice], Floats],
+    *,
+    both_signs: bool,
+) -> tuple[Floats, Floats]:
+    """At [i, j], `measure` on source i of the witness w_ij, and of −w_ij = w_ji if `both_signs`."""
+    count, outputs = sample.sources, signed.shape[1]
+    own, other = np.zeros((2, count, count))
+    for sources, partners, witnesses in _witnesses(sample, inputs, signed, weights):
+        step = max(1, SCORE_ELEMENTS // (witnesses.shape[1] * outputs))
+        for source, witness in zip(range(count)[sources], witnesses, strict=True):
+            stacked, end = witness.reshape(-1, inputs.shape[1]).T, sample.bounds[source + 1]
+            for start in range(sample.bounds[source], end, step):
+                rows = slice(start, min(start + step, end))
+                scores = (inputs[rows] @ stacked).reshape(rows.stop - start, -1, outputs)
+                own[source, partners] += measure(scores, rows)
+                if both_signs:
+                    other[source, partners] += measure(-scores, rows)
+    return own, other
+
+
+def _witnesses(
+    sample: Sample, inputs: Floats, signed: Floats, weights: Floats
+) -> Iterator[tuple[slice, slice, Floats]]:
+    """Tiles (sources, partners, w) over every ordered pair; w is (sources, partners, outputs, width)."""
+    count, width = sample.sources, inputs.shape[1]
+    grams = np.empty((count, width, width), np.float32)
+    moments = np.empty((count, signed.shape[1], width), np.float32)
+    for source in range(count):
+        rows = sample.rows_of(source)
+        scaled = inputs[rows] * np.sqrt(weights[rows, None])
+        grams[source] = scaled.T @ scaled
+        moments[source] = signed[rows].T @ inputs[rows]
+    grams += np.float32(RIDGE / 2) * np.eye(width, dtype=np.float32)
+    # In the basis where the mean Gram matrix is I, every pair's system is close to 2I.
+    eigenvalues, vectors = np.linalg.eigh(grams.mean(0, dtype=np.float64))
+    basis = (vectors / np.sqrt(eigenvalues)).astype(np.float32)
+    grams, moments = basis.T @ grams @ basis, moments @ basis
+    side = max(8, int((TILE_ELEMENTS / moments[0].size) ** 0.5))
+    for first in range(0, count, side):
+        for second in range(first, count, side):
+            left, right = slice(first, first + side), slice(second, second + side)
+            solved = solve_pairs(grams[left], grams[right], moments[left, None] - moments[None, right])
+            witnesses = (solved.reshape(-1, width) @ basis.T).reshape(solved.shape)
+            yield left, right, witnesses
+            if first != second:
+                yield right, left, -witnesses.swapaxes(0, 1)
+
+
+def solve_pairs(left: Floats, right: Floats, targets: Floats) -> Floats:
+    """Solve (left[i] + right[j])·w[i, j, k] = targets[i, j, k] for all i, j, k, by conjugate gradients.
+
+    No pair's matrix is formed: a step is one matrix product per source, over all of its partners at once.
+    """
+
+    def times(matrices: Floats, vectors: Floats) -> Floats:
+        return (vectors.reshape(len(matrices), -1, vectors.shape[-1]) @ matrices).reshape(vectors.shape)
+
+    def dot(first: Floats, second: Floats) -> Floats:
+        return np.asarray(np.einsum("...w,...w->...", first, second))[..., None] + np.float32(1e-30)
+
+    solution, residual, direction = np.zeros_like(targets), targets.copy(), targets.copy()
+    size = dot(residual, residual)
+    goal = RESIDUAL**2 * size.sum()
+    for _ in range(MAX_STEPS):
+        image = times(left, direction)
+        image += times(right, direction.swapaxes(0, 1)).swapaxes(0, 1)
+        length = size / dot(direction, image)
+        solution += length * direction
+        residual -= length * image
+        before, size = size, dot(residual, residual)
+        if size.sum() <= goal + 1e-20:
+            break
+        direction *= size / before
+        direction += residual
+    return solution

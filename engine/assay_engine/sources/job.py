@@ -1,0 +1,83 @@
+"""The sources job: audit a bundle, and write out the rows to keep."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from assay.schemas.sources import SourcesOptions, SourcesResult, WhatIf
+from assay_engine.datasets.bundles import Bundle, read_bundle
+from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.names import name_key
+from assay_engine.datasets.writing import write_csv
+from assay_engine.job import Context, InputFile, Outcome
+from assay_engine.sources import summary
+from assay_engine.sources.audit import Audit, audit
+from assay_engine.sources.what_if import what_if
+
+_TABLE_FIELDS = (
+    "name",
+    "rows",
+    "status",
+    "kept",
+    "effect",
+    "detectable_effect",
+    "p_value",
+    "score",
+    "reason",
+)
+
+
+def run_sources(data: InputFile, options: SourcesOptions, context: Context) -> Outcome[SourcesResult]:
+    context.progress(0, "Reading the sources")
+    bundle = read_bundle(data, options, context.limits, source_column=options.source_column)
+    done = audit(bundle, options, options.method, context)
+    result, notes = done.result, [*summary.notes(done), *bundle.notes]
+    if options.what_if:
+        if (attacks := _what_if(done, context)) is None:
+            notes.append("There is no what-if: the kept sources have no minority that may be assumed bad.")
+        result = result.model_copy(update={"what_if": attacks})
+    context.progress(0.95, "Writing the kept rows")
+    _write_kept(bundle, done, options.source_column or "source", context.output)
+    columns = {name: [getattr(source, name) for source in result.sources] for name in _TABLE_FIELDS}
+    write_csv(context.output / "sources.csv", columns)
+    if done.matrices is not None:
+        names = np.array(bundle.names)[done.prepared.audited]
+        matrices = {name: m.astype(np.float32) for name, m in vars(done.matrices).items() if m is not None}
+        _write_arrays(context.output / "distances.npz", {"sources": names, **matrices})
+    checks = [summary.gate(result)] if options.fail_on_rejected else []
+    return Outcome(result, summary.headline(result), checks, notes)
+
+
+def _what_if(done: Audit, context: Context) -> list[WhatIf] | None:
+    kept = np.flatnonzero(done.kept[done.prepared.audited])
+    if not len(kept) or done.rule.clean(sample := done.prepared.sample.only(kept)) == len(kept):
+        return None
+    return what_if(
+        sample, done.rule, context.seed, lambda share: context.progress(0.8 + 0.15 * share, "Trying attacks")
+    )
+
+
+def _write_kept(bundle: Bundle, done: Audit, source_column: str, folder: Path) -> None:
+    rows = done.kept[bundle.source]
+    table = bundle.table if rows.all() else bundle.table.take(rows)
+    while name_key(source_column) in map(name_key, ("x", *table.names)):
+        source_column += " name"
+    if bundle.x is None:
+        sources = Categories(source_column, bundle.source[rows], bundle.names)
+        write_csv(folder / "kept.csv", {**table.columns, source_column: sources})
+        return
+    arrays = {name: np.array(column.to_pylist()) for name, column in table.columns.items()}
+    arrays[source_column] = np.array(bundle.names)[bundle.source[rows]]
+    _write_arrays(folder / "kept.npz", {"x": bundle.x[rows], **arrays})
+
+
+def _write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    # Not np.savez, whose own parameters would clash with an array called `file`.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

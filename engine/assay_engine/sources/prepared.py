@@ -1,0 +1,108 @@
+"""From a bundle as it was read to the arrays that are audited, with the names that put findings in words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.limits import Limits
+from assay.schemas.sources import BundleOptions, LeftOutColumn
+from assay_engine.datasets.bundles import Bundle
+from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.names import listing, quoted
+from assay_engine.datasets.table import Table
+from assay_engine.errors import InputError, check_limit
+from assay_engine.sources.columns import Feature, choose_features
+from assay_engine.sources.encoding import Encoded, encode_arrays, encode_columns
+from assay_engine.sources.sample import Ints, Sample, bounds_of
+
+LEAST_SOURCES = 3
+# A column with more values than this, most of them in a row or two, measures something.
+FEW_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sample: Sample
+    order: Ints
+    """The bundle's row for each row of the sample."""
+    audited: Ints
+    """The bundle's source for each source of the sample: those that have a labelled row."""
+    label: Categories
+    protected: Categories | None
+    """A row with no value is in the sample's last group."""
+    features: list[Feature]
+    left_out: list[LeftOutColumn]
+    encoded: Encoded
+
+
+def read_label(table: Table, name: str | None, limits: Limits) -> Categories:
+    if name is None:
+        raise InputError(f"Name the label column with --label. The columns are {listing(table.names)}.")
+    label = table.categories(name)
+    values = len(label.labels)
+    if values < 2:
+        raise InputError(
+            f"The label column {quoted(label.column)} holds {listing(label.labels) or 'nothing'}, "
+            "but a classifier needs two classes. Check --label."
+        )
+    if values > FEW_CLASSES and values > label.counts.sum() / 3:
+        raise InputError(
+            f"The label column {quoted(label.column)} has {values:,} values in {table.rows:,} rows, so it is "
+            "a measurement or an identifier. Check --label, or cut it into classes."
+        )
+    check_limit(limits, "classes", values, "classes")
+    return label
+
+
+def read_protected(table: Table, name: str, limits: Limits) -> Categories:
+    protected = table.categories(name)
+    if len(protected.labels) < 2:
+        raise InputError(
+            f"Protected column {quoted(protected.column)} holds {listing(protected.labels) or 'nothing'}, "
+            "but fairness compares two or more groups. Check --protected."
+        )
+    check_limit(limits, "groups", len(protected.labels), "groups")
+    return protected
+
+
+def role_columns(table: Table, options: BundleOptions, *roles: Categories | None) -> set[str]:
+    """The columns that are not features."""
+    named = [role.column for role in roles if role is not None]
+    ignored = set(map(table.resolve, options.ignore))
+    if twice := [name for name in named if named.count(name) > 1 or name in ignored]:
+        raise InputError(f"Column {quoted(twice[0])} has two roles. Name it in only one option.")
+    return {*named, *ignored}
+
+
+def prepare(bundle: Bundle, options: BundleOptions, limits: Limits) -> Prepared:
+    table = bundle.table
+    label = read_label(table, options.label or (None if bundle.x is None else "y"), limits)
+    protected = None if options.protected is None else read_protected(table, options.protected, limits)
+    labelled = np.flatnonzero(label.codes >= 0)
+    order = labelled[np.argsort(bundle.source[labelled], kind="stable")]
+    audited, sizes = np.unique(bundle.source[order], return_counts=True)
+    if len(audited) < LEAST_SOURCES:
+        raise InputError(
+            f"A majority needs at least three sources with labelled rows, but {table.name} has "
+            f"{len(audited)}: {listing([bundle.names[i] for i in audited])}. Add sources, or split these by "
+            "site or period with --source-column."
+        )
+    roles = role_columns(table, options, label, protected)
+    if bundle.x is None:
+        in_place = np.array_equal(order, np.arange(table.rows))
+        features, left_out = choose_features(
+            table if in_place else table.take(order), roles, bundle.source[order]
+        )
+        encoded = encode_columns(features, len(order))
+    else:
+        reason = "In .npz sources, only x holds features."
+        features, left_out = (
+            [],
+            [LeftOutColumn(name=name, reason=reason) for name in table.names if name not in roles],
+        )
+        encoded = encode_arrays(bundle.x, order)
+    groups = np.zeros(len(order), np.int32)
+    if protected is not None:
+        groups = protected.codes[order] % np.int32(len(protected.labels) + 1)
+    sample = Sample(encoded.features, encoded.conditions, label.codes[order], groups, bounds_of(sizes))
+    return Prepared(sample, order, audited, label, protected, features, left_out, encoded)

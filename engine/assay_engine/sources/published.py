@@ -1,0 +1,40 @@
+"""The two published rules, as their authors state them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay_engine.sources.sample import Floats, Ints, Mask, kth_smallest
+
+FAILURE_PROBABILITY = 0.1
+
+
+@dataclass(frozen=True)
+class Selection:
+    kept: Mask
+    scores: Floats
+    """Each source's distance to the nearest `clean` sources, itself included."""
+
+
+def flea(distances: Floats, clean: int) -> Selection:
+    """Keep the `clean` sources with the lowest scores (Iofinova, Konstantinov and Lampert, TMLR 2022)."""
+    scores = kth_smallest(distances, clean)
+    kept = np.zeros(len(scores), bool)
+    kept[np.argsort(scores, kind="stable")[:clean]] = True
+    return Selection(kept, scores)
+
+
+def icml2020(disc: Floats, thresholds: Floats, clean: int) -> Selection:
+    """Keep a source that is within the threshold of `clean` − 1 others (Konstantinov et al., ICML 2020)."""
+    close = disc < thresholds
+    return Selection(close.sum(1) >= clean, kth_smallest(disc, clean))
+
+
+def icml2020_thresholds(sizes: Ints, width: int) -> Floats:
+    """θ = √((8d(1 + ln(2m/d)) + 8 ln(8N/δ)) / m) for each pair, with d features and m their mean size.
+
+    Sauer's bound on the growth function holds from 2m = d; below that the logarithm is taken as 0.
+    """
+    rows, width = (sizes[:, None] + sizes[None]) / 2, max(width, 1)
+    growth = 8 * width * (1 + np.log(np.maximum(2 * rows / width, 1)))
+    return np.asarray(np.sqrt((growth + 8 * np.log(8 * len(sizes) / FAILURE_PROBABILITY)) / rows))

@@ -1,0 +1,37 @@
+"""The three rules behind one call, for the audit, the what-if and the benchmarks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.sources import DEFAULT_TOLERANCE, SourcesMethod
+from assay_engine.sources.calibrated import calibrate
+from assay_engine.sources.distances import Matrices, distance_matrices
+from assay_engine.sources.published import Selection, flea, icml2020, icml2020_thresholds
+from assay_engine.sources.sample import Floats, Mask, Sample, clean_count
+
+
+@dataclass(frozen=True)
+class Rule:
+    method: SourcesMethod = "calibrated"
+    max_bad: float | None = None
+    tolerance: float = DEFAULT_TOLERANCE
+    threshold: float | None = None
+
+    def clean(self, sample: Sample) -> int:
+        return clean_count(sample.sources, self.max_bad)
+
+    def thresholds(self, sample: Sample) -> Floats:
+        if self.threshold is None:
+            return icml2020_thresholds(sample.sizes, sample.features.shape[1])
+        return np.full((sample.sources, sample.sources), self.threshold)
+
+    def published(self, sample: Sample, matrices: Matrices) -> Selection:
+        if self.method == "flea":
+            return flea(matrices.total, self.clean(sample))
+        return icml2020(matrices.disc, self.thresholds(sample), self.clean(sample))
+
+    def kept(self, sample: Sample) -> Mask:
+        if self.method == "calibrated":
+            return calibrate(sample, self.clean(sample), self.tolerance).kept
+        return self.published(sample, distance_matrices(sample)).kept

@@ -1,0 +1,103 @@
+"""What an audit comes to: its headline, its gate and what qualifies them."""
+
+from collections.abc import Sequence
+
+from assay.schemas.base import Check, Verdict
+from assay.schemas.sources import SourcesResult, SourceVerdict
+from assay_engine.datasets.names import listing
+from assay_engine.sources.audit import SHOWN_SOURCES, Audit
+
+MOST_UNSEEN_SHARE = 0.1
+MOST_MAJORITY_EFFECT = 0.25
+NAMED = 5
+
+
+def headline(result: SourcesResult) -> str:
+    total, rejected = len(result.sources), _having(result, "rejected")
+    if rejected:
+        finding = f"{len(rejected):,} of {total:,} sources rejected: {_names(rejected)}."
+    else:
+        finding = f"None of the {total:,} sources was rejected."
+    if small := _having(result, "too_small"):
+        finding += f" {len(small):,} had too few rows to judge."
+    if result.threshold_vacuous and not rejected:
+        return f"The threshold is too high to show anything. {finding}"
+    if _has_no_majority(result):
+        return f"The sources have no consistent majority, so only gross attacks show. {finding}"
+    if result.majority and not result.majority.consistent:
+        return f"The majority is not quite consistent, so tolerances allow for its drift. {finding}"
+    return finding
+
+
+def gate(result: SourcesResult) -> Check:
+    """Fail on a rejection. Pass only if one could have been seen."""
+    verdict: Verdict = "pass"
+    detail = f"None of the {len(result.sources):,} sources was rejected."
+    if rejected := _having(result, "rejected"):
+        verdict, detail = (
+            "fail",
+            f"{len(rejected):,} of {len(result.sources):,} rejected: {_names(rejected)}.",
+        )
+    elif doubt := _doubt(result):
+        verdict, detail = "inconclusive", f"No source was rejected, but {doubt}."
+    return Check(name="no rejected source", verdict=verdict, detail=detail)
+
+
+def _doubt(result: SourcesResult) -> str | None:
+    if result.majority and _has_no_majority(result):
+        return (
+            f"the majority's own median effect is {result.majority.effect:.2f}, above {MOST_MAJORITY_EFFECT}"
+        )
+    if spared := [source for source in result.sources if source.spared]:
+        return f"only the limit on bad sources spared {_names(spared)}"
+    unseen = sum(source.rows for source in _having(result, "too_small")) / result.rows
+    if unseen > MOST_UNSEEN_SHARE:
+        return f"sources too small to judge hold {unseen:.0%} of the rows"
+    if result.threshold_vacuous:
+        return "the threshold is too high to remove even a source with every label flipped"
+    return None
+
+
+def notes(audit: Audit) -> list[str]:
+    result, found = audit.result, []
+    if result.majority and not result.majority.consistent:
+        found.append(
+            f"The sources that agree best still differ, by a median effect of {result.majority.effect:.2f}. "
+            "The false-alarm guarantee assumes a consistent majority, so it does not hold here."
+        )
+    if result.method == "flea":
+        found.append(
+            "flea drops a fixed number of sources, even if all are clean: a rejection is no evidence."
+        )
+    if result.threshold_vacuous:
+        found.append(
+            f"The threshold of {result.threshold:.2f} is vacuous: it would keep a source with every label "
+            "flipped. Set one with --threshold, or use the calibrated method."
+        )
+    if flagged := [source for source in result.sources if source.flags]:
+        found += [f"{source.name}: {flag}" for source in flagged[:NAMED] for flag in source.flags]
+        if len(flagged) > NAMED:
+            found.append(f"{len(flagged) - NAMED:,} more sources are flagged.")
+    if unlabelled := sum(source.unlabelled_rows for source in result.sources):
+        found.append(f"{unlabelled:,} rows have no label and were not audited.")
+    if result.left_out_columns:
+        found.append(f"Not used as features: {listing([column.name for column in result.left_out_columns])}.")
+    if width := audit.prepared.encoded.reduced_from:
+        components = audit.prepared.sample.features.shape[1]
+        found.append(f"The {width:,} feature values were reduced to {components} principal components.")
+    if audit.prepared.sample.sources > SHOWN_SOURCES:
+        found.append(f"The distance matrices show {SHOWN_SOURCES} of the sources.")
+    return found
+
+
+def _has_no_majority(result: SourcesResult) -> bool:
+    return result.majority is not None and result.majority.effect > MOST_MAJORITY_EFFECT
+
+
+def _having(result: SourcesResult, status: str) -> list[SourceVerdict]:
+    return [source for source in result.sources if source.status == status]
+
+
+def _names(sources: Sequence[SourceVerdict]) -> str:
+    more = f" and {len(sources) - NAMED:,} more" if len(sources) > NAMED else ""
+    return ", ".join(source.name for source in sources[:NAMED]) + more
