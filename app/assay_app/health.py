@@ -1,6 +1,5 @@
 """/healthz, /readyz and /metrics."""
 
-import shutil
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -9,14 +8,8 @@ from fastapi.responses import PlainTextResponse
 from assay.schemas.base import Record
 from assay_app.context import service_of
 from assay_app.problems import documented
-from assay_store.database import revision_of
-from assay_store.errors import UnavailableError
-from assay_store.tables import REVISION
 
 router = APIRouter(tags=["operations"])
-
-SPARE_BYTES = 16 * 2**20
-"""With less free disk than this, hardly an upload would fit."""
 
 
 class Health(Record):
@@ -33,12 +26,7 @@ async def health() -> Health:
 def readiness(request: Request) -> Health:
     """The database, blob store, disk and broker all work; a 503 names the one that does not. Needs no key."""
     service = service_of(request)
-    with service.store.database.connect() as connection:
-        if revision_of(connection) != REVISION:
-            raise UnavailableError("The database's schema belongs to another release of Assay.")
-    if shutil.disk_usage(service.store.scratch).free < SPARE_BYTES:
-        raise UnavailableError("The disk is full.")
-    for check in (service.store.blobs.check, *service.checks):
+    for check in (service.store.check, *service.checks):
         check()
     return Health()
 

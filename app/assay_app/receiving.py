@@ -79,8 +79,8 @@ async def receive(request: Request, folder: Path, limits: Limits) -> tuple[Path,
     if len(parts.files) == 1:
         return path, base_name(parts.files[0].name)
     top = PureWindowsPath(parts.files[0].name)
-    name = top.parts[0] if len(top.parts) > 1 else top.stem
-    return await run_in_threadpool(_zip, path, parts.files), base_name(f"{name}.zip")
+    stem = top.parts[0] if len(top.parts) > 1 else top.stem
+    return await run_in_threadpool(_zip, path, parts.files), base_name(f"{stem}.zip")
 
 
 async def _pour(request: Request, sink: BinaryIO | Parts) -> None:

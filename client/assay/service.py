@@ -131,17 +131,28 @@ def work(settings: "Settings", queues: Sequence[Queue], device: str) -> None:
 
     if device == "cuda" and (reason := why_no_gpu()):
         raise InputError(f"--device cuda needs a working GPU: {reason}")
-    if settings.broker_url is None:
-        raise InputError(
-            "A worker needs ASSAY_BROKER_URL. Without a broker, `assay serve` runs the jobs itself."
-        )
+    broker = Broker(_broker_url(settings))
     with (
         opened(settings) as store,
         sweeping(store),
         warm_children(queues, QUEUE_OF, spare=True) as children,
         working(store, children, device) as wake,
     ):
-        listen(Broker(settings.broker_url.get_secret_value()), queues, wake)
+        listen(broker, queues, wake)
+
+
+def check_worker(settings: "Settings") -> None:
+    from assay_store.broker import Broker
+
+    with opened(settings, upgrade=False) as store:
+        store.check()
+        Broker(_broker_url(settings)).check()
+
+
+def _broker_url(settings: "Settings") -> str:
+    if settings.broker_url is None:
+        raise InputError("A worker needs ASSAY_BROKER_URL. Without it, `assay serve` runs the jobs itself.")
+    return settings.broker_url.get_secret_value()
 
 
 def url_of(listener: socket.socket) -> str:

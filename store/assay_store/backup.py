@@ -24,7 +24,7 @@ _WANTED = union(
     select(uploads.c.project_id, uploads.c.sha256),
     select(job_files.c.project_id, job_files.c.sha256).where(_ARTEFACTS),
 )
-_QUERIES: dict[Table, Select[Any]] = {
+_QUERIES: dict[Table, Select[*tuple[Any, ...]]] = {
     job_files: select(job_files).where(_ARTEFACTS),
     sessions: select(sessions).limit(0),
 }

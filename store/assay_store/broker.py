@@ -4,6 +4,7 @@ Messages are broadcast. On a plain queue a busy worker can take the message that
 """
 
 import logging
+from typing import Any
 
 from celery import Celery
 from kombu import Exchange
@@ -36,9 +37,9 @@ class Broker:
 
     def publish(self, queue: Queue, job_id: str) -> None:
         """Best effort: a job whose message is lost is found by the next sweep."""
-        exchange = Exchange(exchange_name(queue), "fanout")
+        route: dict[str, Any] = {"exchange": Exchange(exchange_name(queue), "fanout"), "routing_key": queue}
         try:
-            self.celery.send_task(WAKE, (queue, job_id), exchange=exchange, routing_key=queue, retry=False)
+            self.celery.send_task(WAKE, (queue, job_id), retry=False, **route)
         except (KombuError, RedisError, OSError):
             log.warning("publish failed", extra={"job_id": job_id})
 

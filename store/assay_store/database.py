@@ -68,7 +68,8 @@ def upsert(connection: Connection, table: Table) -> "Insert":
 def revision_of(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
 
 
 def migrate(connection: Connection, revision: str = REVISION) -> None:

@@ -53,7 +53,7 @@ def create_key(store: Store, project: str, name: str = "") -> str:
     return secret
 
 
-def list_keys(store: Store) -> list[Row[Any]]:
+def list_keys(store: Store) -> list[Row[*tuple[Any, ...]]]:
     columns = keys.c.id, projects.c.name.label("project"), keys.c.name, keys.c.created_at, keys.c.revoked_at
     return store.rows(select(*columns).join_from(keys, projects).order_by(keys.c.id))
 

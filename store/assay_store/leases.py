@@ -42,7 +42,7 @@ class Claim:
         return (jobs.c.id == self.id) & (jobs.c.attempt == self.attempt) & (jobs.c.state == "running")
 
 
-def _next_job(store: Store, queue: Queue) -> Select[Any]:
+def _next_job(store: Store, queue: Queue) -> Select[*tuple[Any, ...]]:
     """The oldest job of the project that was served longest ago."""
     return (
         select(jobs.c.id)

@@ -14,7 +14,7 @@ BUCKET_SECONDS = (0.25, 1, 4, 15, 60, 240, 900, 3600, 14400)
 """Stored rows name these by position, so changing them takes a migration."""
 
 
-def count_ending(connection: Connection, job: Row[Any]) -> None:
+def count_ending(connection: Connection, job: Row[*tuple[Any, ...]]) -> None:
     seconds = job.finished_at - (job.started_at or job.finished_at)
     outcome = job.error["cause"] if job.error else job.state
     connection.execute(
@@ -32,11 +32,11 @@ def count_ending(connection: Connection, job: Row[Any]) -> None:
     )
 
 
-def finished(store: Store) -> list[Row[Any]]:
+def finished(store: Store) -> list[Row[*tuple[Any, ...]]]:
     return store.rows(select(totals))
 
 
-def backlog(store: Store) -> list[Row[Any]]:
+def backlog(store: Store) -> list[Row[*tuple[Any, ...]]]:
     figures = func.count().label("jobs"), (Now() - func.min(jobs.c.created_at)).label("age")
     groups = jobs.c.queue, jobs.c.state
     return store.rows(select(*groups, *figures).where(jobs.c.state.in_(UNFINISHED)).group_by(*groups))

@@ -1,5 +1,6 @@
 """One process's handle on everything that is stored."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +13,16 @@ from sqlalchemy import Engine, Row, Select
 from assay.schemas.base import Record
 from assay.schemas.resources import Page
 from assay_store.blobs import Blobs, open_blobs
-from assay_store.database import connect, migrate
+from assay_store.database import connect, migrate, revision_of
+from assay_store.errors import UnavailableError
 from assay_store.scratch import own_scratch
 from assay_store.settings import Settings
+from assay_store.tables import REVISION
 
 RecordT = TypeVar("RecordT", bound=Record)
+
+SPARE_BYTES = 16 * 2**20
+"""With less free disk than this, hardly an upload would fit."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,24 @@ class Store:
         with TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as name:
             yield Path(name)
 
-    def rows(self, query: Select[Any], parameters: dict[str, str] | None = None) -> list[Row[Any]]:
+    def check(self) -> None:
+        """Raise unless the database, the disk and the blob store can all be used now."""
+        with self.database.connect() as connection:
+            if revision_of(connection) != REVISION:
+                raise UnavailableError("The database's schema belongs to another release of Assay.")
+        if shutil.disk_usage(self.scratch).free < SPARE_BYTES:
+            raise UnavailableError("The disk is full.")
+        self.blobs.check()
+
+    def rows(
+        self, query: Select[*tuple[Any, ...]], parameters: dict[str, str] | None = None
+    ) -> list[Row[*tuple[Any, ...]]]:
         with self.database.connect() as connection:
             return list(connection.execute(query, parameters))
 
-    def page(self, item: type[RecordT], query: Select[Any], cursor: str | None, limit: int) -> Page[RecordT]:
+    def page(
+        self, item: type[RecordT], query: Select[*tuple[Any, ...]], cursor: str | None, limit: int
+    ) -> Page[RecordT]:
         column = query.selected_columns.id
         if cursor:
             query = query.where(column < cursor)

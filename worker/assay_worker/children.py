@@ -81,7 +81,7 @@ class Child:
 
 
 class Children:
-    """One queue's idle children. Importing torch takes seconds, so each is kept for its project's next job."""
+    """One queue's idle children. Importing torch takes seconds, so each awaits its project's next job."""
 
     def __init__(self, handlers: Iterable[str], *, spare: bool) -> None:
         self._handlers = tuple(handlers)

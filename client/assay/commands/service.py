@@ -15,7 +15,7 @@ from assay._progress import printable
 from assay.commands.streams import complain, say
 from assay.errors import InputError, ServiceError
 from assay.home import key_file
-from assay.service import QUEUES, needing, opened, read_settings, served, url_of, work
+from assay.service import QUEUES, check_worker, needing, opened, read_settings, served, url_of, work
 
 if TYPE_CHECKING:
     from assay_store.store import Store
@@ -71,12 +71,16 @@ def worker(
     device: Annotated[
         Device, typer.Option(help="For network jobs. auto takes a GPU if there is one.")
     ] = Device.auto,
+    check: Annotated[bool, typer.Option("--check", help="Only try the database, blobs and broker.")] = False,
 ) -> None:
     """Run the jobs of a deployed service. Start one worker for each GPU."""
     with needing("worker"):
         from assay_store.logs import configure_logs
 
         settings = read_settings()
+    if check:
+        check_worker(settings)
+        return
     configure_logs()
     with suppress(KeyboardInterrupt):
         work(settings, [name for name in QUEUES if not queue or name in queue], device.value)

@@ -1,10 +1,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from assay_engine.sources.job import run_sources
-
 from assay.schemas.sources import SourcesRequest, SourcesResult
 from assay_engine.job import Context, InputFile, Outcome
+from assay_engine.sources.job import run_sources
 
 
 def handle(

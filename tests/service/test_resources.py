@@ -1,0 +1,146 @@
+"""One real `assay serve` that is short of disk and memory, and what it does about it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+from assay.home import local_key
+from tests.needs import lacking, program
+from tests.service.calls import PARITY_GAP, TABLE, Project, parity_gap
+from tests.service.processes import ASSAY, api, assay, eventually
+
+MIB = 2**20
+SETTINGS = {
+    "ASSAY_JOB_MEMORY_BYTES": str(200 * MIB),
+    "ASSAY_LIMITS__UPLOAD_BYTES": str(100 * MIB),
+    "ASSAY_LIMITS__EPS_VALUES": "1",
+    "ASSAY_LIMITS__ROWS": "1000",
+}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """Its data folder is a file system of 48 MiB, which only it can see."""
+    folder = tmp_path_factory.mktemp("small")
+    (folder / "home").mkdir()
+    mount = [
+        program("unshare"),
+        "-rm",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=48m none "$0" && exec "$@"',
+        folder / "home",
+    ]
+    if subprocess.run([*mount, "true"], capture_output=True).returncode:
+        lacking("this user may not mount a small file system")
+    with api(folder, SETTINGS | {"ASSAY_HOME": str(folder / "home")}, mount) as server:
+        server.home = (folder / f"/proc/{server.popen.pid}/root") / (folder / "home").relative_to("/")
+        server.project = Project(server.url, local_key(server.home))
+        yield server
+
+
+def carries_on(server):
+    project = server.project
+    assert parity_gap(project.report(project.submit(project.fairness()))) == PARITY_GAP
+    eventually(lambda: not list(server.home.glob("scratch/*/*")), "the scratch folder to empty")
+
+
+def test_a_full_disk_refuses_the_upload(small):
+    answer = small.project.post("/v1/datasets", content=bytes(60 * MIB))
+    assert (answer.status_code, "disk is full" in answer.json()["detail"]) == (507, True)
+    carries_on(small)
+
+
+def test_a_disk_with_no_byte_left_shows_in_readiness_and_in_each_write(small):
+    request = small.project.fairness()
+    filler = small.home / "filler"
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(60 * MIB))
+    assert small.project.get("/readyz").json()["detail"] == "The disk is full."
+    assert small.project.post("/v1/jobs", json=request).status_code == 507
+    filler.unlink()
+    assert small.project.get("/readyz").status_code == 200
+    carries_on(small)
+
+
+def test_a_broken_upload_leaves_nothing(small):
+    before = small.project.get("/v1/datasets").json()
+    with socket.create_connection(("127.0.0.1", urlsplit(small.url).port)) as connection:
+        head = f"POST /v1/datasets HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {small.project.key}\r\n"
+        connection.sendall(f"{head}Content-Length: {9 * MIB}\r\n\r\n".encode() + bytes(3 * MIB))
+        eventually(lambda: list(small.home.glob("scratch/*/*/body")), "the upload to start")
+    eventually(lambda: not list(small.home.glob("scratch/*/*")), "the upload to be dropped")
+    assert small.project.get("/v1/datasets").json() == before
+
+
+def test_a_job_that_outgrows_its_memory_fails_alone(small):
+    # Importing torch takes more than this service allows.
+    job = small.project.ended(small.project.submit(small.project.training(seconds=600)))
+    assert job["error"]["cause"] == "out_of_memory"
+    assert "200 MiB of memory (ASSAY_JOB_MEMORY_BYTES)" in job["error"]["message"]
+    carries_on(small)
+
+
+def test_each_refusal_names_its_limit(small):
+    project = small.project
+    assert "ASSAY_LIMITS__UPLOAD_BYTES" in project.post("/v1/datasets", content=bytes(101 * MIB)).text
+    assert "ASSAY_LIMITS__EPS_VALUES" in project.post("/v1/jobs", json=project.robustness()).text
+    job = project.ended(project.submit(project.fairness(project.upload(TABLE + b"a,1\n" * 1000))))
+    assert "ASSAY_LIMITS__ROWS" in job["error"]["message"]
+
+
+def test_the_api_process_has_no_torch_and_prints_no_key(small):
+    assert not any("libtorch" in region.path for region in psutil.Process(small.popen.pid).memory_maps())
+    assert small.project.key not in small.log.read_text()
+
+
+def test_a_flood_and_a_body_of_unstated_length_are_stopped(tmp_path):
+    limits = {"ASSAY_LIMITS__REQUESTS_PER_SECOND": "1", "ASSAY_LIMITS__UPLOAD_BYTES": "100"}
+    # With a broker named, the API starts no job processes.
+    env = limits | {"ASSAY_HOME": str(tmp_path), "ASSAY_BROKER_URL": "memory://"}
+    with api(tmp_path, env) as server:
+        project = Project(server.url, local_key(tmp_path))
+        assert project.post("/v1/datasets", content=iter([TABLE])).status_code == 413
+        refused = eventually(lambda: (answer := project.get("/v1/jobs")).status_code == 429 and answer)
+    assert (refused.headers["Retry-After"], "REQUESTS_PER_SECOND" in refused.text) == ("1", True)
+
+
+def test_a_job_whose_process_keeps_dying_fails_after_three_crashes(project):
+    job = project.submit(project.training(seconds=600))
+    while project.job(job, wait=0.2)["state"] != "failed":
+        for child in psutil.Process().children():
+            if child.status() != psutil.STATUS_ZOMBIE and "assay_worker.child" in child.cmdline():
+                child.send_signal(signal.SIGKILL)
+    assert project.job(job)["error"]["message"].startswith(
+        "The job crashed 3 times. The last time: its process ended"
+    )
+
+
+def test_several_embedded_commands_share_a_new_data_folder(tmp_path):
+    (tmp_path / "table.csv").write_bytes(TABLE)
+    command = [*ASSAY, "fairness", "table.csv", "--protected", "group", "--prediction", "chosen", "--json"]
+    env = os.environ | {"ASSAY_HOME": str(tmp_path / "home")}
+    commands = [subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) for _ in range(4)]
+    assert [parity_gap(json.loads(each.communicate()[0])) for each in commands] == [PARITY_GAP] * 4
+    assert [each.returncode for each in commands] == [0] * 4
+    assert list((tmp_path / "home" / "scratch").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "words"),
+    [
+        (["worker", "--device", "cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "needs a working GPU"),
+        (["worker"], {}, "ASSAY_BROKER_URL"),
+        (["migrate"], {"ASSAY_LIMITS__ROWS": "many"}, "ASSAY_LIMITS__ROWS"),
+        (["keys", "revoke", "key_0"], {}, "no key"),
+    ],
+)
+def test_a_service_that_cannot_start_says_why(arguments, env, words):
+    done = assay(*arguments, env=env, check=False)
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
