@@ -109,7 +109,7 @@ class Client(Api):
 @contextmanager
 def _converted(order: Order, example: Any) -> Iterator[Order]:
     """The order with a file in place of its live model."""
-    model = order.inputs.get("model")
+    model: Any = order.inputs.get("model")
     if not is_live(model):
         yield order
         return

@@ -84,7 +84,11 @@ def test_one_audits_bad_input_loses_none_of_the_others_reports(assay, workspace)
     ran = assay(
         "check",
         "ci/audits.toml",
-        *["--json", "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html", "--output", "out"],
+        "--json",
+        "--junit=r.xml",
+        "--markdown=r.md",
+        "--html=r.html",
+        "--output=out",
     )
 
     summary = json.loads(ran.out)

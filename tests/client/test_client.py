@@ -86,19 +86,39 @@ def test_a_pipeline_that_does_not_convert_predicts_locally_and_says_so(client, p
     assert_counts(report, frame.assign(label=1 - frame["label"]), defaulted)
 
 
-def test_a_model_that_tells_apart_spellings_is_audited_on_its_own_predictions(client, people):
-    frame = people.assign(region=np.where(people["label"], "North", "north"))
-    pipeline = credit_pipeline(LogisticRegression()).fit(frame[FEATURES], frame["label"])
+@pytest.mark.parametrize(
+    ("trained_on", "given"),
+    [
+        (("North", "north"), ("North", "north")),
+        (("1", "?"), ("1", "?")),
+        (("north", None), ("north", None)),
+        (("north", "south"), ("North", "south")),
+        ((" north", " south"), (" north", " south")),
+    ],
+)
+def test_untidy_text_does_not_change_what_the_model_predicts(client, people, trained_on, given):
+    past, frame = (people.assign(region=np.where(people["label"], *texts)) for texts in (trained_on, given))
+    pipeline = credit_pipeline(LogisticRegression()).set_params(
+        columntransformer__onehotencoder__handle_unknown="ignore"
+    )
+    pipeline.fit(past[FEATURES], past["label"])
     report = client.fairness(frame, model=pipeline, protected="sex", label="label")
     assert_counts(report, frame, pipeline.predict(frame[FEATURES]) == 1)
 
 
-def test_a_module_with_one_logit(client, people):
+@pytest.mark.parametrize(
+    ("converts", "options"),
+    [(True, {"threshold": 0}), (False, {"threshold": 0}), (False, {"classes": [0, 1]})],
+)
+def test_a_module_with_one_logit(client, people, monkeypatch, converts, options):
+    if not converts:
+        monkeypatch.setitem(sys.modules, "assay._convert.referee", None)
     module = torch.nn.Linear(2, 1)
     module.load_state_dict({"weight": torch.tensor([[-1.0, 1.0]]), "bias": torch.tensor([-30.05])})
     report = client.fairness(
-        people, model=module, features=["debt", "income"], protected="sex", label="label"
+        people, model=module, features=["debt", "income"], protected="sex", label="label", **options
     )
+    assert ("model" in report.inputs) == converts
     assert_counts(report, people, people["income"] - people["debt"] > 30.05)
     with pytest.raises(InputError, match="Pass features="):
         client.fairness(people, model=module, protected="sex")

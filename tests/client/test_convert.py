@@ -92,7 +92,7 @@ def test_the_sample_is_laid_out_and_scaled_as_the_module_takes_it(module, stored
 
 def test_data_that_does_not_fit_the_module_says_so():
     with pytest.raises(InputError, match=r"fails on a batch of shape \(6, 5\).*example="):
-        sample_for(nn.Linear(4, 2), (np.zeros((6, 5)), np.zeros(6)), {})
+        sample_for(nn.Linear(4, 2), (np.zeros((6, 5)), np.zeros(6)), {"mean": [], "std": []})
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """A scikit-learn classifier or pipeline to ONNX, accepted only if it decides every given row as before."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -76,11 +75,11 @@ def _picks_columns(estimator: Any) -> bool:
     return hasattr(estimator, "transformers_")
 
 
-def _matrix(features: Any, precision: Callable[..., Any]) -> Feed:
-    return {"input": as_array(features).astype(np.dtype(precision))}
+def _matrix(features: Any, precision: type[np.floating[Any]]) -> Feed:
+    return {"input": as_array(features).astype(precision)}
 
 
-def _columns(features: Any, precision: Callable[..., Any]) -> Feed:
+def _columns(features: Any, precision: type[np.floating[Any]]) -> Feed:
     def column(values: Any) -> NDArray[Any]:
         if values.dtype.kind in "biuf":
             return np.asarray(values.to_numpy(precision, na_value=np.nan))

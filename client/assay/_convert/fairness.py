@@ -1,5 +1,7 @@
 """A fairness audit of a live model: as ONNX where that is faithful, else on predictions made here."""
 
+import re
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,9 +23,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Predicted:
     classes: list[Any]
-    decisions: NDArray[Any]
-    probabilities: NDArray[Any] | None
-    """(rows, classes)."""
+    decisions: NDArray[Any] | None
+    """None for a module with one score, which only a threshold turns into a decision."""
+    scores: NDArray[Any] | None
+    """Probabilities (rows, classes), or that one score (rows, 1)."""
 
 
 def fairness_order(order: Order, file: Path) -> Order:
@@ -37,18 +40,20 @@ def fairness_order(order: Order, file: Path) -> Order:
     order = replace(order, options={**order.options, "features": list(features.columns)})
     predicted = _run_module(model, features, options) if is_module(model) else _run_estimator(model, features)
     try:
-        _require_same_reading(features)
         if is_module(model):
             from assay._convert.module import convert_module
 
             file.write_bytes(convert_module(model, features))
         else:
-            known = predicted.decisions, predicted.probabilities
-            file.write_bytes(convert_estimator(model, features, known, threshold=options.threshold))
+            assert predicted.decisions is not None
+            known = predicted.decisions, predicted.scores
+            content = convert_estimator(model, features, known, threshold=options.threshold)
+            _require_same_reading(features, content)
+            file.write_bytes(content)
     except ConversionError as error:
         return _with_predictions(order, options, table, predicted, why=str(error))
     except ModuleNotFoundError as error:
-        why = f"{error.name}, from Assay's [convert] extra, is not installed"
+        why = f"{error.name}, from Assay's [convert] extra, is not installed."
         return _with_predictions(order, options, table, predicted, why=why)
     return replace(order, inputs={**order.inputs, "model": file})
 
@@ -64,17 +69,33 @@ def _feature_names(model: Any, table: "pd.DataFrame", options: FairnessOptions) 
     return names
 
 
-def _require_same_reading(features: "pd.DataFrame") -> None:
-    """The service tidies text as it reads, so a model that saw it untidy might answer differently there."""
-    for name, values in features.items():
-        if values.dtype.kind in "biuf":
-            continue
-        spellings = values.drop_duplicates().astype("string")
-        tidy = spellings.str.strip()
-        if spellings.isna().any() or (tidy != spellings).any() or tidy.str.casefold().duplicated().any():
+def _require_same_reading(features: "pd.DataFrame", content: bytes) -> None:
+    """The service reads `Male` and ` male` as one value, and `?` among numbers as none. The model may not."""
+    import onnx
+
+    vocabularies = [
+        {text.decode() for text in attribute.strings}
+        for node in onnx.load_from_string(content).graph.node
+        for attribute in node.attribute
+        if attribute.strings
+    ]
+    for name, column in features.select_dtypes(exclude=["number", "bool"]).items():
+        values = set(column.drop_duplicates().astype("string").fillna(""))
+        keys = set(map(_key, values))
+        known = max(vocabularies, key=lambda own: len(keys.intersection(map(_key, own))), default=set())
+        spellings = values | {text for text in known if _key(text) in keys}
+        if "" in keys or len(spellings) > len(keys) or len({type(key) for key in keys}) > 1:
             raise ConversionError(
-                f"Column {name!r} has missing text, or spellings that differ in case or spaces"
+                f"Column {name!r} has missing text, words among numbers, or a value in two spellings."
             )
+
+
+def _key(value: object) -> str | float:
+    """Equal for spellings of one value."""
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split()).casefold()
+    if re.fullmatch(r"[+-]?\d+(\.\d+)?", text):
+        return float(text)
+    return {"true": 1.0, "false": 0.0}.get(text, text)
 
 
 def _run_estimator(estimator: Any, features: "pd.DataFrame") -> Predicted:
@@ -88,21 +109,21 @@ def _run_module(module: Any, features: "pd.DataFrame", options: FairnessOptions)
     if text := [name for name, values in features.items() if values.dtype.kind not in "biuf"]:
         raise InputError(f"A torch module takes numbers, and column {text[0]!r} holds something else.")
     scores = scores_of(frozen_copy(module), features.to_numpy(float)).reshape(len(features), -1).astype(float)
-    probabilities = as_probabilities(scores)
+    if scores.shape[1] == 1 and not options.classes:
+        return Predicted([], None, scores)
+    probabilities = _as_probabilities(scores)
     classes: list[Any] = options.classes or list(range(probabilities.shape[1]))
     if len(classes) != probabilities.shape[1]:
-        raise InputError(
-            f"classes names {len(classes)} classes, and the module has {probabilities.shape[1]}."
-        )
+        raise InputError(f"classes names {len(classes)}, and the module scores {probabilities.shape[1]}.")
     return Predicted(classes, np.asarray(classes)[probabilities.argmax(axis=1)], probabilities)
 
 
-def as_probabilities(scores: NDArray[Any]) -> NDArray[Any]:
+def _as_probabilities(scores: NDArray[Any]) -> NDArray[Any]:
     """(rows, classes) from probabilities or logits. A single score is that of the second of two classes."""
     in_unit_range = scores.min() >= 0 and scores.max() <= 1
     if scores.shape[1] == 1:
         scores = np.hstack([1 - scores if in_unit_range else np.zeros_like(scores), scores])
-    if in_unit_range and np.allclose(scores.sum(axis=1), 1, atol=1e-3):
+    if in_unit_range and np.allclose(scores.sum(axis=1), 1, atol=1e-2):
         return scores
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
@@ -112,15 +133,18 @@ def _with_predictions(
     order: Order, options: FairnessOptions, table: "pd.DataFrame", predicted: Predicted, *, why: str
 ) -> Order:
     columns: dict[str, NDArray[Any]] = {}
-    if options.threshold is None:
-        columns["prediction"] = predicted.decisions
-    positive = _positive_index(predicted.classes, options.positive)
-    if predicted.probabilities is not None and positive is not None:
-        columns["score"] = predicted.probabilities[:, positive]
+    if (scores := _positive_scores(predicted, options.positive)) is not None:
+        columns["score"] = scores
     elif options.threshold is not None:
         raise InputError(
-            "threshold needs a model with probabilities for two classes, and a known positive one."
+            "threshold needs a model with probabilities, and positive to name one of its classes."
         )
+    if options.threshold is None:
+        if predicted.decisions is None:
+            raise InputError(
+                "The module gives one score. Pass threshold: 0 for a logit, 0.5 for a probability."
+            )
+        columns["prediction"] = predicted.decisions
     names = {role: _unused(f"model_{role}", table) for role in columns}
     return Order(
         order.schema,
@@ -129,14 +153,12 @@ def _with_predictions(
     )
 
 
-def _positive_index(classes: list[Any], positive: str | None) -> int | None:
-    def key(value: object) -> str:
-        text = str(value).strip().casefold().removesuffix(".0")
-        return {"true": "1", "false": "0"}.get(text, text)
-
-    keys = [key(value) for value in classes]
-    wanted = "1" if positive is None and set(keys) == {"0", "1"} else key(positive or "")
-    return keys.index(wanted) if len(keys) == 2 and wanted in keys else None
+def _positive_scores(predicted: Predicted, positive: str | None) -> NDArray[Any] | None:
+    if predicted.scores is None or predicted.scores.shape[1] == 1:
+        return None if predicted.scores is None else predicted.scores[:, 0]
+    keys = [_key(value) for value in predicted.classes]
+    wanted = 1.0 if positive is None and set(keys) == {0, 1} else _key(positive or "")
+    return predicted.scores[:, keys.index(wanted)] if wanted in keys else None
 
 
 def _unused(name: str, table: "pd.DataFrame") -> str:

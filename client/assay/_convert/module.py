@@ -87,7 +87,7 @@ def convert_module(module: torch.nn.Module, example: Any) -> bytes:
 
 def _trace(module: torch.nn.Module, pair: torch.Tensor) -> bytes:
     # A trace records one way through a branch on the data: a different model, however well it agrees here.
-    warnings.simplefilter("error", torch.jit.TracerWarning)
+    warnings.simplefilter("error", torch.jit.TracerWarning)  # type: ignore[attr-defined]
     file: Any = io.BytesIO()
     torch.onnx.export(
         module,

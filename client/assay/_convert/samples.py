@@ -81,4 +81,5 @@ def _normalised(batch: NDArray[Any], options: Mapping[str, Any]) -> NDArray[Any]
 
     if batch.ndim < 2 or not len(batch) or batch.dtype.kind not in "biuf":
         raise InputError("The examples must be one or more rows of numbers.")
-    return (batch - along_channels(options.get("mean", ()), 0)) / along_channels(options.get("std", ()), 1)
+    mean, std = along_channels(options["mean"], 0), along_channels(options["std"], 1)
+    return np.asarray((batch - mean) / std)
