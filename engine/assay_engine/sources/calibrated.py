@@ -9,7 +9,8 @@ from scipy.special import gammaincc
 
 from assay.schemas.sources import DEFAULT_TOLERANCE, SourceStatus
 from assay_engine.sources.embedding import design_of
-from assay_engine.sources.evidence import Evidence, examine, majority_order
+from assay_engine.sources.evidence import Evidence, examine
+from assay_engine.sources.majority import majority_order
 from assay_engine.sources.sample import Floats, Ints, Mask, Sample
 from assay_engine.sources.scan import Counts, count_conjunctions
 
@@ -63,7 +64,7 @@ def calibrate(
         progress(1 - 0.6 ** next(rounds))
         return examine(sample, design, counts, pool, clean)
 
-    evidence, order = _find_majority(test, sample.sizes, clean)
+    evidence, order = _find_majority(sample, test, clean)
     drifts = _drifts(evidence)
     own = np.median(evidence.effects[evidence.pool], axis=0) * drifts
     tolerances = np.maximum(DRIFT_FACTOR * own, max(tolerance, SHARED_DRIFT_FACTOR * own[:-1].max()))
@@ -98,22 +99,23 @@ def calibrate(
     )
 
 
-def _find_majority(test: Callable[[Mask], Evidence], sizes: Ints, clean: int) -> tuple[Evidence, Ints]:
+def _find_majority(sample: Sample, test: Callable[[Mask], Evidence], clean: int) -> tuple[Evidence, Ints]:
     """Set suspects aside, the farthest from a majority first; refit; let them appeal; repeat."""
-    pools, order = [np.ones(len(sizes), bool)], np.arange(len(sizes))
+    pools, order = [np.ones(sample.sources, bool)], np.arange(sample.sources)
     while True:
         pool, earlier_order = pools[-1], order
         evidence = test(pool)
-        suspects = evidence.significant.any(1)
-        if not suspects.any() and len(pools) == 1:
+        significant = evidence.significant.any(1)
+        if not significant.any() and len(pools) == 1:
             return evidence, order
-        order, far = majority_order(evidence, sizes, clean)
-        if len(pools) == 1:
-            # Against a pool that bad rows dominate, a bad source may look ordinary.
-            suspects |= far
+        order, outside = majority_order(sample, evidence, clean)
+        # Against a pool that bad rows dominate, a bad source looks ordinary and an honest one does not.
+        suspects = significant | outside & pool & (significant & pool).any()
+        if len(pools) == 1 and outside.any():
+            suspects = outside
         elif len(pools) > APPEAL_ROUNDS:
             suspects |= ~pool
-        following = ~_first(order, suspects, len(sizes) - clean)
+        following = ~_first(order, suspects, sample.sources - clean)
         if _among(following, pools) and following.sum() > pool.sum():
             # They conflict with one another, but what is left is too small to say which is right.
             returning = following & ~pool

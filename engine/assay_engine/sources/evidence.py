@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay_engine.sources.embedding import Design, embed
+from assay_engine.sources.embedding import Design, Embedding, embed
 from assay_engine.sources.null import Null, fit_null
-from assay_engine.sources.sample import Floats, Ints, Mask, Sample, kth_smallest, some_rows
+from assay_engine.sources.sample import Floats, Mask, Sample, some_rows
 from assay_engine.sources.scan import Counts, Finding, scan
 
 ALPHA = 0.03
 LOCAL = "local"
 # The null's moments come from a sample of the pool: enough rows for the rare ones to show.
 NULL_ELEMENTS, LEAST_NULL_ROWS, MOST_NULL_ROWS = 200_000, 6_000, 24_000
-FAR_Z = 4.0
-ORDERING_FINDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,6 @@ class Evidence:
     """Arrays are (sources, blocks). The last block is the scan for localised findings."""
 
     pool: Mask
-    blocks: list[str]
     p_values: Floats
     effects: Floats
     effective_sizes: Floats
@@ -30,7 +27,11 @@ class Evidence:
     """For each block but the last, the sources' whitened means."""
     nulls: list[Null]
     findings: dict[int, Finding]
-    predictions: Floats
+    embedding: Embedding
+
+    @property
+    def blocks(self) -> list[str]:
+        return [*(block.name for block in self.embedding.blocks), LOCAL]
 
     @property
     def level(self) -> float:
@@ -68,31 +69,4 @@ def examine(sample: Sample, design: Design, counts: Counts, pool: Mask, clean: i
     findings = scan(sample, counts, embedding.predictions, pool, clean, ALPHA / p_values.size)
     for source, finding in findings.items():
         p_values[source, -1], effects[source, -1] = finding.p_value, finding.effect
-    names = [*(block.name for block in embedding.blocks), LOCAL]
-    return Evidence(pool, names, p_values, effects, effective, means, nulls, findings, embedding.predictions)
-
-
-def majority_order(evidence: Evidence, sizes: Ints, clean: int) -> tuple[Ints, Mask]:
-    """The sources, the farthest from any majority first, and which of them are clearly far.
-
-    This is FLEA's order on pairwise z-scores. A z-score's denominator also holds the block's spread among
-    honest sources: without it, where those drift, the order would be that of size and not of distance.
-    """
-    moments = [(null.powers[0], 2 * null.powers[1], null.variance_of_q) for null in evidence.nulls]
-    strongest = sorted(evidence.findings.values(), key=lambda finding: finding.p_value)
-    local = {(finding.pair, finding.label): finding.shares[:, None] for finding in strongest}
-    blocks = [*zip(evidence.means, moments, strict=True)]
-    blocks += [(shares, (1.0, 2.0, 0.0)) for shares in list(local.values())[:ORDERING_FINDINGS]]
-    inverse = (1 / sizes[:, None] + 1 / sizes[None]).astype(np.float32)
-    scores = np.zeros_like(inverse)
-    for means, (mean, variance, rarity) in blocks:
-        centred = (means - np.median(means, axis=0)).astype(np.float32)
-        lengths = np.sum(centred**2, axis=1)
-        excess = lengths[:, None] + lengths[None] - 2 * centred @ centred.T - mean * inverse
-        spread = max(float(np.quantile(kth_smallest(excess, clean), 0.25)), 0)
-        scores = np.maximum(scores, excess / (np.sqrt(variance + rarity * inverse) * inverse + spread))
-    distance = kth_smallest(scores, clean)
-    # Sources too small to tell apart are near to everyone. Among ties, it counts how many are not.
-    opposed = np.count_nonzero(scores > FAR_Z, axis=1)
-    order = np.lexsort((-distance, -opposed, -np.where(distance > FAR_Z / 2, distance, 0)))
-    return order, distance > FAR_Z
+    return Evidence(pool, p_values, effects, effective, means, nulls, findings, embedding)

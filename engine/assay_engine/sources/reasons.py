@@ -82,7 +82,7 @@ class Explainer:
     @cached_property
     def _agreements(self) -> Ints | None:
         """For each source, the rows whose label the pool's fit predicts."""
-        predictions, labels = self._verdict.evidence.predictions, self._verdict.counts.labels
+        predictions, labels = self._verdict.evidence.embedding.predictions, self._verdict.counts.labels
         if not predictions.size:
             return None
         predicted = predictions.argmax(1) if predictions.shape[1] > 1 else predictions[:, 0] > 0.5
