@@ -1,0 +1,1 @@
+"""What each kind of report says, as sections of a document."""

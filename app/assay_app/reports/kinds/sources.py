@@ -1,0 +1,170 @@
+"""The source-trust report."""
+
+from collections import Counter
+
+from assay.schemas.sources import LeftOutColumn, SourcesResult, SourceStatus, SourceVerdict, WhatIf
+from assay_app.reports.document import (
+    Account,
+    Block,
+    Cell,
+    Charts,
+    Facts,
+    HeatMap,
+    Paragraph,
+    Section,
+    Table,
+    Tiles,
+    Tone,
+)
+from assay_app.reports.wording import count, decimal, p_value, percent, words
+
+_TONES: dict[SourceStatus, Tone] = {
+    "rejected": "bad",
+    "differs": "doubt",
+    "too_small": "neutral",
+    "trusted": "good",
+}
+_METHODS = {
+    "calibrated": (
+        "Each source is tested against the sources that agree best with one another. It is rejected when it "
+        "lies further from them than the tolerance, by more than chance explains, allowing for the number "
+        "of sources and tests. A source that differs but is not shown to be beyond the tolerance is kept."
+    ),
+    "flea": (
+        "FLEA (Iofinova, Konstantinov and Lampert) adds up three distances between each pair of sources, "
+        "and keeps the sources that lie closest to a majority. It always drops some, even if all are clean."
+    ),
+    "icml2020": (
+        "The rule of Konstantinov, Frantar, Alistarh and Lampert keeps a source if its discrepancy to at "
+        "least half of the sources is below a threshold."
+    ),
+}
+_LIMITS = (
+    "The audit takes the majority of the sources to be sound. If most share a fault, it cannot tell.",
+    "Rejected means unlike the others, not malicious: an honest source with another population can "
+    "be rejected.",
+    "Trusted means that no difference was found. A change to a few rows, or a small source's fault, "
+    "can go unseen.",
+)
+
+
+def describe_sources(result: SourcesResult) -> Account:
+    evidence = [
+        Section("Sources", _statuses(result)),
+        Section("Distances between sources", [_distances(result)]),
+    ]
+    if result.what_if:
+        evidence.append(Section("What if sources were attacked", [_what_if(result.what_if)]))
+    evidence.append(Section("What was compared", [_setting(result)]))
+    return Account("Source trust", evidence, [_METHODS[result.method]], _LIMITS)
+
+
+def left_out(columns: list[LeftOutColumn]) -> list[tuple[str, str]]:
+    return [(f"Left out: {column.name}", column.reason) for column in columns]
+
+
+def _statuses(result: SourcesResult) -> list[Block]:
+    order = list(_TONES)
+    sources = sorted(
+        result.sources, key=lambda source: (source.kept, order.index(source.status), not source.flags)
+    )
+    tally = Counter(source.status for source in sources)
+    tiles = [
+        ("Sources", Cell(count(len(sources)), f"{count(result.rows)} rows")),
+        *(
+            (words(status), Cell(count(tally[status])))
+            for status in reversed(order)
+            if tally[status] or status == "rejected"
+        ),
+        ("Rows kept", Cell(percent(result.kept_rows / result.rows), count(result.kept_rows))),
+    ]
+    blocks: list[Block] = [Tiles(tiles)]
+    if result.majority and not result.majority.consistent:
+        warning = (
+            "Even the sources that agree best differ from one another, so no majority sets a clear standard."
+        )
+        blocks.append(Paragraph(warning))
+    rows: list[list[str | Cell]] = [
+        [
+            source.name,
+            count(source.rows),
+            Cell(source.status.replace("_", " "), tone=_TONES[source.status]),
+            "yes" if source.kept else "no",
+            " ".join([source.reason, *source.flags]),
+        ]
+        for source in sources
+    ]
+    title = f"{count(result.kept_rows)} of {count(result.rows)} rows kept"
+    blocks.append(
+        Table(title, ["Source", "Rows", "Status", "Kept", "Why"], rows, words=(0, 2, 3, 4), brief=True)
+    )
+    return [*blocks, _figures(result, sources)]
+
+
+def _figures(result: SourcesResult, sources: list[SourceVerdict]) -> Table:
+    title = "The figures behind each status"
+    if result.method != "calibrated":
+        scores = [[source.name, decimal(source.score), count(source.unlabelled_rows)] for source in sources]
+        return Table(title, ["Source", "Distance to a majority", "Rows with no label"], scores, folded=True)
+    rows = [
+        [
+            source.name,
+            *map(decimal, (source.effect, source.tolerance, source.detectable_effect)),
+            p_value(source.p_value),
+            count(source.unlabelled_rows),
+        ]
+        for source in sources
+    ]
+    caption = (
+        "Effects are in standard deviations. The detectable effect is the smallest that the source's rows "
+        "would have shown four times in five."
+    )
+    headings = ["Source", "Effect", "Tolerance", "Detectable effect", "Adjusted p", "Rows with no label"]
+    return Table(title, headings, rows, caption=caption, folded=True)
+
+
+def _distances(result: SourcesResult) -> Charts:
+    distances = result.distances
+    matrices = {
+        "Discrepancy: in a classifier's error": distances.disc,
+        "Disparity: in its gap between groups": distances.disp,
+        "Disbalance: in the groups' shares": distances.disb,
+    }
+    caption = (
+        "How much two sources can differ. Darker is further apart, so an odd source shows as a dark cross."
+    )
+    if len(distances.sources) < len(result.sources):
+        caption += f" {len(distances.sources)} of the {count(len(result.sources))} sources are shown."
+    return Charts(
+        [HeatMap(title, distances.sources, values) for title, values in matrices.items() if values], caption
+    )
+
+
+def _what_if(attacks: list[WhatIf]) -> Table:
+    rows = [
+        [
+            Cell(attack.adversary, attack.description),
+            f"{attack.caught} of {attack.attacked}",
+            f"{attack.wrongly_rejected} of {attack.untouched}",
+        ]
+        for attack in attacks
+    ]
+    headings = ["Attack", "Attacked sources caught", "Untouched sources rejected"]
+    return Table("Simulated attacks on a minority of the kept sources", headings, rows, brief=True)
+
+
+def _setting(result: SourcesResult) -> Facts:
+    facts = [
+        ("Label", result.label),
+        ("Protected column", result.protected or "None"),
+        (f"Features ({count(len(result.features))})", ", ".join(result.features[:100])),
+        *left_out(result.left_out_columns),
+    ]
+    if result.majority:
+        facts.append(("Effect within the majority", f"{decimal(result.majority.effect)} standard deviations"))
+    if result.threshold is not None:
+        remark = (
+            ", too high to remove even a source with every label flipped" if result.threshold_vacuous else ""
+        )
+        facts.append(("Threshold", decimal(result.threshold) + remark))
+    return Facts(facts)
