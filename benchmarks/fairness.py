@@ -9,6 +9,8 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -80,34 +82,36 @@ def aequitas_rates(frame):
 
 
 def engine(folder):
-    """Each tool starts from the same million rows, as its own reader leaves them in memory."""
+    """A million rows: first as each tool's reader leaves them in memory, then with the reading."""
     path = folder / "three.csv"
     csv.write_csv(applicants(10**6).select(["race", "label", "prediction"]), path)
     options = FairnessOptions(label="label", prediction="prediction", protected=["race"], favourable="1")
-    table = read_table(InputFile(path, path.name), options, Context(folder).limits)
-    outcome, ours = timed(lambda: audit_table(table, options, Context(folder)), 9)
+    context = Context(folder)
+    table, reading = timed(lambda: read_table(InputFile(path, path.name), options, context.limits), 5)
+    outcome, ours = timed(lambda: audit_table(table, options, context), 9)
     gap = np.ptp([group.rates["false_positive_rate"].value for group in outcome.result.attributes[0].groups])
 
-    lines = [{"Tool": "Assay, with intervals", "Seconds": ours, "Times Assay's": 1.0}]
-    frame = pd.read_csv(path)
-    peers = [
-        ("Aequitas, no intervals", "aequitas", aequitas_rates, frame, 5),
-        (
-            "Aequitas, given a categorical column",
-            "aequitas",
-            aequitas_rates,
-            frame.astype({"race": "category"}),
-            5,
-        ),
-        ("Fairlearn's MetricFrame, no intervals", "fairlearn", fairlearn_rates, frame, 1),
-    ]
-    for name, package, peer, rows, repeats in peers:
-        if find_spec(package):
-            peer(rows[:1000])
-            theirs, seconds = timed(lambda peer=peer, rows=rows: peer(rows), repeats)
-            assert abs(theirs - gap) < 1e-12
-            lines.append({"Tool": name, "Seconds": seconds, "Times Assay's": seconds / ours})
-    print_table(lines)
+    times = {"Assay, with intervals": (ours, reading)}
+    frame, reading = timed(lambda: pd.read_csv(path, dtype={"race": object}), 5)
+    for package, peer, repeats in [("Aequitas", aequitas_rates, 9), ("Fairlearn", fairlearn_rates, 1)]:
+        if not find_spec(package.lower()):
+            print(f"{package} is not installed.")
+            continue
+        peer(frame[:1000])
+        theirs, seconds = timed(partial(peer, frame), repeats)
+        assert abs(theirs - gap) < 1e-12
+        times[f"{package} {version(package)}, no intervals"] = seconds, reading
+    print_table(
+        [
+            {
+                "Tool": name,
+                "Seconds": seconds,
+                "Times Assay's": seconds / ours,
+                "With reading the CSV": seconds + reading,
+            }
+            for name, (seconds, reading) in times.items()
+        ]
+    )
 
 
 def run_command(folder, path, arguments):

@@ -4,12 +4,19 @@ python -m benchmarks.fairness_coverage [TRIALS]
 """
 
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from assay.schemas.fairness import FairnessOptions
+from assay_engine.datasets.table import Table
 from assay_engine.fairness import gaps
 from assay_engine.fairness.gaps import Compared
+from assay_engine.fairness.job import audit_table
 from assay_engine.fairness.shares import Design, Shares, estimate
+from assay_engine.job import Context
 from benchmarks.harness import print_table
 
 TOLERANCE = 0.1
@@ -125,13 +132,46 @@ def dependent_rows(rng, name, draw, trials):
     return line
 
 
-def main(trials=4000):
+def regression(rng, groups, size, rates, same_rows, trials):
+    """Through the whole audit. A fair model gives way to one whose gap is exactly the tolerance."""
+    group = np.repeat(np.arange(groups), size)
+    options = FairnessOptions(protected=["group"], prediction="prediction")
+    gate = options.model_copy(update={"max_regression": {"demographic_parity": TOLERANCE}})
+
+    def table(selected):
+        return Table(
+            "",
+            {"group": pa.chunked_array([group]), "prediction": pa.chunked_array([selected * 1])},
+            len(group),
+        )
+
+    verdicts = []
+    with tempfile.TemporaryDirectory() as folder:
+        context = Context(Path(folder))
+        for _ in range(trials):
+            merit = rng.random(len(group))
+            baseline = audit_table(table(merit < 0.5), options, context).result
+            # Other rows come in another order, or they would be paired by position.
+            order = slice(None) if same_rows else rng.permutation(len(group))
+            merit = merit if same_rows else rng.random(len(group))
+            later = table(merit < rates[group]).take(np.arange(len(group))[order])
+            verdicts.append(audit_table(later, gate, context, baseline=baseline).checks[0].verdict)
+    return {
+        "Regression gate": f"{groups} × {size:,}, {'the same' if same_rows else 'other'} rows",
+        "Wrong passes": f"{verdicts.count('pass') / trials:.1%}",
+        "Wrong fails": f"{verdicts.count('fail') / trials:.1%}",
+    }
+
+
+def main(trials=10_000):
     rng = np.random.default_rng(0)
     print_table([independent_rows(rng, name, sizes, trials) for name, sizes in DESIGNS.items()])
     passes = np.mean([gaps.gap_high([binomial(rng, [1000] * 6, 0.5)]) <= TOLERANCE for _ in range(trials)])
     print(f"A fair model, 6 groups of 1,000 at a rate of 0.5, passes a tolerance of 0.1: {passes:.1%}\n")
     print("Coverage of the parity gap (in brackets, if the rows were taken as independent and equal):\n")
-    print_table([dependent_rows(rng, name, draw, trials // 2) for name, draw in DEPENDENT.items()])
+    print_table([dependent_rows(rng, name, draw, trials // 4) for name, draw in DEPENDENT.items()])
+    designs = [(groups, 1000, truths(groups)[2], same) for groups in (2, 12) for same in (True, False)]
+    print_table([regression(rng, *design, trials // 20) for design in designs])
 
 
 if __name__ == "__main__":

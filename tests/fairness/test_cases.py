@@ -234,6 +234,22 @@ def test_bad_options_are_refused_before_a_job_is_queued(options):
         FairnessRequest(**good | options)
 
 
+def test_a_coding_that_looks_reversed_is_refused(audit):
+    table = {
+        "group": "ab" * 20,
+        "label": ["hired"] * 20 + ["rejected"] * 20,
+        "prediction": [0] * 20 + [1] * 20,
+    }
+    with pytest.raises(InputError, match="worse than chance"):
+        audit(table, positive="hired")
+    assert first(audit(table, positive="rejected")).worst_group.accuracy.value == 1
+
+
+def test_an_odd_feature_does_not_stop_the_audit(audit):
+    odd = {"money": ["1,234", "2,345", "3,456", "4,567"], "huge": [1e308, -1e308, 0, 1], "blank": [""] * 4}
+    assert parity(audit(AABB | {"prediction": [1, 1, 0, 0]} | odd)) == 1
+
+
 def test_bands_and_a_reference_group(audit):
     table = {"age": [18, 24.9, 25, 44, 45, 70, ""], "prediction": [1, 1, 1, 0, 0, 0, 1]}
     attribute = first(

@@ -131,7 +131,7 @@ class TestRegression:
         reordered = {name: column[::-1] for name, column in self.BEFORE.items()}
         baseline = audit(self.BEFORE).result
         assert verdicts(audit(reordered, baseline=baseline)) == ["inconclusive"] * 2
-        assert verdicts(audit(reordered, baseline=baseline, max_regression={"demographic_parity": 0.1})) == [
+        assert verdicts(audit(reordered, baseline=baseline, max_regression={"demographic_parity": 0.15})) == [
             "pass"
         ]
 

@@ -112,7 +112,13 @@ def test_a_network_has_both_bounds(audit, outputs, ending, options, score):
     points, steps = rng.normal(size=(20_000, 3)), rng.normal(size=(20_000, 3)) * 1e-4
     moves = score(logits((points + steps) * x.std(0))) - score(logits(points * x.std(0)))
     steepest = np.max(np.abs(moves) / np.linalg.norm(steps, axis=1))
-    assert steepest <= individual.upper_bound < 4 * steepest
+    assert steepest <= individual.upper_bound
+    first_layer, last_layer = map(numpy_helper.to_array, model.graph.initializer)
+    widest = pdist(last_layer.T).max() if outputs > 1 else np.linalg.norm(last_layer)
+    by_hand = (
+        np.linalg.norm(x.std(0)[:, None] * first_layer, 2) * widest / (1 if "threshold" in options else 4)
+    )
+    assert individual.upper_bound <= by_hand * 1.001
 
 
 @pytest.mark.parametrize("batch", [1, 7])
@@ -137,6 +143,23 @@ def test_a_matrix_is_filled_only_where_its_columns_are_clear(audit):
     assert sum(line.selected for line in first(outcome).groups) == logits(x).argmax(1).sum()
     with pytest.raises(InputError, match="--threshold"):
         audit(table, model=network(1)[0])
+
+
+def test_a_model_may_name_its_own_columns_and_classes(audit):
+    model, logits = network(2)
+    helper.set_model_props(model, {"features": '["u", "v", "w"]', "classes": '["yes", "no"]'})
+    x, table = measurements(50)
+    groups = first(audit(dict(reversed(table.items())), model=model, positive="yes")).groups
+    assert sum(line.selected for line in groups) == np.sum(logits(x).argmax(1) == 0)
+
+
+def test_numbered_classes_can_be_given_names(audit):
+    x, table = measurements(50)
+    tree = DecisionTreeClassifier().fit(x, (x[:, 0] > 1).astype(int))
+    table["label"] = np.where(x[:, 0] > 1, "high", "low")
+    model = to_onnx(tree, x[:1].astype(np.float32))
+    worst = first(audit(table, model=model, classes=["low", "high"], positive="low")).worst_group
+    assert worst.accuracy.value == 1
 
 
 def test_identical_rows_that_are_treated_differently(audit):

@@ -72,7 +72,7 @@ class FairnessOptions(ReadingOptions):
     ignore: list[Column] = Field(default_factory=list, max_length=20_000)
     """Columns that are not features, where `features` is left out."""
     classes: list[Value] = Field(default_factory=list, max_length=10_000)
-    """The class of each output of a model that gives only scores. Left out, 0, 1, 2 and so on."""
+    """Names for the classes of a model that only numbers them, in the order of its outputs."""
     predicted_locally: str | None = Field(None, max_length=1000)
     """Set by a client that ran the model itself and sent its predictions: why. Shown in the notes."""
 

@@ -68,7 +68,7 @@ def _binomial_test(observed: Shares, expected: Floats) -> Floats:
     Rows with unequal probabilities scatter less than a binomial with their mean (Hoeffding), so it holds
     at any size, where a χ² test does not.
     """
-    hits = np.nan_to_num(observed.value) * observed.size
+    hits = observed.effective_hits
     misses, chance = observed.size - hits, np.clip(expected, 0, 1)
     upper = np.where(hits > 0, betainc(hits, misses + 1, chance), 1)
     lower = np.where(misses > 0, betainc(misses, hits + 1, 1 - chance), 1)

@@ -1,12 +1,14 @@
 """The columns that describe a person, and bounded samples of them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from assay.schemas.fairness import FairnessOptions
 from assay_engine.datasets.table import Table
+from assay_engine.errors import InputError
 from assay_engine.fairness.shares import Codes, Floats
 
 MOST_FEATURES = 300
@@ -42,9 +44,12 @@ def sample_rows(rows: int, most: int, seed: int) -> Codes:
 
 
 def read_features(sample: Table, names: Sequence[str]) -> list[Feature]:
-    return [
-        Feature(name, sample.numbers(name), None)
-        if sample.is_numeric(name)
-        else Feature(name, None, sample.categories(name).codes)
-        for name in names
-    ]
+    return [_read_feature(sample, name) for name in names]
+
+
+def _read_feature(sample: Table, name: str) -> Feature:
+    # A column that no verdict depends on must not stop the audit: if its notation is ambiguous, it is text.
+    with suppress(InputError):
+        if sample.is_numeric(name):
+            return Feature(name, sample.numbers(name), None)
+    return Feature(name, None, sample.categories(name).codes)

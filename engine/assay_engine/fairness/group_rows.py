@@ -59,7 +59,11 @@ def describe_groups(
         reasons = {
             name: f"No row of this group has {NEEDS[name]}{weighted}." for name in own if own[name] is None
         }
-        fields["reasons"] = reasons | fields.get("reasons", {})
+        unset = [name for name in ("impact_ratio", "scoring_ratio") if fields.get(name, True) is None]
+        why = (
+            "This group's rate is undefined, or every group's is 0." if included[index] else "It is excluded."
+        )
+        fields["reasons"] = reasons | dict.fromkeys(unset, why) | fields.get("reasons", {})
         differences = {name: column[index] for name, column in against.items()}
         groups.append(Group(rates=own, against_reference=differences, **fields))
     return groups

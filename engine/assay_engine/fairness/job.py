@@ -1,9 +1,11 @@
 """The fairness job."""
 
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from assay.schemas.base import Check
 from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult
@@ -58,32 +60,30 @@ def audit_table(
     decisions = record_decisions(outcomes, singles)
     earlier = open_baseline(baseline, outcomes, decisions, options) if baseline else None
 
+    context.progress(0.5, "Looking for proxies and near pairs")
+    named = [table.resolve(name) for name in options.features] or other_columns(table, options)
+    features = run.model.columns if run else [name for name in named if name not in protected]
+    searched = list(dict.fromkeys(features))[:MOST_FEATURES]
+    notes = [*table.notes, *model_notes, *outcomes.notes, *grouping_notes]
+    if len(features) > MOST_FEATURES:
+        notes.append(f"Proxies and near pairs use the first {MOST_FEATURES} of {len(features):,} features.")
+    findings = _column_findings(table, searched, singles, outcomes, run, options, context.seed)
+    individual = audit_individuals(table, searched, protected, outcomes, run, context.seed)
+    # The table's text is most of the memory, and sorting scores needs as much again.
+    del table, run
+    pyarrow.default_memory_pool().release_unused()
+
     ranking = rank(outcomes, options.threshold)
     attributes: list[Attribute] = []
     checks: list[Check] = []
-    for attribute, own_checks in audit_groups(groupings, outcomes, ranking, earlier, options, context.seed):
-        attributes.append(attribute)
+    audits = audit_groups(groupings, outcomes, ranking, earlier, options, context.seed)
+    for (attribute, own_checks), found in zip(audits, chain(findings, repeat({})), strict=False):
+        attributes.append(with_findings(attribute, found))
         checks += own_checks
-        context.progress(0.5 + 0.3 * len(attributes) / len(groupings), "Comparing groups")
-
-    context.progress(0.8, "Looking for proxies and near pairs")
-    named = [table.resolve(name) for name in options.features] or other_columns(table, options)
-    features = list(
-        dict.fromkeys(run.model.columns if run else [name for name in named if name not in protected])
-    )
-    searched, search_notes = features[:MOST_FEATURES], []
-    if searched != features:
-        search_notes.append(
-            f"Proxies and near pairs use the first {MOST_FEATURES} of {len(features):,} features."
-        )
-    for index, found in enumerate(
-        _column_findings(table, searched, singles, outcomes, run, options, context.seed)
-    ):
-        attributes[index] = with_findings(attributes[index], found)
-    individual = audit_individuals(table, searched, protected, outcomes, run, context.seed)
+        context.progress(0.6 + 0.4 * len(attributes) / len(groupings), "Comparing groups")
 
     result = FairnessResult(
-        rows=table.rows,
+        rows=len(outcomes.prediction),
         missing_predictions=int(np.count_nonzero(outcomes.prediction < 0)),
         missing_labels=int(np.count_nonzero(outcomes.label < 0)) if outcomes.labelled else 0,
         people=None if outcomes.design.person is None else int(outcomes.design.person.max()) + 1,
@@ -100,15 +100,7 @@ def audit_table(
         reasons={"individual": individual} if isinstance(individual, str) else {},
     )
     write_group_table(context.output / "groups.csv", attributes)
-    notes = [
-        *table.notes,
-        *model_notes,
-        *outcomes.notes,
-        *row_notes(result, options),
-        *grouping_notes,
-        *search_notes,
-    ]
-    return Outcome(result, headline(result, checks), checks, notes)
+    return Outcome(result, headline(result, checks), checks, [*notes, *row_notes(result, options)])
 
 
 def _run_model(

@@ -10,9 +10,10 @@ from assay_engine.certify.norms import ROUND_UP
 from assay_engine.errors import InputError
 from assay_engine.fairness.shares import Floats
 from assay_engine.job import InputFile
+from assay_engine.networks.graph import Network, Node
 from assay_engine.networks.layers import Affine, Dense
 from assay_engine.networks.loading import TOLERANCE, load_model
-from assay_engine.networks.simplify import with_input
+from assay_engine.networks.simplify import simplify, with_input
 
 
 def certified_bound(
@@ -28,7 +29,7 @@ def certified_bound(
         model = load_model(file, limits, deviations.shape)
         scale = torch.from_numpy(deviations)
         network = with_input(model.network, deviations.shape, [Affine(scale, torch.zeros_like(scale))])
-        bounds = node_bounds(network)
+        margin = _margin_bound(network, positive or 0)
     except (InputError, NoBoundError) as error:
         return str(error)
 
@@ -38,11 +39,18 @@ def certified_bound(
     tolerance = TOLERANCE[model.precision]
     if not torch.allclose(ours, torch.from_numpy(scores), rtol=tolerance, atol=tolerance):
         return "The model's score is not the softmax or sigmoid of its logits, so no bound on it is known."
+    return margin / (1 if positive is None else 4)
 
-    last = network.nodes[-1]
-    if isinstance(last.layer, Dense) and not network.final_relu:
-        differences = last.layer.weight - last.layer.weight[positive or 0]
-        margin = bounds[last.inputs[0]] * float(differences.norm(dim=1).max())
-    else:
-        margin = bounds[-1] * (1 if model.single_logit else math.sqrt(2))
-    return float(margin * ROUND_UP / (1 if positive is None else 4))
+
+def _margin_bound(network: Network, chosen: int) -> float:
+    """The largest Lipschitz bound of zⱼ − z_chosen. The differences are folded into the last dense layer."""
+    if network.final_relu:
+        return node_bounds(network)[-1] * math.sqrt(2) * ROUND_UP
+    identity = torch.eye(network.classes, dtype=torch.float64)
+    differences = Dense(identity - identity[chosen], torch.zeros_like(identity[0]))
+    end = len(network.nodes)
+    margins = simplify([*network.nodes, Node(differences, (end - 1,), (network.classes,))], end)
+    bounds, last = node_bounds(margins), margins.nodes[-1]
+    if isinstance(last.layer, Dense):
+        return bounds[last.inputs[0]] * float(last.layer.weight.norm(dim=1).max()) * ROUND_UP
+    return bounds[-1]

@@ -1,6 +1,7 @@
 """An ONNX model run on a table: decisions, and scores where it gives them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
 from scipy.special import expit, softmax
 
 from assay.schemas.fairness import FairnessOptions
@@ -33,7 +35,9 @@ class TableModel:
     session: onnxruntime.InferenceSession
     inputs: list[Input]
     class_lists: list[list[str]]
-    """What may name the columns of its scores, the most trusted first."""
+    """What, in the graph, may name the columns of its scores, the most trusted first."""
+    classes: list[str]
+    """What the user calls them, if anything."""
     limits: Limits
 
     @property
@@ -70,7 +74,7 @@ class TableModel:
         assert scores is not None
         if scores.shape[1] == 1:
             return ModelOutput(None, scores)
-        names = self.class_lists[0] if self.class_lists else list(map(str, range(scores.shape[1])))
+        names = self.classes or _numbered(scores.shape[1])
         if len(names) != scores.shape[1]:
             raise InputError(
                 f"The model scores {scores.shape[1]} classes, but the classes are {listing(names)}."
@@ -120,7 +124,7 @@ class TableModel:
         scores = scores.astype(np.float64)
         finite = scores[np.isfinite(scores).all(1)]
         if scores.shape[1] == 1:
-            if self.last_operator != "Sigmoid" and not self.class_lists:
+            if self.last_operator != "Sigmoid" and not self.classes:
                 return scores
             second = scores if ((finite >= 0) & (finite <= 1)).all() else expit(scores)
             return np.hstack([1 - second, second])
@@ -137,11 +141,17 @@ class TableModel:
         )
         found = [str(label) for label in seen.tolist()]
         width = None if scores is None else scores.shape[1]
-        for names in (*self.class_lists, list(map(str, range(width or 0)))):
+        for names in (*self.class_lists, self.classes, _numbered(width or len(self.classes))):
             if set(found) <= set(names) and width in (None, len(names)):
                 recode = np.array([names.index(label) for label in found])
-                return ModelOutput(_categories(recode[codes], names, missing), scores)
+                renamed = names == _numbered(len(self.classes)) and set(names) != set(self.classes)
+                prediction = _categories(recode[codes], self.classes if renamed else names, missing)
+                return ModelOutput(prediction, scores)
         return ModelOutput(_categories(codes, found, missing), None)
+
+
+def _numbered(classes: int) -> list[str]:
+    return list(map(str, range(classes)))
 
 
 def _categories(codes: NDArray[Any], names: Sequence[str], missing: Mask) -> Categories:
@@ -150,11 +160,21 @@ def _categories(codes: NDArray[Any], names: Sequence[str], missing: Mask) -> Cat
 
 def load_table_model(file: InputFile, table: Table, options: FairnessOptions, limits: Limits) -> TableModel:
     proto = read_model(file, limits)
-    class_lists = ([list(options.classes)] if options.classes else []) + _class_lists(proto)
+    class_lists = _class_lists(proto)
     _remove_zip_maps(proto)
-    return TableModel(
-        proto, open_session(proto, optimise=True), match_inputs(proto, table, options), class_lists, limits
-    )
+    features = options.features or _recorded(proto, "features")
+    inputs = match_inputs(proto, table, options.model_copy(update={"features": features}))
+    classes = options.classes or _recorded(proto, "classes")
+    return TableModel(proto, open_session(proto, optimise=True), inputs, class_lists, classes, limits)
+
+
+def _recorded(proto: onnx.ModelProto, key: str) -> list[str]:
+    """The names that `assay train` leaves in a model. Another tool may use the key for something else."""
+    for entry in proto.metadata_props:
+        if entry.key == key:
+            with suppress(ValidationError):
+                return TypeAdapter(list[str]).validate_json(entry.value)
+    return []
 
 
 def _class_lists(proto: onnx.ModelProto) -> list[list[str]]:

@@ -49,9 +49,12 @@ def build_space(features: Sequence[Feature], rows: int) -> Space:
             codes.append(feature.codes)
             continue
         missing = np.isnan(feature.numbers)
-        known = feature.numbers[~missing]
-        deviations.append(float(known.std()) or 1.0)
-        numbers.append(np.where(missing, 0, feature.numbers - known.mean()) / deviations[-1])
+        # Scaled first, so that no square overflows.
+        largest = float(np.nanmax(np.abs(feature.numbers))) or 1.0
+        scaled = feature.numbers / largest
+        spread = float(np.nanstd(scaled)) or 1.0
+        deviations.append(spread * largest)
+        numbers.append(np.where(missing, 0, scaled - np.nanmean(scaled)) / spread)
         if missing.any():
             codes.append(missing)
     names = [feature.name for feature in features]

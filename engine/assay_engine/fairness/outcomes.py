@@ -62,6 +62,8 @@ class Classes:
     prediction_class: list[int]
     """The class of each value of the two columns."""
     notes: tuple[str, ...] = ()
+    bridged: bool = False
+    """Whether 1 in one column was taken for the positive name in the other."""
 
 
 def read_outcomes(
@@ -95,6 +97,8 @@ def read_outcomes(
         )
     if outcomes.prediction.max() < 0:
         raise InputError("No row has a prediction.")
+    if classes.bridged:
+        _check_direction(outcomes)
     if options.favourable is None:
         return outcomes
     return replace(outcomes, favourable=_find_favourable(options.favourable, outcomes, classes, prediction))
@@ -213,7 +217,20 @@ def _bridge(labels: tuple[str, ...], predictions: tuple[str, ...], options: Fair
     kind = "label" if coded_labels else "prediction"
     note = f"A {kind} of 1 or true is read as {quoted(own.names[own.positive])}."
     label_class, prediction_class = (coded_class, named_class) if coded_labels else (named_class, coded_class)
-    return Classes(own.names, own.positive, label_class, prediction_class, (note,))
+    return Classes(own.names, own.positive, label_class, prediction_class, (note,), bridged=True)
+
+
+def _check_direction(outcomes: Outcomes) -> None:
+    """Refuse a reading under which predictions run against labels by three standard errors."""
+    both = (outcomes.label >= 0) & (outcomes.prediction >= 0)
+    label, prediction = outcomes.label[both], outcomes.prediction[both]
+    varied = label.size and label.std() and prediction.std()
+    if varied and np.corrcoef(label, prediction)[0, 1] * np.sqrt(label.size) < -3:
+        raise InputError(
+            f"If 1 stood for {quoted(str(outcomes.positive_name))}, the predictions would be worse than "
+            f"chance. If it stands for {quoted(outcomes.negative_name)}, give that as --positive; or write "
+            "labels and predictions with the same classes."
+        )
 
 
 def _mismatch(labels: tuple[str, ...], predictions: tuple[str, ...]) -> InputError:

@@ -106,14 +106,13 @@ def compare(
 
 
 def _unpaired(before: Gap, after: Gap) -> Change:
-    """MOVER on the two gaps' intervals, as for independent samples. Shared rows only make it cautious."""
-    old, new = ((np.array(gap.value), np.array(gap.low), np.array(gap.high)) for gap in (before, after))
+    """The limits are subtracted whole. MOVER would pass too often: noise biases a max − min gap upwards."""
     return Change(
         before=before.value,
         after=after.value,
         value=after.value - before.value,
-        low=float(gaps.difference_low(new, old)),
-        high=float(gaps.difference_high(new, old)),
+        low=after.low - before.high,
+        high=after.high - before.low,
     )
 
 

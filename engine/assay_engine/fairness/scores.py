@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from assay.schemas.base import Interval
+from assay.schemas.fairness import Calibration
 from assay_engine.fairness.calibration import calibrate
 from assay_engine.fairness.cells import Cells, count_cells
 from assay_engine.fairness.group_rows import Columns, ratios_to_highest
@@ -44,9 +45,19 @@ def score_columns(ranking: Ranking, group: Codes, cells: Cells, included: Mask) 
         auc(ranking.score[own], ranking.actual[own] == 1, ranking.design.take(own)) for own in members
     ]
     columns["calibration"] = calibrate(ranking, labelled, groups, cells)
-    reason = {"auc": "It needs scored rows of both classes in this group."}
-    columns["reasons"] = [{} if area else reason for area in columns["auc"]]
+    columns["reasons"] = list(map(_reasons, columns["auc"], columns["calibration"]))
     return columns
+
+
+def _reasons(area: Interval | None, calibration: Calibration | None) -> dict[str, str]:
+    reasons = {} if area else {"auc": "It needs scored rows of both classes in this group."}
+    if calibration is None:
+        reasons["calibration"] = "No row of this group has a label and a score."
+    elif calibration.p_value is None:
+        reasons["calibration"] = "The scores are not all in [0, 1], so they are not tested as probabilities."
+    elif calibration.error is None:
+        reasons["calibration"] = "The error needs a bin with two rows."
+    return reasons
 
 
 def auc(score: Floats, positive: Mask, design: Design) -> Interval | None:

@@ -54,9 +54,13 @@ class Shares:
     def defined(self) -> Mask:
         return self.total > 0
 
+    @cached_property
+    def effective_hits(self) -> Floats:
+        return np.where(self.defined, self.value * self.size, 0.0)
+
     def limits(self, alpha: float = ALPHA) -> tuple[Floats, Floats]:
         """Clopper–Pearson limits at the effective size; 0 and 1 where undefined."""
-        return clopper_pearson(np.nan_to_num(self.value) * self.size, self.size, alpha)
+        return clopper_pearson(self.effective_hits, self.size, alpha)
 
     def intervals(self) -> list[Interval | None]:
         return intervals(self.value, *self.limits())
