@@ -194,8 +194,10 @@ class Api:
                     job = jobs[title] = self._poll(jobs[title].id, wait if title == unfinished[0] else None)
                     if job.state == "running" and job.progress:
                         update(title, job.progress.fraction, job.progress.message)
-                    else:
-                        update(title, 1 if job.finished else None, job.state)
+                    elif not job.finished:
+                        update(title, None, job.state)
+                    elif len(jobs) > 1:
+                        update(title, 1, "ended")
         return jobs
 
     def _id(self, role: str, value: Any) -> str:

@@ -1,6 +1,8 @@
 """The `assay` command. Only the command that was asked for is imported, which keeps every start quick."""
 
+import atexit
 import functools
+import gc
 import importlib
 import signal
 import sys
@@ -48,6 +50,12 @@ class Terminated(KeyboardInterrupt):
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
+    # Most of a short command is imports, whose objects live to the end: collecting among them, on the way
+    # and again at exit, took a quarter of its time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # httpx would load its own command line, with click and pygments, and does without it.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     sys.exit(run(sys.argv[1:]))
 
 
