@@ -1,7 +1,14 @@
 """The cascade of certificates for one network and region."""
 
+from dataclasses import replace
+
 import torch
 
+from assay_engine.certify.crown import Refiner
+from assay_engine.certify.ellipsoids import Gain, gains
+from assay_engine.certify.local import LocalStage, Setting
+from assay_engine.certify.lowering import lower
+from assay_engine.certify.rows import Judge
 from assay_engine.certify.lipschitz import NoBoundError, node_bounds
 from assay_engine.certify.margin import MarginStage, head_gram
 from assay_engine.certify.region import Region
@@ -9,6 +16,8 @@ from assay_engine.certify.stage import ARITHMETIC, Proof, Stage
 from assay_engine.networks.graph import Network
 
 __all__ = ["ARITHMETIC", "Certifier", "Proof", "Stage"]
+
+_MOST_NEURONS = 2**21
 
 
 class Certifier:
@@ -28,5 +37,29 @@ class Certifier:
             self.obstacle = str(error)
             return
         self.lipschitz_bound = bounds[-1]
-        gram = head_gram(network, bounds).to(device)
-        self.stages = (MarginStage(network.to(torch.float64, device), region, gram, slack),)
+        grams, local = [head_gram(network, bounds)], []
+        if sum(node.size for node in network.nodes) <= _MOST_NEURONS:
+            setting = _setting(network, region, device, slack)
+            grams += [] if setting.head is None else [setting.head.cpu()]
+            local = _local_stages(setting)
+        margin = MarginStage(network.to(torch.float64, device), region, torch.stack(grams).to(device), slack)
+        self.stages = (margin, *local)
+
+
+def _setting(network: Network, region: Region, device: str, slack: float) -> Setting:
+    program = lower(network)
+    judge = Judge(program.to(torch.float64, device), network.final_relu, slack)
+    setting = Setting(network.to(torch.float32, device), region, judge, None, None)
+    if region.norm == "linf":
+        return setting
+    found, head = gains(program)
+    moved = [Gain(gain.axes.to(device), gain.reach.to(device)) for gain in found]
+    return replace(setting, gains=moved, head=head.to(device))
+
+
+def _local_stages(setting: Setting) -> list[Stage]:
+    program = setting.judge.program
+    stages = [LocalStage("interval", setting, lambda x, y: setting.linear_radius(x, y)[0] * 1.25)]
+    if any(block.activation for block in program.blocks[2:]):
+        stages.append(LocalStage("crown", setting, stages[0].reach, Refiner(program)))
+    return stages

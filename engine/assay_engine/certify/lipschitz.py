@@ -64,8 +64,6 @@ def _layer_norm(layer: layers.Layer, shape: layers.Shape) -> float:
             return _average_norm(layer, shape)
         case layers.Pad() | layers.Reshape() | layers.GroupSort():
             return 1.0
-        case layers.Constant():
-            return 0.0
     raise NoBoundError(f"No bound is known for {layer.name}, so nothing can be certified.")
 
 

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from assay_engine.certify.norms import ROUND_UP
 from assay_engine.certify.region import Region
-from assay_engine.certify.stage import SLACK, Proof
+from assay_engine.certify.stage import SLACK, Proof, batch_elements
 from assay_engine.networks.graph import Network
 from assay_engine.networks.layers import Dense
-
-_BATCH_ELEMENTS = 2**19
 
 
 def head_gram(network: Network, bounds: Sequence[float]) -> Tensor:
@@ -23,6 +21,16 @@ def head_gram(network: Network, bounds: Sequence[float]) -> Tensor:
     if isinstance(head.layer, Dense):
         return head.layer.weight @ head.layer.weight.T * bounds[head.inputs[0]] ** 2
     return torch.eye(network.classes, dtype=torch.float64) * bounds[-1] ** 2
+
+
+def pair_rates(gram: Tensor, y: Tensor) -> Tensor:
+    """√(cᵀGc) (examples, classes) for c = e_y − e_k, and in the label's own place for c = e_y."""
+    gram, own = gram.expand(len(y), -1, -1), y[:, None]
+    squares = gram.diagonal(dim1=1, dim2=2)
+    label = squares.gather(1, own)
+    # The difference of Gram entries cancels, so its rounding is relative to their sum.
+    pairs = (label + squares) * ROUND_UP - 2 * gram[torch.arange(len(y)), y]
+    return pairs.scatter(1, own, label * ROUND_UP).sqrt()
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +43,8 @@ class MarginStage:
 
     network: Network
     region: Region
-    gram: Tensor
+    grams: Tensor
+    """(bounds, classes, classes): each pair takes the best."""
     slack: float
     method: str = "lipschitz"
 
@@ -43,28 +52,22 @@ class MarginStage:
         self, x: Tensor, y: Tensor, curve: Sequence[float], proved: Tensor, ceiling: Tensor, deadline: float
     ) -> Proof:
         radius = proved.to("cpu", torch.float64, copy=True)
-        batch = max(1, _BATCH_ELEMENTS // max(node.size for node in self.network.nodes))
-        batch *= 64 if self.gram.is_cuda else 1
+        batch = max(1, 2 * batch_elements(self.grams.device) // max(node.size for node in self.network.nodes))
         for start in range(0, len(x), batch):
             if time.monotonic() > deadline:
                 return Proof(radius, finished=False)
             part = slice(start, start + batch)
-            found = self._radius(x[part].to(self.gram), y[part].to(self.gram.device))
+            found = self._radius(x[part].to(self.grams), y[part].to(self.grams.device))
             radius[part] = torch.maximum(radius[part], found.cpu())
         return Proof(radius)
 
     def _radius(self, x: Tensor, y: Tensor) -> Tensor:
         logits, own = self.network(x), y[:, None]
-        squares = self.gram.diagonal()
-        sums = squares[own] + squares
-        # The difference of Gram entries cancels, so its rounding is relative to their sum.
-        rates = (sums * ROUND_UP - 2 * self.gram[y]).sqrt()
+        rates = torch.stack([pair_rates(gram, y) for gram in self.grams]).amin(0)
         slack = self.slack + SLACK * logits.abs().amax(1, keepdim=True)
-        gaps = logits.gather(1, own) - logits - slack
-        radii = torch.where(gaps > 0, gaps / rates, 0).scatter(1, own, torch.inf).amin(1)
-        if self.network.final_relu:
-            height = (logits.gather(1, own) - slack)[:, 0]
-            radii = torch.minimum(radii, torch.where(height > 0, height / squares[y].sqrt(), 0))
+        gaps = logits.gather(1, own) - logits.scatter(1, own, 0) - slack
+        radii = torch.where(gaps > 0, gaps / rates, 0)
+        radii = (radii if self.network.final_relu else radii.scatter(1, own, torch.inf)).amin(1)
         if self.region.norm == "linf":
             frozen = 0 if self.region.frozen is None else int(self.region.frozen.sum())
             radii = radii / math.sqrt(max(1, self.network.nodes[0].size - frozen))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from assay_engine.networks.layers import Conv, Shape
+from assay_engine.networks.layers import Conv, Pair, Shape
 
 ROUND_UP = 1 + 1e-9
 """Covers float64 rounding in a Gram matrix and its eigenvalues, about 1e-16 times the dimension."""
@@ -51,7 +51,7 @@ def convolution_norm(layer: Conv, input_shape: Shape) -> float:
     1 / cos(π(k − 1) / 2N) (Ehlich and Zeller). The AOL bound, the largest absolute row sum of the kernel's
     autocorrelation, holds at every frequency too, and is exact for AOL and orthogonal layers.
     """
-    kernel = _unshuffled(layer)
+    kernel = unshuffled(dilated_kernel(layer), layer.stride).flatten(1, 3).unflatten(0, (layer.groups, -1))
     channels, extents = sorted(kernel.shape[1:3]), kernel.shape[3:]
     # The phases of one pixel's stride cell can straddle the padding, which takes one more cell.
     cells = [
@@ -72,9 +72,8 @@ def convolution_norm(layer: Conv, input_shape: Shape) -> float:
     return min(sampled, math.sqrt(float(correlation.abs().sum((0, 1, 4)).max()) * ROUND_UP))
 
 
-def _unshuffled(layer: Conv) -> Tensor:
-    """The kernel of the same map at stride 1, (groups, out / groups, in / groups · stride², kh', kw')."""
-    kernel, (down, across) = dilated_kernel(layer), layer.stride
+def unshuffled(kernel: Tensor, stride: Pair) -> Tensor:
+    """The kernel of the same map at stride 1 on the unshuffled input, (out, in, *stride, rows, columns)."""
+    down, across = stride
     kernel = F.pad(kernel, (0, -kernel.shape[3] % across, 0, -kernel.shape[2] % down))
-    phases = kernel.unflatten(3, (-1, across)).unflatten(2, (-1, down)).permute(0, 1, 3, 5, 2, 4)
-    return phases.flatten(1, 3).unflatten(0, (layer.groups, -1))
+    return kernel.unflatten(3, (-1, across)).unflatten(2, (-1, down)).permute(0, 1, 3, 5, 2, 4)

@@ -1,9 +1,11 @@
 """What every method of proof takes and gives."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 SLACK = 1e-9
@@ -35,3 +37,17 @@ class Stage(Protocol):
 
         `curve` ascends, and `deadline` is on the clock of `time.monotonic`.
         """
+
+
+def batch_elements(device: torch.device) -> int:
+    """Elements in a working tensor: what stays in a CPU's cache, or keeps a GPU busy."""
+    return 2**25 if device.type == "cuda" else 2**18
+
+
+class OutOfTimeError(Exception):
+    """Unwinds a stage's work at its deadline. It never leaves `prove`."""
+
+
+def check_deadline(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise OutOfTimeError

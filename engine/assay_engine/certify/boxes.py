@@ -1,0 +1,76 @@
+"""Intervals for every neuron of a batch of examples, each with its own eps."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from assay_engine.certify.ellipsoids import Gain
+from assay_engine.certify.lines import Lines, output_range, relax
+from assay_engine.certify.norms import ROUND_UP
+from assay_engine.certify.program import Block, Program
+
+
+@dataclass(eq=False)
+class Boxes:
+    """Block by block, tensors of (neurons, examples). The pre-activation z moves by d in [low, high].
+
+    For block 0 that is the room each input has. In L2, the input also moves by at most `eps` in all.
+    """
+
+    eps: Tensor
+    z: list[Tensor]
+    low: list[Tensor]
+    high: list[Tensor]
+    lines: dict[int, Lines]
+    gains: list[Gain] | None
+    """In L2 only."""
+    head: Tensor | None
+    """In L2, G such that c·logits moves by at most eps·√(cᵀGc): one matrix, or one for each example."""
+
+
+class Intervals:
+    """Interval arithmetic, one block at a time, so that the caller can tighten a block before it is used."""
+
+    def __init__(self, program: Program, boxes: Boxes) -> None:
+        self.program, self.boxes = program, boxes
+        self.middles: list[Tensor] = []
+        self.radii: list[Tensor] = []
+        self._keep(boxes.low[0], boxes.high[0])
+
+    def open(self, position: int) -> None:
+        """Bound the next block by W·middle ± |W|·radius, and in L2 by its reach."""
+        block, boxes = self.program.blocks[position], self.boxes
+        middle, radius = block.linear(self.middles), self.program.absolute.blocks[position].linear(self.radii)
+        low, high = middle - radius, middle + radius
+        if boxes.gains:
+            fall, rise = self._first_reach(block) if position == 1 else 2 * [boxes.gains[position].reach]
+            low, high = torch.maximum(low, -fall * boxes.eps), torch.minimum(high, rise * boxes.eps)
+        widen = radius * (ROUND_UP - 1)
+        boxes.low.append(low - widen)
+        boxes.high.append(high + widen)
+
+    def close(self, position: int) -> None:
+        activation = self.program.blocks[position].activation
+        z, low, high = self.boxes.z[position], self.boxes.low[position], self.boxes.high[position]
+        if activation:
+            self.boxes.lines[position] = relax(activation, z, low, high)
+            clean = activation.forward(z)
+            low, high = (end - clean for end in output_range(activation, z + low, z + high))
+        self._keep(low, high)
+
+    def _keep(self, low: Tensor, high: Tensor) -> None:
+        self.middles.append((low + high) / 2)
+        self.radii.append((high - low) / 2)
+
+    def _first_reach(self, block: Block) -> tuple[Tensor, Tensor]:
+        """The norm of each row over just the inputs that have room to move the way it needs."""
+        down, up = (self.boxes.low[0] < 0).to(block.bias), (self.boxes.high[0] > 0).to(block.bias)
+        falls, rises = [], []
+        for _, operator in block.terms:
+            plus = operator.mapped(lambda weight: weight.clamp(min=0).square())
+            minus = operator.mapped(lambda weight: weight.clamp(max=0).square())
+            falls.append((plus.apply(down) + minus.apply(up)).sqrt())
+            rises.append((plus.apply(up) + minus.apply(down)).sqrt())
+        return reduce(torch.add, falls), reduce(torch.add, rises)

@@ -1,0 +1,139 @@
+"""CROWN (Zhang et al., 2018): bound a neuron by carrying its row back to the input along straight lines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from assay_engine.certify.boxes import Boxes
+from assay_engine.certify.lines import Lines
+from assay_engine.certify.operators import Window
+from assay_engine.certify.program import Cone, Program, pull_back
+from assay_engine.certify.stage import SLACK, batch_elements, check_deadline
+from assay_engine.networks.layers import PRelu
+
+
+_TILES = 8
+"""At most this many tiles along each side of an image."""
+
+
+def _least(program: Program, boxes: Boxes, cone: Cone, examples: Tensor, rows: Tensor) -> Tensor:
+    """A lower bound (examples, rows) on row·d, for `rows` (neurons, examples, rows) on the cone's last block.
+
+    At an activation a positive coefficient takes the lower line and a negative one the upper. At the input,
+    L∞ takes the worst corner of the box; L2 takes eps times the norm of the coefficients that have room.
+    """
+    total = rows.new_zeros(len(examples), 1, rows.shape[2])
+
+    def table(position: int, values: Tensor) -> Tensor:
+        return (
+            _crop(program, position, cone.windows[position], values).index_select(2, examples).flatten(0, 1)
+        )
+
+    def weigh(weights: Tensor, coefficients: Tensor) -> Tensor:
+        return weights.T.contiguous()[:, None] @ coefficients.transpose(0, 1)
+
+    def through(position: int, flat: Tensor) -> Tensor:
+        if position not in boxes.lines:
+            return flat
+        lines = Lines(*(table(position, part) for part in boxes.lines[position]))
+        coefficients = flat.view(-1, *rows.shape[1:])
+        negative = coefficients.clamp(max=0)
+        total.add_(weigh(lines.offset, coefficients)).add_(weigh(lines.extra_offset, negative))
+        coefficients.mul_(lines.slope[..., None]).addcmul_(negative, lines.extra_slope[..., None])
+        return flat
+
+    coefficients = pull_back(cone, rows.flatten(1), through).view(-1, *rows.shape[1:])
+    low, high = table(0, boxes.low[0]), table(0, boxes.high[0])
+    if boxes.gains is None:
+        total += weigh((low + high) / 2, coefficients)
+        total -= weigh((high - low) / 2, coefficients.abs_())
+    else:
+        squares = weigh((high > 0).to(rows), coefficients.clamp(max=0).square_())
+        squares += weigh((low < 0).to(rows), coefficients.clamp_(min=0).square_())
+        total -= squares.sqrt_() * boxes.eps[examples, None, None]
+    return (total - SLACK * total.abs())[:, 0]
+
+
+def lower_bounds(
+    program: Program, boxes: Boxes, cone: Cone, wanted: Tensor, signs: Tensor, anchor: Tensor | None = None
+) -> Tensor:
+    """Lower bounds on signs_i·d_i + anchor·d in the cone's last block, or −inf where not `wanted`.
+
+    All are (neurons in the window, examples).
+    """
+    found = torch.full_like(signs, -torch.inf)
+    ranking = wanted.to(torch.uint8).argsort(dim=0, descending=True, stable=True)
+    widest = max(window.grid(program.blocks[at].grid).size for at, window in cone.windows.items())
+    for examples, ranks in _groups(wanted.sum(0), batch_elements(signs.device) // widest):
+        neurons = ranking[ranks, examples].T
+        rows = signs.new_zeros(len(signs), *neurons.shape)
+        rows.scatter_(0, neurons[None], signs[neurons, examples[:, None]][None])
+        if anchor is not None:
+            rows += anchor[:, examples, None]
+        found[neurons, examples[:, None]] = _least(program, boxes, cone, examples, rows)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Refiner:
+    """Narrows by CROWN the intervals of those neurons on which the activation is not yet linear.
+
+    An image is done tile by tile, each on the part of the network that it depends on.
+    """
+
+    program: Program
+    _cones: dict[int, list[Cone]] = field(default_factory=dict)
+
+    def __call__(self, boxes: Boxes, position: int, deadline: float) -> None:
+        activation, z = self.program.blocks[position].activation, boxes.z[position]
+        if activation is None or position == 1:
+            return
+        # The end nearer to a kink goes first: if that settles the neuron's side, the other is not needed.
+        towards_kink = torch.where(z > 0, 1.0, -1.0).to(z)
+        for signs in (towards_kink, -towards_kink):
+            low, high = boxes.low[position], boxes.high[position]
+            wanted = high > low
+            if isinstance(activation, PRelu):
+                wanted = (z + low < 0) & (z + high > 0) & (activation.slope != 1)
+            for cone in self._tiles(position):
+                check_deadline(deadline)
+                here, sign, fall, rise = (
+                    _crop(self.program, position, cone.windows[position], values)
+                    for values in (wanted, signs, low, high)
+                )
+                found = lower_bounds(self.program, boxes, cone, here.flatten(0, 1), sign.flatten(0, 1))
+                fall.clamp_(min=torch.where(sign > 0, found.view(sign.shape), -torch.inf))
+                rise.clamp_(max=torch.where(sign < 0, -found.view(sign.shape), torch.inf))
+
+    def _tiles(self, position: int) -> list[Cone]:
+        if position not in self._cones:
+            height, width, _ = self.program.blocks[position].grid
+            side = max(2, -(-max(height, width) // _TILES))
+            self._cones[position] = [
+                self.program.cone(
+                    position, Window(top, min(top + side, height), left, min(left + side, width))
+                )
+                for top in range(0, height, side)
+                for left in range(0, width, side)
+            ]
+        return self._cones[position]
+
+
+def _groups(counts: Tensor, columns: int) -> Iterator[tuple[Tensor, slice]]:
+    """Batches of about `columns` rows. Examples with like counts go together, so that little is padding."""
+    ordered, order = counts.sort(descending=True)
+    sizes, start, columns = ordered.tolist(), 0, max(columns, 16)
+    while start < len(sizes) and (size := sizes[start]):
+        examples = order[start : start + max(1, columns // size)]
+        for first in range(0, size, columns):
+            yield examples, slice(first, min(first + columns, size))
+        start += len(examples)
+
+
+def _crop(program: Program, position: int, window: Window, values: Tensor) -> Tensor:
+    """A view (window rows, neurons in a row, examples) of a block's (neurons, examples)."""
+    height, _, channels = program.blocks[position].grid
+    rows = values.unflatten(0, (height, -1))
+    return rows[window.top : window.bottom, window.left * channels : window.right * channels]

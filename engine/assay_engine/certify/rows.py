@@ -1,0 +1,83 @@
+"""Decide, from a batch's boxes, whether each example's label stays ahead of every rival."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from assay_engine.certify import crown
+from assay_engine.certify.boxes import Boxes
+from assay_engine.certify.dual import Choices, Dual
+from assay_engine.certify.margin import pair_rates
+from assay_engine.certify.program import Program
+from assay_engine.certify.stage import SLACK, batch_elements, check_deadline
+
+_ROUNDS = (((0.5,), 0.6), ((0.3, 0.2), 0.85), ((0.15, 0.1, 0.06), 0.97), ((0.1, 0.06, 0.04, 0.02), 1.0))
+"""The step sizes of each round of tuning, and the share of its loss that a row's gap must cover to go on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """A row is an (example, rival) pair. Under a final ReLU, the label's own place holds the rival 0."""
+
+    program: Program
+    final_relu: bool
+    slack: float
+
+    @cached_property
+    def single(self) -> Program:
+        return self.program.to(torch.float32, self.program.blocks[0].bias.device)
+
+    def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> Tensor:
+        """True (examples,) where every row's gap exceeds a float64 bound on its loss.
+
+        Rows go from the cheapest bound to the dearest, and drop out once proved. An example's worst row is
+        tuned first, as its failure spares the others.
+        """
+        logits, label = boxes.z[-1], F.one_hot(y, len(boxes.z[-1])).T.to(boxes.eps)
+        rivals, own = 1 - label, y[None]
+        gaps = logits.gather(0, own) - logits * rivals - self.slack - SLACK * logits.abs().amax(0)
+        gaps = gaps if self.final_relu else gaps.scatter(0, own, torch.inf)
+        losses = boxes.high[-1] * rivals - boxes.low[-1].gather(0, own)
+        if boxes.head is not None:
+            losses = torch.fmin(losses, pair_rates(boxes.head, y).T * boxes.eps)
+        found = crown.lower_bounds(self.program, boxes, self.program.whole, ~(gaps > losses), -rivals, label)
+        losses = torch.fmin(losses, -found)
+        unproved = ~(gaps > losses * (1 + SLACK))
+        worst = torch.where(unproved, gaps / losses, torch.inf).argmin(0, keepdim=True)
+        first = torch.zeros_like(unproved).scatter_(0, worst, True)
+        alive = (gaps > 0).all(0)
+        for turn in (first, ~first):
+            rival, examples = (unproved & turn & alive).nonzero(as_tuple=True)
+            rows = label[:, examples] - F.one_hot(rival, len(label)).T * rivals[:, examples]
+            width = max(block.grid.size for block in self.program.blocks)
+            for part in torch.arange(len(rival), device=y.device).split(
+                max(16, batch_elements(y.device) // width)
+            ):
+                check_deadline(deadline)
+                closed = self._tuned(boxes, examples[part], rows[:, part], gaps[rival[part], examples[part]])
+                alive[examples[part][~closed]] = False
+        return alive
+
+    def _tuned(self, boxes: Boxes, examples: Tensor, rows: Tensor, gaps: Tensor) -> Tensor:
+        closed, choices = torch.zeros_like(gaps, dtype=torch.bool), Choices()
+        live = torch.arange(len(gaps), device=gaps.device)
+        for rates, needed in _ROUNDS:
+            if not len(live):
+                break
+            dual = Dual(self.single, boxes, examples[live], rows[:, live], choices)
+            gap, loss = gaps[live].float(), -dual.bound()
+            for rate in rates:
+                dual.improve((loss >= gap) * rate)
+                loss = -dual.bound()
+            if len(won := (gap > loss).nonzero()[:, 0]):
+                at = live[won]
+                exact = Dual(
+                    self.program, boxes, examples[at], rows[:, at], choices.select(won, torch.float64)
+                )
+                closed[at] = gaps[at] > -exact.bound() * (1 + SLACK)
+            kept = (~closed[live] & (gap > needed * loss)).nonzero()[:, 0]
+            live, choices = live[kept], choices.select(kept, torch.float32)
+        return closed
