@@ -19,7 +19,7 @@ class FairOptions(BundleOptions):
     filter: Filter = "calibrated"
     """How the sources are audited before they are merged. One table with no source column is not audited."""
     learner: Learner = "regulariser"
-    """A penalty on the gap, reweighted rows, a threshold for each group, or the worst group's loss."""
+    """A penalty on the gap, reweighted rows, a threshold for each group, or the worst cell's loss."""
     constraint: Constraint = "demographic_parity"
     """The gap that the learner closes. `group_dro` has none."""
     strength: float | None = Field(None, ge=0, le=100)
@@ -81,7 +81,10 @@ class Comparison(Record):
     """`model.onnx`; the same learner on every source; the kept sources with no fairness aim."""
     train_rows: int
     accuracy: float
+    """Over the rows that have a label and a group."""
     worst_group_accuracy: float
+    worst_cell_accuracy: float | None = None
+    """In the (group, label) cell where it is lowest, which is what `group_dro` raises."""
     gap: float | None
     """The constraint's gap. Null where a group's rate is undefined."""
 

@@ -11,6 +11,7 @@ from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.names import listing, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
+from assay_engine.fairness.columns import without_placeholders
 from assay_engine.sources.columns import Feature, choose_features
 from assay_engine.sources.encoding import Encoded, encode_arrays, encode_columns
 from assay_engine.sources.sample import Ints, Sample, bounds_of
@@ -38,7 +39,8 @@ class Prepared:
 def read_label(table: Table, name: str | None, limits: Limits) -> Categories:
     if name is None:
         raise InputError(f"Name the label column with --label. The columns are {listing(table.names)}.")
-    label = table.categories(name)
+    # As in the fairness audit: a label of NA or ? is a missing one, but None is a common class.
+    label = without_placeholders(table.categories(name), {"none"})
     values = len(label.labels)
     if values < 2:
         raise InputError(

@@ -1,0 +1,1 @@
+"""Training a fair classifier on a table."""

@@ -1,0 +1,129 @@
+"""Which rows a fair model is trained on, and which it is judged on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.fair_training import FairOptions
+from assay.schemas.limits import Limits
+from assay.schemas.sources import SourcesResult
+from assay_engine.datasets.archives import unzipped
+from assay_engine.datasets.blobs import recognise, upload_blob
+from assay_engine.datasets.bundles import Bundle, read_bundle
+from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.names import listing, quoted
+from assay_engine.datasets.table import Table
+from assay_engine.datasets.tables import read_table
+from assay_engine.errors import InputError
+from assay_engine.job import Context, InputFile
+from assay_engine.sources import summary
+from assay_engine.sources.audit import audit
+from assay_engine.sources.prepared import read_label, read_protected, role_columns
+from assay_engine.sources.sample import Ints, Mask
+from assay_engine.training.fair.model import Target
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Table
+    source: Ints
+    label: Categories
+    target: Target
+    kept: Ints
+    everything: Ints
+    """The training rows of the kept sources, and of all, each source's together."""
+    held_out: Table
+    audit: SourcesResult | None
+    notes: list[str]
+
+
+def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, context: Context) -> Rows:
+    context.progress(0, "Reading the data")
+    bundle = _read(data, options, context.limits)
+    table = bundle.table
+    label = read_label(table, options.label, context.limits)
+    protected = read_protected(table, options.protected, context.limits)
+    roles = role_columns(table, options, label, protected)
+    positive, notes = _positive(label, options)
+    testing = None if test is None else read_table(test, options, context.limits)
+    result, trusted = None, np.ones(table.rows, bool)
+    if options.filter != "none" and len(bundle.names) > 1:
+        if len(bundle.names) == 2:
+            raise InputError("Two sources have no majority. Add a third, or merge them with --filter none.")
+        done = audit(bundle, options, options.filter, context)
+        result, trusted = done.result, done.kept[bundle.source]
+        notes += [summary.headline(result), *summary.notes(done)]
+    elif missing := np.count_nonzero(label.codes < 0):
+        notes.append(f"{missing:,} rows have no label and were not used.")
+    training = label.codes >= 0
+    if testing is None:
+        aside = training & _hold_out(label, protected, options.holdout, context.seed)
+        training, testing = training & ~aside, table.take(aside & trusted)
+    if not _has_judged_rows(testing, label.column, protected.column):
+        raise InputError(
+            f"No held-out row has both {quoted(label.column)} and {quoted(protected.column)}. "
+            "Give more rows, a larger --holdout, or a --filter that keeps some sources."
+        )
+    order = np.argsort(bundle.source, kind="stable")
+    return Rows(
+        table=table,
+        source=bundle.source,
+        label=label,
+        target=Target(label.labels, positive, protected.column, roles),
+        kept=order[(training & trusted)[order]],
+        everything=order[training[order]],
+        held_out=testing,
+        audit=result,
+        notes=[*notes, *bundle.notes],
+    )
+
+
+def _read(data: InputFile, options: FairOptions, limits: Limits) -> Bundle:
+    several = options.source_column is not None
+    if not several and recognise(blob := upload_blob(data, limits)) == "zip":
+        with unzipped(blob) as archive:
+            several = archive.layout == "bundle"
+    if not several:
+        table = read_table(data, options, limits)
+        return Bundle((data.name,), np.zeros(table.rows, np.int32), table)
+    bundle = read_bundle(data, options, limits, source_column=options.source_column)
+    if bundle.x is not None:
+        raise InputError(
+            f"{data.name} holds .npz arrays, but a fair model takes columns. Save them as tables."
+        )
+    return bundle
+
+
+def _positive(label: Categories, options: FairOptions) -> tuple[int | None, list[str]]:
+    if options.positive is not None:
+        return label.find(options.positive, "--positive"), []
+    binary = len(label.labels) == 2
+    if binary and label.index("0") is not None and label.index("1") is not None:
+        return label.index("1"), []
+    # Only parity and accuracy are the same whichever of two classes is called positive.
+    one_sided = {options.constraint, *options.max_gap} & {"equal_opportunity", "predictive_parity"}
+    if one_sided if binary else options.learner == "thresholds":
+        raise InputError(
+            f"Which class is the positive one? Give --positive: the classes are {listing(label.labels)}."
+        )
+    if not binary:
+        return None, []
+    rarer = int(label.counts.argmin())
+    return rarer, [
+        f"The report calls the rarer class, {quoted(label.labels[rarer])}, positive; see --positive."
+    ]
+
+
+def _hold_out(label: Categories, protected: Categories, share: float, seed: int) -> Mask:
+    """That share of each (group, label) cell, at random."""
+    rng = np.random.default_rng(seed)
+    order = np.lexsort((rng.random(len(label.codes)), label.codes, protected.codes))
+    aside = np.zeros(len(order), bool)
+    aside[order] = np.diff(np.floor(np.arange(len(order) + 1) * share + rng.random())) > 0
+    return aside
+
+
+def _has_judged_rows(table: Table, *columns: str) -> bool:
+    return table.rows > 0 and bool(
+        np.all([table.categories(name).codes >= 0 for name in columns], axis=0).any()
+    )

@@ -1,0 +1,127 @@
+"""The model's form: a sum of one term a column, piecewise linear in a number and a look-up for text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from assay_engine.datasets.arrow import encode
+from assay_engine.datasets.categories import Categories, value_key
+from assay_engine.datasets.table import Table
+from assay_engine.sources.columns import Feature, Numbers
+from assay_engine.sources.sample import Floats, Ints
+
+# Wide tables get fewer segments and levels a column, to stay near this many coefficients.
+COEFFICIENTS = 2_000
+MOST_SEGMENTS, ROWS_PER_SEGMENT = 12, 100
+FEWEST_LEVELS, MOST_LEVELS, LEAST_LEVEL_ROWS = 8, 256, 3
+_LARGEST = float(np.finfo(np.float32).max) / 4
+
+
+@dataclass(frozen=True)
+class Ramps:
+    """Each segment's basis function rises from 0 to 1 and stays there, so an outlier moves no score far."""
+
+    column: str
+    knots: Floats
+    """float32, rising."""
+    fill: float
+    """Stands for a missing number, which also has a coefficient of its own: the last."""
+
+    @property
+    def width(self) -> int:
+        return len(self.knots)
+
+    def basis(self, table: Table) -> sparse.csr_array:
+        values = _floats(table.numbers(self.column))[:, None]
+        missing = np.isnan(values)
+        ramps = (np.where(missing, np.float32(self.fill), values) - self.knots[:-1]) / np.diff(self.knots)
+        return sparse.csr_array(np.hstack([np.clip(ramps, 0, 1), missing]))
+
+
+@dataclass(frozen=True)
+class Levels:
+    """One coefficient a level. The last is for every other value: missing, rare or new."""
+
+    column: str
+    keys: dict[str, int] | dict[float, int]
+    """The level of each spelling, or of each number in a column of numeric codes."""
+
+    @property
+    def width(self) -> int:
+        return max(self.keys.values(), default=-1) + 2
+
+    @property
+    def is_text(self) -> bool:
+        return not any(isinstance(key, float) for key in self.keys)
+
+    def codes(self, table: Table) -> Ints:
+        if self.is_text:
+            column = table.categories(self.column)
+            known = {value_key(str(key)): level for key, level in self.keys.items()}
+            levels = [known.get(value_key(label), self.width - 1) for label in (*column.labels, "")]
+            return np.array(levels)[column.codes]
+        values, positions = np.unique(_floats(table.numbers(self.column)), return_inverse=True)
+        return np.array([self.keys.get(value, self.width - 1) for value in values.tolist()])[positions]
+
+    def basis(self, table: Table) -> sparse.csr_array:
+        entries = np.ones(table.rows, np.float32), self.codes(table), np.arange(table.rows + 1)
+        return sparse.csr_array(entries, shape=(table.rows, self.width))
+
+
+Term = Ramps | Levels
+
+
+def feature_terms(table: Table, features: Sequence[Feature]) -> list[Term]:
+    """The terms of these columns of the training rows."""
+    share = COEFFICIENTS // max(len(features), 1)
+    segments = int(np.clip(min(share, table.rows // ROWS_PER_SEGMENT), 2, MOST_SEGMENTS))
+    levels = int(np.clip(share, FEWEST_LEVELS, MOST_LEVELS))
+    return [
+        _ramps(feature, segments) if isinstance(feature, Numbers) else _text_levels(table, feature, levels)
+        for feature in features
+    ]
+
+
+def group_term(table: Table, name: str) -> Levels:
+    """A level for every group, however small."""
+    if not table.is_numeric(name):
+        groups = table.categories(name)
+        return _text_levels(table, groups, len(groups.labels), least_rows=1)
+    values = np.unique(_floats(table.numbers(name)))
+    return Levels(name, {value: level for level, value in enumerate(values[~np.isnan(values)].tolist())})
+
+
+def design_matrix(terms: Sequence[Term], table: Table) -> sparse.csr_array:
+    """(rows, coefficients): each term's basis, then a constant."""
+    constant = sparse.csr_array(np.ones((table.rows, 1), np.float32))
+    return sparse.csr_array(sparse.hstack([*(term.basis(table) for term in terms), constant], format="csr"))
+
+
+def _floats(values: Floats) -> Floats:
+    return np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
+
+
+def _ramps(feature: Numbers, segments: int) -> Ramps:
+    """Knots at quantiles of the rows, leaving out a value that fills a segment alone, such as a usual 0."""
+    values = _floats(feature.values[~np.isnan(feature.values)])
+    knots, counts = np.unique(values, return_counts=True)
+    if len(knots) > segments + 1:
+        running = np.cumsum(np.where(counts > len(values) / segments, 1, counts))
+        inner = np.searchsorted(running, np.linspace(0, running[-1], segments + 1))
+        knots = np.unique(np.append(knots[inner], knots[counts > len(values) / segments]))
+    return Ramps(feature.column, knots, float(np.median(values)))
+
+
+def _text_levels(table: Table, column: Categories, most: int, least_rows: int = LEAST_LEVEL_ROWS) -> Levels:
+    """The model is fed raw cells, so it knows every spelling of a level that the training rows have."""
+    commonest = [
+        code for code in np.argsort(-column.counts, kind="stable")[:most] if column.counts[code] >= least_rows
+    ]
+    keys = {column.labels[code]: level for level, code in enumerate(commonest)}
+    known = {value_key(label): level for label, level in keys.items()}
+    spellings = encode(table.columns[column.column])[0].cast(pa.string()).to_pylist()
+    raw = {text: known[key] for text in spellings if text and (key := value_key(text)) in known}
+    return Levels(column.column, raw | keys)
