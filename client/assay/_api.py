@@ -197,7 +197,7 @@ class Api:
                     elif not job.finished:
                         update(title, None, job.state)
                     elif len(jobs) > 1:
-                        update(title, 1, "ended")
+                        update(title, 1, "done")
         return jobs
 
     def _id(self, role: str, value: Any) -> str:

@@ -31,7 +31,7 @@ def _lines() -> Update:
     last: dict[str, tuple[float, str]] = {}
 
     def update(title: str, fraction: float | None, message: str) -> None:
-        line = printable(f"{title}: {message}" + (f" ({fraction:.0%})" if fraction else ""))
+        line = printable(f"{title}: {message}" + (f" ({fraction:.0%})" if fraction and fraction < 1 else ""))
         now = time.monotonic()
         if title not in last or (now - last[title][0] >= SECONDS_BETWEEN_LINES and line != last[title][1]):
             last[title] = now, line

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 import httpx
+from rich import filesize
 
 from assay._http import Connection
 from assay._packing import CHUNK_BYTES
@@ -31,7 +32,7 @@ def upload(connection: Connection, route: str, file: Path, update: Update) -> Up
             if file.stat().st_size != size:
                 raise changed
             while chunk := stream.read(min(CHUNK_BYTES, size - stream.tell())):
-                update(name, stream.tell() / size, f"uploading {size / 1e6:,.1f} MB")
+                update(name, (stream.tell() - len(chunk)) / size, f"uploading {filesize.decimal(size)}")
                 yield chunk
 
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}

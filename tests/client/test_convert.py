@@ -9,6 +9,7 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
 )
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -125,6 +126,17 @@ def test_a_pipeline_with_text_columns_decides_as_before(tmp_path, people, classi
     inputs = [frame[[name]].to_numpy(object if name == "region" else number) for name in frame]
     assert run(path, *inputs)[0].tolist() == pipeline.predict(frame).tolist()
     assert to_onnx(pipeline, frame, tmp_path / "again.onnx").read_bytes() == path.read_bytes()
+
+
+def test_an_imputer_of_text_converts_and_is_left_as_it_was(tmp_path):
+    frame, labels = pd.DataFrame({"region": ["north", "north", "south", np.nan] * 5}), [1, 1, 0, 1] * 5
+    text = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    pipeline = make_pipeline(make_column_transformer((text, ["region"])), LogisticRegression()).fit(
+        frame, labels
+    )
+    path = to_onnx(pipeline, frame, tmp_path / "model.onnx")
+    assert run(path, np.array([["north"], ["south"], [""]], object))[0].tolist() == [1, 0, 1]
+    assert pipeline.predict(frame).tolist() == labels
 
 
 def test_an_estimator_that_has_no_onnx_form_or_another_one_is_refused(tmp_path):

@@ -1,6 +1,8 @@
 """A scikit-learn classifier or pipeline to ONNX, accepted only if it decides every given row as before."""
 
+import copy
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,13 +39,14 @@ def convert_estimator(
     from assay._convert.referee import check_decisions, check_scores, run_onnx
 
     decisions, probabilities = predicted or predictions_of(estimator, features)
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    layout = _columns if is_frame(features) and _picks_columns(estimator) else _matrix
+    name = type(estimator).__name__
+    layout = _columns if is_frame(features) and _takes_columns(estimator, features) else _matrix
     failures = []
     for precision in (np.float32, np.float64):
         try:
             feed = layout(features, precision)
-            content = _convert(estimator if precision is np.float32 else _rounding_last(estimator), feed)
+            prepared = _convertible_copy(estimator)
+            content = _convert(prepared if precision is np.float32 else _rounding_last(prepared), feed)
             labels, scores = run_onnx(content, list(feed.values()))[:2]
             check_decisions(labels.ravel(), decisions)
             if probabilities is not None:
@@ -56,7 +59,6 @@ def convert_estimator(
             raise
         except Exception as error:
             failures.append(error)
-    name = type(estimator).__name__
     raise ConversionError(f"The {name} does not convert to ONNX: {first_line(failures[0])}") from failures[0]
 
 
@@ -69,10 +71,26 @@ def _rounding_last(estimator: Any) -> Any:
     return Pipeline([*preprocessing, ("assay_float32", CastTransformer().fit(np.zeros((1, 1)))), classifier])
 
 
-def _picks_columns(estimator: Any) -> bool:
-    if hasattr(estimator, "steps"):
-        return _picks_columns(estimator.steps[0][1])
-    return hasattr(estimator, "transformers_")
+def _parts(estimator: Any) -> Iterator[Any]:
+    """It, and the fitted steps within its pipelines and column transformers."""
+    yield estimator
+    for _, part, *_ in getattr(estimator, "steps", getattr(estimator, "transformers_", [])):
+        yield from _parts(part)
+
+
+def _takes_columns(estimator: Any, features: Any) -> bool:
+    parts = _parts(getattr(estimator, "best_estimator_", estimator))
+    has_text = any(dtype.kind not in "biuf" for dtype in features.dtypes)
+    return has_text or any(hasattr(part, "transformers_") for part in parts)
+
+
+def _convertible_copy(estimator: Any) -> Any:
+    estimator = copy.deepcopy(getattr(estimator, "best_estimator_", estimator))
+    for part in _parts(estimator):
+        # ONNX text has no NaN. Missing text is fed as the empty text, so that is what an imputer must fill.
+        if any(isinstance(fill, str) for fill in getattr(part, "statistics_", [])):
+            part.missing_values = ""
+    return estimator
 
 
 def _matrix(features: Any, precision: type[np.floating[Any]]) -> Feed:

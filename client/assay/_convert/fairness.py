@@ -80,13 +80,13 @@ def _require_same_reading(features: "pd.DataFrame", content: bytes) -> None:
         if attribute.strings
     ]
     for name, column in features.select_dtypes(exclude=["number", "bool"]).items():
-        values = set(column.drop_duplicates().astype("string").fillna(""))
+        values = set(column.drop_duplicates().dropna().astype(str)) - {""}
         keys = set(map(_key, values))
         known = max(vocabularies, key=lambda own: len(keys.intersection(map(_key, own))), default=set())
         spellings = values | {text for text in known if _key(text) in keys}
         if "" in keys or len(spellings) > len(keys) or len({type(key) for key in keys}) > 1:
             raise ConversionError(
-                f"Column {name!r} has missing text, words among numbers, or a value in two spellings."
+                f"Column {name!r} has blank text, words among numbers, or a value in two spellings."
             )
 
 
