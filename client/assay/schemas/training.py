@@ -1,6 +1,6 @@
 """Training a network that is robust: one that certifies (AOL), or one that resists attack (adversarial)."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -72,8 +72,10 @@ class AdversarialOptions(TrainingOptions):
     """Attack steps on each batch, at the largest eps. With 0, this is ordinary training."""
     mean: list[float] = Field([], max_length=20_000)
     """What --model expects to be subtracted from the data. The trained model does that itself."""
-    std: list[float] = Field([], max_length=20_000)
+    std: list[Annotated[float, Field(gt=0)]] = Field([], max_length=20_000)
     """What --model expects the data to be divided by. The trained model does that itself."""
+    layout: Literal["channels-first", "channels-last"] | None = None
+    """The order in which --model takes a colour image, where its input's shape leaves that open."""
 
     def evaluation(self) -> RobustnessOptions:
         return super().evaluation().model_copy(update={"mean": [], "std": []})
@@ -102,8 +104,8 @@ class AdversarialRequest(AdversarialOptions):
     def _one_network(self) -> Self:
         if self.model_id is not None and self.preset is not None:
             raise ValueError("give --model or --preset, not both")
-        if self.model_id is None and (self.mean or self.std):
-            raise ValueError("--mean and --std describe --model; a preset finds its own")
+        if self.model_id is None and (self.mean or self.std or self.layout):
+            raise ValueError("--mean, --std and --layout describe --model; a preset finds its own")
         return self
 
 

@@ -1,6 +1,5 @@
 """The examples to train on and those held out, checked before any time is spent on training."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +32,10 @@ class Split:
     """The place in the data of each held-out example; None where test data was given."""
     notes: tuple[str, ...]
 
+    @property
+    def shape(self) -> Shape:
+        return self.train.x.shape[1:]
+
 
 @dataclass(frozen=True)
 class Statistics:
@@ -51,17 +54,8 @@ class Statistics:
         return float(self.std[self.std > 0].min())
 
 
-def read_split(
-    data: InputFile,
-    test: InputFile | None,
-    options: TrainingOptions,
-    context: Context,
-    classes: Sequence[str] | None = None,
-) -> Split:
-    """`classes` names the outputs of a model that exists already."""
-    train = _in_standard_layout(
-        read_examples(data, options, context.limits, label=options.label, classes=classes)
-    )
+def read_split(data: InputFile, test: InputFile | None, options: TrainingOptions, context: Context) -> Split:
+    train = _in_standard_layout(read_examples(data, options, context.limits, label=options.label))
     if len(np.unique(train.y)) < 2:
         raise InputError(f"{data.name} holds only one class. Training needs at least two.")
     count = len(train.class_names) if train.class_names else int(train.y.max()) + 1
@@ -76,11 +70,11 @@ def read_split(
     given = read_examples(test, options, context.limits, label=options.label, classes=train.class_names)
     given = _matched(_in_standard_layout(given), train, test.name, count)
     notes = (*train.notes, *given.notes, *_overlap(train, given))
-    return Split(train, replace(given, notes=()), count, None, notes)
+    return Split(replace(train, notes=()), replace(given, notes=()), count, None, notes)
 
 
 def statistics(split: Split) -> Statistics:
-    examples, shape = split.train, split.train.x.shape[1:]
+    examples, shape = split.train, split.shape
     # A rare feature of a table must not pass for a constant one; images' channels are settled by a sample.
     stride = max(1, min(examples.x.size // SAMPLED_VALUES, len(examples.x) // 100)) if len(shape) > 1 else 1
     x = examples.floats(slice(None, None, stride))

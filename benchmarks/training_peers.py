@@ -1,0 +1,78 @@
+"""The presets' shapes in deel-torchlip, and in the AOL modules under plain Adam.
+
+Both get all that is not the layers from Assay's recipe: centred inputs, a head of unit rows, the per-pair loss
+and certificate, and a triangular schedule. Their bodies are taken at their word to be 1-Lipschitz.
+"""
+
+import math
+import time
+
+import torch
+from torch import nn
+
+from assay_engine.training.aol import PRESETS
+from assay_engine.training.layers import AOLConv2d, AOLLinear, MaxMin
+from assay_engine.training.loss import MarginLoss
+
+BATCH = 256
+LOSS = MarginLoss(offset=1.06, temperature=0.2)
+"""What Assay derives for Fashion-MNIST and the default eps."""
+
+
+def _layer_types(library):
+    if library == "adam":
+        return AOLLinear, AOLConv2d, MaxMin
+    from deel import torchlip
+
+    def conv(inputs, outputs, size):
+        return torchlip.SpectralConv2d(inputs, outputs, size, padding=size // 2)
+
+    return torchlip.SpectralLinear, conv, torchlip.GroupSort2
+
+
+def _body(library, preset, shape):
+    linear, conv, activation = _layer_types(library)
+    layers, size = [], math.prod(shape)
+    if preset.convolutions:
+        layers += [nn.PixelUnshuffle(4), conv(16 * shape[0], preset.channels, 1), activation()]
+        for _ in range(preset.convolutions):
+            layers += [conv(preset.channels, preset.channels, 3), activation()]
+        layers.append(conv(preset.channels, preset.kept_channels, 1))
+        size = preset.kept_channels * math.prod(shape[1:]) // 16
+    layers.append(nn.Flatten())
+    for _ in range(preset.dense_layers):
+        layers += [linear(size, preset.width), activation()]
+        size = preset.width
+    return nn.Sequential(*layers)
+
+
+def train_peer(library, preset, split, seconds, rate):
+    """The epochs trained, and each test example's certified radius (negative where it is misclassified)."""
+    torch.manual_seed(0)
+    x, y = torch.from_numpy(split.train.floats()), torch.from_numpy(split.train.y)
+    mean = x.mean((0, 2, 3), keepdim=True) if PRESETS[preset].convolutions else x.mean(0)
+    body, head = _body(library, PRESETS[preset], x.shape[1:]), nn.Linear(PRESETS[preset].width, split.classes)
+    nn.init.orthogonal_(head.weight)
+    optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], fused=True)
+
+    def forward(x):
+        rows = nn.functional.normalize(head.weight)
+        return body(x - mean) @ rows.T + head.bias, rows
+
+    start, steps, batches = time.monotonic(), 0, []
+    while (share := (time.monotonic() - start) / seconds) < 1:
+        batches = batches or list(torch.randperm(len(y)).split(BATCH))
+        batch = batches.pop()
+        optimiser.param_groups[0]["lr"] = rate * min(share / 0.1, (1 - share) / 0.9)
+        logits, rows = forward(x[batch])
+        optimiser.zero_grad()
+        LOSS(logits, y[batch], rows).backward()
+        optimiser.step()
+        steps += 1
+
+    with torch.no_grad():
+        parts = [forward(part) for part in torch.from_numpy(split.test.floats()).split(1000)]
+    logits, rows = torch.cat([part[0] for part in parts]), parts[0][1]
+    labels = torch.from_numpy(split.test.y)[:, None]
+    radii = (logits.gather(1, labels) - logits) / torch.cdist(rows, rows)[labels[:, 0]]
+    return steps * BATCH / len(y), radii.scatter(1, labels, math.inf).amin(1)

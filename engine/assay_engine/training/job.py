@@ -1,0 +1,182 @@
+"""The training jobs. Each trains, exports, and then has the robustness job judge the exported file."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import onnx
+import torch
+
+from assay.schemas.robustness import RobustnessOptions
+from assay.schemas.training import (
+    AdversarialOptions,
+    AolOptions,
+    Augmentation,
+    LearningPoint,
+    OrdinaryPreset,
+    TrainingOptions,
+    TrainingResult,
+)
+from assay_engine.datasets.writing import write_csv
+from assay_engine.errors import InputError, check_limit
+from assay_engine.job import Context, InputFile, Outcome
+from assay_engine.networks.graph import Network
+from assay_engine.networks.simplify import with_input
+from assay_engine.robustness.job import assess
+from assay_engine.robustness.matching import match
+from assay_engine.training import adversarial, aol
+from assay_engine.training.data import Split, read_split, statistics
+from assay_engine.training.export import to_onnx
+from assay_engine.training.hardware import training_state
+from assay_engine.training.loop import History, Learner, Loop
+from assay_engine.training.schedule import schedule_for
+
+TRAINING_SHARE = 0.9
+"""Of the progress bar; the held-out test takes the rest."""
+BATCH_VALUES = 2**25
+"""The most input values in a default batch, which keeps large images within memory."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: Literal["aol", "adversarial"]
+    preset: str | None
+    title: str
+    """What was trained, as the headline names it."""
+    rate: float
+    batch_size: int
+    augment: Augmentation
+
+
+def run_aol(
+    data: InputFile, options: AolOptions, context: Context, *, test: InputFile | None = None
+) -> Outcome[TrainingResult]:
+    split, device = read_split(data, test, options, context), torch.device(context.device)
+    name = options.preset or aol.default_preset(split.shape, len(split.train.y), device)
+    preset = aol.PRESETS[name]
+    largest_batch = 512 if preset.convolutions and device.type == "cpu" else 1024
+    batch_size, augment = _batch_size(options, split, largest_batch), _augmentation(options, split, name)
+    recipe = Recipe("aol", name, f"an AOL network ({name})", preset.rate, batch_size, augment)
+    with training_state(device, context.seed):
+        learner = aol.AolLearner(preset, statistics(split), options.evaluation().radii, device)
+        trained = _train(learner, recipe, split, options, context)
+    return _judge(*trained, recipe, split, options, context)
+
+
+def run_adversarial(
+    data: InputFile,
+    options: AdversarialOptions,
+    context: Context,
+    *,
+    test: InputFile | None = None,
+    model: InputFile | None = None,
+) -> Outcome[TrainingResult]:
+    split, device = read_split(data, test, options, context), torch.device(context.device)
+    preset = options.preset or adversarial.default_preset(split.shape)
+    start: OrdinaryPreset | Network = preset
+    if model:
+        start, split = _uploaded(model, split, options, context)
+    name, rate = (None, adversarial.UPLOAD_RATE) if model else (preset, adversarial.PRESET_RATE)
+    attacked = options.steps and options.evaluation().radii[-1]
+    title = f"{model.name if model else f'an ordinary network ({name})'}{' under attack' if attacked else ''}"
+    batch_size = _batch_size(options, split, 256 if device.type == "cpu" else 1024)
+    recipe = Recipe("adversarial", name, title, rate, batch_size, _augmentation(options, split, name))
+    with training_state(device, context.seed):
+        learner = adversarial.AdversarialLearner(
+            start, statistics(split), options, device, pixels=split.train.pixels
+        )
+        trained = _train(learner, recipe, split, options, context)
+    return _judge(*trained, recipe, split, options, context)
+
+
+def _uploaded(
+    model: InputFile, split: Split, options: AdversarialOptions, context: Context
+) -> tuple[Network, Split]:
+    """The model as a network on the data's own values, and the data with the model's columns and classes."""
+    reading = RobustnessOptions(mean=options.mean, std=options.std, layout=options.layout)
+    matched = match(model, split.train, reading, context.limits)
+    # Only the test examples' columns and labels are wanted, and those are the same in either layout.
+    test = match(model, split.test, RobustnessOptions(layout="channels-first"), context.limits).examples
+    train, network = matched.examples, matched.network()
+    split = replace(
+        split,
+        train=train,
+        test=replace(test, notes=()),
+        classes=network.classes,
+        notes=(*split.notes, *train.notes),
+    )
+    return with_input(network, split.shape, []), split
+
+
+def _batch_size(options: TrainingOptions, split: Split, largest: int) -> int:
+    """By default a power of two that leaves at least 16 steps an epoch."""
+    examples = len(split.train.y)
+    suited = min(largest, max(32, examples // 16), max(1, BATCH_VALUES // math.prod(split.shape)))
+    return min(examples, options.batch_size or 2 ** int(math.log2(suited)))
+
+
+def _augmentation(options: TrainingOptions, split: Split, preset: str | None) -> Augmentation:
+    convolutional = preset not in ("dense", None)
+    if len(split.shape) == 1 and (convolutional or options.augment not in ("none", None)):
+        option = f"--preset {preset}" if convolutional else f"--augment {options.augment}"
+        raise InputError(
+            f"{option} is for images, but each example here is a row of {split.shape[0]:,} numbers."
+        )
+    return options.augment or ("photo" if convolutional and split.shape[0] == 3 else "none")
+
+
+def _train(
+    learner: Learner, recipe: Recipe, split: Split, options: TrainingOptions, context: Context
+) -> tuple[History, float]:
+    """Writes `model.onnx`. Gives the run's history and its peak learning rate."""
+    # What the robustness job would refuse after training is refused before it.
+    check_limit(context.limits, "eps_values", len(options.evaluation().radii), "values of eps")
+    loop = Loop(learner, split.train, recipe.batch_size, recipe.augment, _within(context, 0, TRAINING_SHARE))
+    schedule = schedule_for(options, loop.steps_per_epoch, recipe.rate)
+    history = loop.run(schedule)
+    context.progress(TRAINING_SHARE, "exporting the model")
+    model = to_onnx(
+        learner.network(), class_names=split.train.class_names, feature_names=split.train.feature_names
+    )
+    onnx.save(model, context.output / "model.onnx")
+    return history, schedule.peak(history.step, 1.0)
+
+
+def _judge(
+    history: History, rate: float, recipe: Recipe, split: Split, options: TrainingOptions, context: Context
+) -> Outcome[TrainingResult]:
+    exported = InputFile(context.output / "model.onnx", "model.onnx")
+    tested = assess(exported, split.test, options.evaluation(), _within(context, TRAINING_SHARE, 1))
+    if (rows := split.held_out_rows) is not None:
+        write_csv(context.output / "held_out.csv", {"index": np.arange(len(rows)), "data_index": rows})
+    curve = [LearningPoint(**point) for point in history.curve]
+    result = TrainingResult(
+        method=recipe.method,
+        preset=recipe.preset,
+        train_examples=len(split.train.y),
+        held_out="test" if rows is None else "split",
+        epochs=curve[-1].epoch,
+        steps=history.step,
+        training_seconds=history.seconds,
+        batch_size=recipe.batch_size,
+        learning_rate=rate,
+        augment=recipe.augment,
+        resumed=history.resumed,
+        input_shape=split.shape,
+        class_names=split.train.class_names,
+        feature_names=split.train.feature_names,
+        learning_curve=curve,
+        test=tested.result,
+    )
+    notes = [*split.notes, *tested.notes]
+    if result.epochs < 1:
+        notes.append(f"The time was enough for only {result.epochs:.0%} of the examples. Raise --seconds.")
+    return Outcome(result, f"Trained {recipe.title}. {tested.headline}", tested.checks, notes)
+
+
+def _within(context: Context, start: float, end: float) -> Context:
+    """The context of a step that fills the progress bar from `start` to `end`."""
+    return replace(
+        context, progress=lambda share, message: context.progress(start + (end - start) * share, message)
+    )
