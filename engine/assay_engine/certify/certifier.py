@@ -61,5 +61,5 @@ def _local_stages(setting: Setting) -> list[Stage]:
     program = setting.judge.program
     stages = [LocalStage("interval", setting, lambda x, y: setting.linear_radius(x, y)[0] * 1.25)]
     if any(block.activation for block in program.blocks[2:]):
-        stages.append(LocalStage("crown", setting, stages[0].reach, Refiner(program)))
+        stages.append(LocalStage("crown", setting, stages[0].reach, Refiner(program, setting.region)))
     return stages

@@ -1,14 +1,17 @@
 """CROWN (Zhang et al., 2018): bound a neuron by carrying its row back to the input along straight lines."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from assay_engine.certify.boxes import Boxes
 from assay_engine.certify.lines import Lines
-from assay_engine.certify.operators import Window
+from assay_engine.certify.norms import ROUND_UP
+from assay_engine.certify.operators import Grid, Matrix, Window
+from assay_engine.certify.region import Region
 from assay_engine.certify.program import Cone, Program, pull_back
 from assay_engine.certify.stage import SLACK, batch_elements, check_deadline
 from assay_engine.networks.layers import PRelu
@@ -45,13 +48,15 @@ def _least(program: Program, boxes: Boxes, cone: Cone, examples: Tensor, rows: T
         return flat
 
     coefficients = pull_back(cone, rows.flatten(1), through).view(-1, *rows.shape[1:])
-    low, high = table(0, boxes.low[0]), table(0, boxes.high[0])
-    if boxes.gains is None:
+    if cone.rotated:
+        total -= coefficients.square_().sum(0).sqrt_()[:, None] * boxes.eps[examples, None, None]
+    elif boxes.gains is None:
+        low, high = table(0, boxes.low[0]), table(0, boxes.high[0])
         total += weigh((low + high) / 2, coefficients)
         total -= weigh((high - low) / 2, coefficients.abs_())
     else:
-        squares = weigh((high > 0).to(rows), coefficients.clamp(max=0).square_())
-        squares += weigh((low < 0).to(rows), coefficients.clamp_(min=0).square_())
+        squares = weigh(table(0, boxes.high[0]).sign(), coefficients.clamp(max=0).square_())
+        squares += weigh(table(0, boxes.low[0]).sign().neg_(), coefficients.clamp_(min=0).square_())
         total -= squares.sqrt_() * boxes.eps[examples, None, None]
     return (total - SLACK * total.abs())[:, 0]
 
@@ -65,7 +70,10 @@ def lower_bounds(
     """
     found = torch.full_like(signs, -torch.inf)
     ranking = wanted.to(torch.uint8).argsort(dim=0, descending=True, stable=True)
-    widest = max(window.grid(program.blocks[at].grid).size for at, window in cone.windows.items())
+    widest = max(
+        cone.windows[at].grid(program.blocks[at].grid).size
+        for at in (cone.terms if cone.rotated else cone.windows)
+    )
     for examples, ranks in _groups(wanted.sum(0), batch_elements(signs.device) // widest):
         neurons = ranking[ranks, examples].T
         rows = signs.new_zeros(len(signs), *neurons.shape)
@@ -84,6 +92,7 @@ class Refiner:
     """
 
     program: Program
+    region: Region
     _cones: dict[int, list[Cone]] = field(default_factory=dict)
 
     def __call__(self, boxes: Boxes, position: int, deadline: float) -> None:
@@ -118,7 +127,23 @@ class Refiner:
                 for top in range(0, height, side)
                 for left in range(0, width, side)
             ]
+            if self.region.norm == "l2" and self._narrow:
+                self._cones[position] = [
+                    replace(cone, terms=cone.terms | {1: ((0, self._narrow),)}, rotated=True)
+                    for cone in self._cones[position]
+                ]
         return self._cones[position]
+
+    @cached_property
+    def _narrow(self) -> Matrix | None:
+        """For a wide first layer Wᵀ = QR, the square Rᵀ: it maps the L2 ball to the same set, at less cost."""
+        (_, first), *others = [term for block in self.program.blocks for term in block.terms if term[0] == 0]
+        if others or not isinstance(first, Matrix) or first.source.size < 2 * len(first.weight):
+            return None
+        weight = first.weight
+        if self.region.frozen is not None:
+            weight = weight * self.program.columns(~self.region.frozen[None].to(weight.device)).T
+        return Matrix(torch.linalg.qr(weight.T, mode="r").R.T * ROUND_UP, Grid(1, 1, len(weight)))
 
 
 def _groups(counts: Tensor, columns: int) -> Iterator[tuple[Tensor, slice]]:

@@ -21,14 +21,15 @@ _TINY = 1e-18
 
 @dataclass
 class Choices:
-    """α (neurons, rows) and λ (rows,) of each block. Missing ones are filled in with a first guess."""
+    """α and m (neurons, rows) and λ (1, rows) of each block. Missing ones are filled in with a first guess."""
 
     slopes: dict[int, Tensor] = field(default_factory=dict)
     multipliers: dict[int, Tensor] = field(default_factory=dict)
+    moves: dict[int, Tensor] = field(default_factory=dict)
 
     def select(self, rows: Tensor, dtype: torch.dtype) -> "Choices":
-        slopes = {at: value.index_select(1, rows).to(dtype) for at, value in self.slopes.items()}
-        return Choices(slopes, {at: value[rows].to(dtype) for at, value in self.multipliers.items()})
+        parts = (self.slopes, self.multipliers, self.moves)
+        return Choices(*({at: _take(value, rows).to(dtype) for at, value in part.items()} for part in parts))
 
 
 class _Kink(NamedTuple):
@@ -39,8 +40,14 @@ class _Kink(NamedTuple):
     high: Tensor
     below: Tensor
     above: Tensor
-    span: Tensor | None
-    """In L2, the squared axes of the block's ball."""
+    unstable: Tensor
+
+
+class _Line(NamedTuple):
+    """What stood in for a block's activation in the last bound."""
+
+    slope: Tensor
+    offset: Tensor
 
 
 class _Parabola(NamedTuple):
@@ -49,16 +56,7 @@ class _Parabola(NamedTuple):
     left: Tensor
     right: Tensor
     width: Tensor
-    used: Tensor
-
-
-class _Line(NamedTuple):
-    """What stood in for a block's activation in the last bound."""
-
-    slope: Tensor
-    offset: Tensor
-    is_lower: Tensor | None = None
-    parabola: _Parabola | None = None
+    touches_both: Tensor
 
 
 class Dual:
@@ -71,20 +69,25 @@ class Dual:
         self.rows = rows.to(program.blocks[0].bias)
 
         def take(values: Tensor) -> Tensor:
-            return values.gather(1, examples.expand(len(values), -1)).to(self.rows)
+            return _take(values, examples).to(self.rows)
 
         self.eps, self.is_l2 = boxes.eps[examples].to(self.rows), boxes.gains is not None
         self.room = take(boxes.low[0]), take(boxes.high[0])
         self.kinks: dict[int, _Kink] = {}
+        self.spans: dict[int, Tensor] = {}
         self.fixed: dict[int, Lines] = {}
         for at, lines in boxes.lines.items():
-            if isinstance(program.blocks[at].activation, PRelu):
-                z, low, high = take(boxes.z[at]), take(boxes.low[at]), take(boxes.high[at])
-                span = (boxes.gains[at].axes.to(self.rows) * self.eps).square_() if boxes.gains else None
-                self.kinks[at] = _Kink(z, low, high, (z + low).neg_().relu_(), (z + high).relu_(), span)
-            else:
+            if not isinstance(program.blocks[at].activation, PRelu):
                 self.fixed[at] = Lines(*map(take, lines))
+                continue
+            z, low, high = take(boxes.z[at]), take(boxes.low[at]), take(boxes.high[at])
+            below, above = (z + low).neg_().relu_(), (z + high).relu_()
+            self.kinks[at] = _Kink(z, low, high, below, above, torch.minimum(below, above).sign_())
+            if boxes.gains:
+                self.spans[at] = (boxes.gains[at].axes.to(self.rows) * self.eps).square_().clamp_(min=_TINY)
         self.lines: dict[int, _Line] = {}
+        self.straight: dict[int, Tensor] = {}
+        self.parabolas: dict[int, _Parabola] = {}
         self.total, self.worst = torch.zeros_like(self.eps), self.room[0]
 
     def bound(self) -> Tensor:
@@ -115,21 +118,26 @@ class Dual:
             if position not in self.lines:
                 moves.append(move)
                 continue
-            slope, offset, is_lower, parabola = self.lines[position]
-            output = torch.addcmul(offset, slope, move)
-            if is_lower is not None:
-                uphill = (self.kinks[position].z + move).sign_().mul_(is_lower)
+            output = torch.addcmul(self.lines[position].offset, self.lines[position].slope, move)
+            if position in self.kinks:
+                uphill = (self.kinks[position].z + move).sign_().mul_(self.straight[position])
                 self.choices.slopes[position].addcmul_(uphill, rate).clamp_(0, 1)
-            if parabola is not None and (span := self.kinks[position].span) is not None:
-                left, right, width, used = parabola
-                squares = (
-                    move.clamp(left, right).mul_(left + right).addcmul_(left, right, value=-1).mul_(used)
-                )
-                output.addcdiv_(squares, width, value=0.5)
-                filled = squares.div_(span).sum(0).nan_to_num_(1.0).clamp_(0.02, 20)
-                power = torch.where(filled < 0.25, 0.6, 0.35) * rate.sign()
-                self.choices.multipliers[position].mul_(filled**power).clamp_(min=_TINY)
+            if position in self.spans:
+                output += self._improve_ball(position, move, rate)
             moves.append(output if block.leak is None else torch.lerp(output, move, block.leak))
+
+    def _improve_ball(self, position: int, move: Tensor, rate: Tensor) -> Tensor:
+        """Returns what the parabolas add to the block's output."""
+        left, right, width, touches_both = self.parabolas[position]
+        squares = (
+            move.clamp(left, right).mul_(left + right).addcmul_(left, right, value=-1).mul_(touches_both)
+        )
+        guess = self.choices.moves[position].lerp_(move * self.straight[position], rate * 1.3)
+        filled = torch.addcmul(squares, guess, guess).div_(self.spans[position]).sum(0)
+        filled.nan_to_num_(1.0).clamp_(0.02, 20)
+        power = torch.where(filled < 0.25, 0.6, 0.35) * rate.sign()
+        self.choices.multipliers[position].mul_(filled**power).clamp_(min=_TINY)
+        return squares.div_(width).mul_(0.5)
 
     def _through(self, position: int, coefficients: Tensor) -> Tensor:
         if position in self.fixed:
@@ -145,24 +153,33 @@ class Dual:
             return coefficients
         self.lines[position] = line
         self.total += (share * line.offset).sum(0)
-        return share.mul_(line.slope) if leak is None else coefficients.mul_(leak).addcmul_(share, line.slope)
+        passed = (
+            share.mul_(line.slope) if leak is None else coefficients.mul_(leak).addcmul_(share, line.slope)
+        )
+        if position in self.spans:
+            # The ball is paid for in full. Neurons without a parabola earn some back: d² ≥ 2·m·d − m² for any m.
+            guess = self.choices.moves[position] * self.straight[position]
+            tilt = (guess * self.choices.multipliers[position]).div_(self.spans[position])
+            self.total -= (guess.mul_(tilt).sum(0) + self.choices.multipliers[position][0]) / 2
+            passed += tilt
+        return passed
 
     def _relu_line(self, position: int, coefficients: Tensor) -> _Line:
-        """Positive coefficients take α·(z + d), which is below relu(z + d). Negative ones need a line above."""
-        z, _, _, below, above, span = self.kinks[position]
+        """α·(z + d) is below relu(z + d). Only a negative coefficient on an unstable neuron needs more."""
+        z, _, _, below, above, unstable = self.kinks[position]
+        size = coefficients.neg().relu_().mul_(unstable)
+        straight = self.straight[position] = 1 - size.sign()
         if position not in self.choices.slopes:
             self.choices.slopes[position] = _chord(below, above)
-        if span is None:
-            slope, parabola = _chord(below, above), None
-            lift = torch.maximum(slope * below, (1 - slope).mul_(above))
+        if position in self.spans:
+            slope, lift = self._with_parabola(position, size)
         else:
-            slope, lift, parabola = self._with_parabola(position, coefficients.neg().relu_(), span)
-        is_lower = coefficients.sign().relu_()
-        slope.lerp_(self.choices.slopes[position], is_lower)
-        offset = lift.addcmul_(lift, is_lower, value=-1).addcmul_(slope, z).sub_(z.relu())
-        return _Line(slope, offset, is_lower, parabola)
+            slope = _chord(below, above)
+            lift = torch.maximum(slope * below, (1 - slope).mul_(above))
+        slope.lerp_(above.sign().lerp_(self.choices.slopes[position], unstable), straight)
+        return _Line(slope, lift.addcmul_(lift, straight, value=-1).addcmul_(slope, z).sub_(z.relu()))
 
-    def _with_parabola(self, position: int, size: Tensor, span: Tensor) -> tuple[Tensor, Tensor, _Parabola]:
+    def _with_parabola(self, position: int, size: Tensor) -> tuple[Tensor, Tensor]:
         """A slope and lift with relu(z + d) ≤ slope·(z + d) + lift + d² / 2w on the box.
 
         With w = size·axis² / λ the squares of all neurons together cost at most λ/2, since Σ (d / axis)² ≤ 1.
@@ -170,21 +187,23 @@ class Dual:
         larger of the two arms' maxima, each at a clamped vertex.
         """
         z, low, high, below, above, _ = self.kinks[position]
-        width = size * span
+        width = size * self.spans[position]
         if position not in self.choices.multipliers:
-            exposed = torch.minimum(below, above).sign_().mul_(size).mul_(width)
-            self.choices.multipliers[position] = 0.2 * exposed.sum(0).sqrt() + _TINY
-        multiplier = self.choices.multipliers[position]
-        self.total -= multiplier / 2
-        half = width.div_(multiplier).clamp_(min=_TINY) / 2
+            self.choices.multipliers[position] = 0.2 * (size * width).sum(0, keepdim=True).sqrt() + _TINY
+            self.choices.moves[position] = torch.zeros_like(z)
+        half = width.div_(self.choices.multipliers[position]).clamp_(min=_TINY) / 2
         down, up = torch.minimum(below, half), torch.minimum(above, half)
         slope = _chord(down, up).addcdiv_(torch.add(z, down.sub_(up), alpha=0.5), width).clamp_(0, 1)
         rest = 1 - slope
         left, right = (slope * width).neg_().clamp_(min=low), (rest * width).clamp_(max=high)
         on_left = (z + left).mul_(slope).addcdiv_(left * left, width, value=0.5).neg_()
         on_right = (z + right).mul_(rest).addcdiv_(right * right, width, value=-0.5)
-        used = size.mul_(slope).mul_(rest).sign_()
-        return slope, on_left.clamp_(min=on_right), _Parabola(left, right, width, used)
+        self.parabolas[position] = _Parabola(left, right, width, size.mul_(slope).mul_(rest).sign_())
+        return slope, on_left.clamp_(min=on_right)
+
+
+def _take(values: Tensor, columns: Tensor) -> Tensor:
+    return values.gather(1, columns.expand(len(values), -1))
 
 
 def _chord(below: Tensor, above: Tensor) -> Tensor:

@@ -13,6 +13,9 @@ from assay_engine.certify.rows import Judge
 from assay_engine.certify.stage import OutOfTimeError, Proof, batch_elements, check_deadline
 from assay_engine.networks.graph import Network
 
+_HEADROOM = 1.6
+"""Losses grow about as fast as eps or faster, and further tuning seldom divides one by this much."""
+
 Tightener = Callable[[Boxes, int, float], None]
 """Narrows a block's intervals in place. It is called on each block in turn, with the deadline."""
 
@@ -76,9 +79,11 @@ class LocalStage:
             while (first < end).any():
                 for part, inputs, labels in batches():
                     middle = (first[part] + end[part] - 1) // 2
-                    won = self._attempt(inputs, labels, points[middle].to(like), deadline).cpu()
-                    radius[part[won]], first[part[won]] = points[middle[won]], middle[won] + 1
-                    end[part[~won]] = middle[~won]
+                    eps = points[middle]
+                    won, headroom = self._attempt(inputs, labels, eps.to(like), deadline)
+                    radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
+                    hopeful = torch.searchsorted(points, eps * headroom * _HEADROOM, right=True)
+                    end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
         except OutOfTimeError:
             return Proof(radius, finished=False)
         return Proof(radius)
@@ -98,5 +103,6 @@ class LocalStage:
         return boxes
 
     @torch.no_grad()
-    def _attempt(self, x: Tensor, y: Tensor, eps: Tensor, deadline: float) -> Tensor:
-        return self.setting.judge.proves(self.boxes(x, eps, deadline), y, deadline)
+    def _attempt(self, x: Tensor, y: Tensor, eps: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
+        won, headroom = self.setting.judge.proves(self.boxes(x, eps, deadline), y, deadline)
+        return won.cpu(), headroom.cpu()

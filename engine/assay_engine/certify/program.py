@@ -43,6 +43,8 @@ class Cone:
     terms: dict[int, Terms]
     """Of each block in the cone, last block first, cropped."""
     windows: dict[int, Window]
+    rotated: bool = False
+    """The input is in another orthonormal basis, in which it has a length but no range."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,8 +30,8 @@ class Judge:
     def single(self) -> Program:
         return self.program.to(torch.float32, self.program.blocks[0].bias.device)
 
-    def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> Tensor:
-        """True (examples,) where every row's gap exceeds a float64 bound on its loss.
+    def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
+        """True (examples,) where every row's gap exceeds a float64 bound on its loss, and the least gap / loss.
 
         Rows go from the cheapest bound to the dearest, and drop out once proved. An example's worst row is
         tuned first, as its failure spares the others.
@@ -43,9 +43,11 @@ class Judge:
         losses = boxes.high[-1] * rivals - boxes.low[-1].gather(0, own)
         if boxes.head is not None:
             losses = torch.fmin(losses, pair_rates(boxes.head, y).T * boxes.eps)
-        found = crown.lower_bounds(self.program, boxes, self.program.whole, ~(gaps > losses), -rivals, label)
+        found = crown.lower_bounds(
+            self.program, boxes, self.program.whole, ~_covers(gaps, losses), -rivals, label
+        )
         losses = torch.fmin(losses, -found)
-        unproved = ~(gaps > losses * (1 + SLACK))
+        unproved = ~_covers(gaps, losses)
         worst = torch.where(unproved, gaps / losses, torch.inf).argmin(0, keepdim=True)
         first = torch.zeros_like(unproved).scatter_(0, worst, True)
         alive = (gaps > 0).all(0)
@@ -57,12 +59,14 @@ class Judge:
                 max(16, batch_elements(y.device) // width)
             ):
                 check_deadline(deadline)
-                closed = self._tuned(boxes, examples[part], rows[:, part], gaps[rival[part], examples[part]])
-                alive[examples[part][~closed]] = False
-        return alive
+                row = rival[part], examples[part]
+                losses[row] = self._tuned(boxes, examples[part], rows[:, part], gaps[row])
+            alive[examples[~_covers(gaps[rival, examples], losses[rival, examples])]] = False
+        return alive, (gaps / losses.clamp(min=0)).amin(0)
 
     def _tuned(self, boxes: Boxes, examples: Tensor, rows: Tensor, gaps: Tensor) -> Tensor:
-        closed, choices = torch.zeros_like(gaps, dtype=torch.bool), Choices()
+        """A float64 bound on each row's loss, infinite where float32 found none below the gap."""
+        losses, choices = torch.full_like(gaps, torch.inf), Choices()
         live = torch.arange(len(gaps), device=gaps.device)
         for rates, needed in _ROUNDS:
             if not len(live):
@@ -77,7 +81,12 @@ class Judge:
                 exact = Dual(
                     self.program, boxes, examples[at], rows[:, at], choices.select(won, torch.float64)
                 )
-                closed[at] = gaps[at] > -exact.bound() * (1 + SLACK)
-            kept = (~closed[live] & (gap > needed * loss)).nonzero()[:, 0]
+                losses[at] = -exact.bound()
+            kept = (~_covers(gaps[live], losses[live]) & (gap > needed * loss)).nonzero()[:, 0]
             live, choices = live[kept], choices.select(kept, torch.float32)
-        return closed
+        return losses
+
+
+def _covers(gaps: Tensor, losses: Tensor) -> Tensor:
+    """Strictly, and never for NaN."""
+    return gaps > losses + SLACK * losses.abs()
