@@ -52,7 +52,7 @@ class RobustnessOptions(ReadingOptions):
     default is 36/255, 72/255, 108/255 and 1."""
     mean: list[float] = Field([], max_length=20_000)
     """Subtracted from the data before the model sees it: one value, or one per channel or feature."""
-    std: list[Annotated[float, Field(gt=0)]] = Field([], max_length=20_000)
+    std: list[Annotated[float, Field(gt=0), BeforeValidator(_quotient)]] = Field([], max_length=20_000)
     """Divides the data after the mean is subtracted: one value, or one per channel or feature."""
     limit: int | None = Field(None, ge=1)
     """Use only the first so many examples."""

@@ -10,6 +10,11 @@ from torch import Tensor
 
 from assay_engine.networks.layers import Input, Layer, Opaque, Shape
 
+STEPS = (
+    "Round", "Floor", "Ceil", "Sign", "Cast", "QuantizeLinear", "Binarizer", "ThresholdedRelu",
+    "Greater", "GreaterOrEqual", "Less", "LessOrEqual",
+)  # fmt: skip
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -50,6 +55,11 @@ class Network:
     def opaque(self) -> list[str]:
         """The names of the layers that have no bound, each once."""
         return list(dict.fromkeys(node.layer.name for node in self.nodes if isinstance(node.layer, Opaque)))
+
+    @property
+    def stepped(self) -> bool:
+        """Whether it rounds or compares, so that its output jumps."""
+        return any(name in STEPS for name in self.opaque)
 
     @cached_property
     def consumers(self) -> tuple[tuple[int, ...], ...]:

@@ -28,7 +28,6 @@ OLDEST_OPSET = 7
 # what a misread layer does.
 TOLERANCE = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-3}
 # One value rounded the other way moves the logits of a model with steps in it by much more.
-STEPS = ("Round", "Floor", "Ceil", "Sign", "Cast", "QuantizeLinear", "Binarizer", "Greater", "Less")
 STEP_TOLERANCE = 0.1
 PROBES = 3
 
@@ -51,9 +50,10 @@ class Model:
             return 0.0
         errors = np.abs(ours[finite] - theirs[finite]).max(axis=1)
         largest = np.abs(theirs[finite]).max()
-        stepped = any(name in STEPS for name in self.network.opaque)
         error, tolerance = (
-            (np.median(errors), STEP_TOLERANCE) if stepped else (errors.max(), TOLERANCE[self.precision])
+            (np.median(errors), STEP_TOLERANCE)
+            if self.network.stepped
+            else (errors.max(), TOLERANCE[self.precision])
         )
         if not error <= tolerance * largest + 1e-6:
             raise InputError(
@@ -89,7 +89,7 @@ def import_model(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | 
     network = simplify(importer.builder.nodes, output, final_relu=head.final_relu)
     _check_weights(network)
 
-    names = class_names(proto.graph)
+    names = class_names(proto)
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in {head.scores, head.logits})
     referee = Referee(open_session(proto, optimise=True, threads=torch.get_num_threads()), signature, head)

@@ -1,10 +1,12 @@
 """Finds a model's class scores, and the logits behind them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from pydantic import TypeAdapter, ValidationError
 
 from assay_engine.errors import InputError
 from assay_engine.networks.importer import Importer
@@ -63,8 +65,20 @@ def choose_scores(graph: onnx.GraphProto) -> str:
     return RAW_SCORES
 
 
-def class_names(graph: onnx.GraphProto) -> tuple[str, ...] | None:
+def listed_in_metadata(model: onnx.ModelProto, key: str) -> tuple[str, ...] | None:
+    """The `classes` or `features` that a model trained here carries."""
+    for entry in model.metadata_props:
+        if entry.key == key:
+            with suppress(ValidationError):
+                return TypeAdapter(tuple[str, ...]).validate_json(entry.value) or None
+    return None
+
+
+def class_names(model: onnx.ModelProto) -> tuple[str, ...] | None:
     """The label of each output, where the file lists them, as scikit-learn's converter does."""
+    if listed := listed_in_metadata(model, "classes"):
+        return listed
+    graph = model.graph
     lists = [
         helper.get_attribute_value(entry)
         for node in graph.node

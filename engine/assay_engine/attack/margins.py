@@ -1,0 +1,94 @@
+"""What the attack drives below zero: the right class's logit, less a rival's."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from assay_engine.networks.graph import Network
+from assay_engine.networks.layers import Activation, Layer
+
+# Activations of one pass. On a CPU they then stay in cache; a GPU wants enough to fill it.
+PASS_ELEMENTS = {"cpu": 2**21, "cuda": 2**28}
+SATURATING = ("sigmoid", "tanh")
+# With no rival named, each counts by a softmax at this share of the mean gap, so no scale of logits matters.
+TEMPERATURE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class _Widened(Layer):
+    """A saturating activation with the slope of one twice as wide, which sees past its flat ends."""
+
+    activation: Layer
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        wide = self.activation.forward(inputs[0] / 2) * 2
+        return wide + (self.activation.forward(inputs[0].detach()) - wide.detach())
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """A float32 network, run in passes of bounded memory. Inputs are flat."""
+
+    network: Network
+    widened: Network
+    device: torch.device
+    batch: int
+
+    @classmethod
+    def of(cls, network: Network, device: torch.device) -> "Margins":
+        network = network.to(torch.float32, device)
+        if _saturates(network.nodes[-1].layer) and not network.final_relu:
+            # It keeps the classes' order, and only flattens their gradients.
+            network = replace(network, nodes=network.nodes[:-1])
+        widened = [
+            replace(node, layer=_Widened(node.layer)) if _saturates(node.layer) else node
+            for node in network.nodes
+        ]
+        batch = max(1, PASS_ELEMENTS[device.type] // sum(node.size for node in network.nodes))
+        return cls(network, replace(network, nodes=tuple(widened)), device, batch)
+
+    def gaps(self, x: Tensor, y: Tensor) -> Tensor:
+        """z_y − z_k as (rows, classes), with infinity at y. The margin is its least entry."""
+        return _gaps(torch.cat([_logits(self.network, part) for part in x.split(self.batch)]), y)
+
+    def gaps_and_slope(
+        self, x: Tensor, y: Tensor, rival: Tensor | None, *, coarse: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Also the gradient of z_rival − z_y, with 0 for NaN. A coarse one suits a long step."""
+        gaps, slopes = [], []
+        for start in range(0, len(x), self.batch):
+            rows = slice(start, start + self.batch)
+            with torch.enable_grad():
+                point = x[rows].requires_grad_()
+                logits = _logits(self.widened if coarse else self.network, point)
+            gap = _gaps(logits.detach(), y[rows])
+            if rival is None:
+                spread = gap.nan_to_num(0, 0, 0).abs().mean(1, keepdim=True).clamp(min=1e-30)
+                weights = (gap / (-TEMPERATURE * spread)).softmax(1).nan_to_num_(0)
+            else:
+                weights = torch.zeros_like(gap).scatter_(1, rival[rows, None], 1)
+            weights.scatter_(1, y[rows, None], -1)
+            gaps.append(gap)
+            slopes.append(
+                torch.autograd.grad(logits, point, weights)[0] if logits.requires_grad else 0 * x[rows]
+            )
+        slope = torch.cat(slopes) if len(slopes) > 1 else slopes[0].contiguous()
+        return torch.cat(gaps), slope.nan_to_num_(0, 0, 0)
+
+
+def _saturates(layer: Layer) -> bool:
+    return isinstance(layer, Activation) and layer.kind in SATURATING
+
+
+def _logits(network: Network, x: Tensor) -> Tensor:
+    logits = network(x).flatten(1)
+    if network.final_relu:
+        # Logits below 0 tie there, and the first class wins a tie.
+        return torch.cat([logits[:, :1].relu(), logits[:, 1:]], dim=1)
+    return logits
+
+
+def _gaps(logits: Tensor, y: Tensor) -> Tensor:
+    own = y[:, None]
+    return (logits.gather(1, own) - logits).nan_to_num_(torch.inf).scatter_(1, own, torch.inf)

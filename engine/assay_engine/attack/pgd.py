@@ -1,0 +1,44 @@
+"""Plain projected gradient descent, as adversarial training uses it (Madry et al., ICLR 2018)."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from assay.schemas.robustness import Norm
+from assay_engine.attack.ball import Ball
+
+
+def pgd(
+    model: Callable[[Tensor], Tensor],
+    x: Tensor,
+    y: Tensor,
+    *,
+    norm: Norm,
+    eps: float,
+    steps: int,
+    step_size: float | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Inputs within eps of `x` and in [low, high] that raise the cross-entropy of `model`'s logits.
+
+    It starts at a random point and takes steps of `step_size`, by default 2.5·eps / steps. It leaves the
+    weights' gradients alone and never waits for the device.
+    """
+    if eps == 0 or steps == 0:
+        return x
+    flat = x.detach().flatten(1)
+    ball = Ball.within(
+        norm, flat.new_full((len(x), 1), eps), (flat - low).clamp(min=0), (high - flat).clamp(min=0)
+    )
+    delta = ball.draw(generator)
+    for _ in range(steps):
+        with torch.enable_grad():
+            point = (flat + delta).requires_grad_()
+            loss = F.cross_entropy(model(point.view(x.shape)), y, reduction="sum")
+            (gradient,) = torch.autograd.grad(loss, point)
+        delta = ball.step(delta, gradient, 2.5 / steps if step_size is None else step_size / eps)
+    return (flat + delta).view(x.shape)

@@ -1,0 +1,54 @@
+"""The per-example evidence behind a robustness report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.examples import Examples
+from assay_engine.datasets.writing import write_csv
+from assay_engine.robustness.plan import Findings
+from assay_engine.robustness.tally import STATUSES
+
+
+def write_artefacts(
+    folder: Path, examples: Examples, findings: Findings, curve: Sequence[float], status: NDArray[np.int8]
+) -> None:
+    found, everyone = findings.counterexamples, np.arange(len(examples.y))
+    write_csv(
+        folder / "examples.csv",
+        {
+            "index": everyone.repeat(len(curve)),
+            "eps": np.tile(curve, len(everyone)),
+            "status": Categories("status", status.T.ravel().astype(np.int32), STATUSES),
+        },
+    )
+    radius, distance = findings.radius.numpy(), found.distance.numpy()
+    method = sum(
+        (earlier.numpy() < radius for earlier in findings.radii.values()), np.zeros(len(radius), np.int32)
+    )
+    write_csv(
+        folder / "radii.csv",
+        {
+            "index": everyone,
+            "label": examples.y,
+            "predicted": findings.predicted.numpy(),
+            "certified_radius": radius,
+            "method": Categories("method", np.where(radius > 0, method, -1), tuple(findings.radii)),
+            "smallest_perturbation": np.where(np.isfinite(distance), distance, np.nan),
+        },
+    )
+    index = np.array(sorted(found.inputs), np.int64)
+    x = np.array([found.inputs[example].numpy() for example in index.tolist()], np.float32)
+    np.savez(
+        folder / "adversarial.npz",
+        index=index,
+        x=x.reshape(len(index), *examples.x.shape[1:]),
+        y=examples.y[index],
+        predicted=found.predicted.numpy()[index],
+        distance=distance[index],
+        eps=np.array(curve)[np.searchsorted(curve, distance[index])],
+        features=np.array(examples.feature_names or (), str),
+    )

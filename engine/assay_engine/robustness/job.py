@@ -1,0 +1,111 @@
+"""The robustness job: a model and labelled examples in, the bands of a curve out."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from assay.schemas.robustness import ModelSummary, RobustnessOptions, RobustnessResult
+from assay_engine.certify.certifier import ARITHMETIC
+from assay_engine.datasets.examples import Examples, read_examples
+from assay_engine.errors import check_limit
+from assay_engine.job import Context, InputFile, Outcome
+from assay_engine.networks.layers import Conv, Dense
+from assay_engine.networks.loading import Model
+from assay_engine.robustness import tally, threat, verdict
+from assay_engine.robustness.artefacts import write_artefacts
+from assay_engine.robustness.gallery import gallery
+from assay_engine.robustness.matching import match
+from assay_engine.robustness.plan import Findings, Plan
+
+
+def run_robustness(
+    model: InputFile, data: InputFile, options: RobustnessOptions, context: Context
+) -> Outcome[RobustnessResult]:
+    context.progress(0, "Reading the data")
+    examples = read_examples(data, options, context.limits, label=options.label, limit=options.limit)
+    return assess(model, examples, options, context)
+
+
+def assess(
+    model: InputFile, examples: Examples, options: RobustnessOptions, context: Context
+) -> Outcome[RobustnessResult]:
+    """The same job on examples in memory, all of which are used."""
+    curve = options.radii
+    check_limit(context.limits, "eps_values", len(curve), "values of eps")
+    context.progress(0, "Loading the model")
+    with torch.no_grad(), _without_tf32():
+        matched = match(model, examples, options, context.limits)
+        examples = matched.examples
+        region = threat.allowed_region(examples, options)
+        findings = Plan(matched, matched.network(), region, options, context).run()
+
+    status, correct = tally.statuses(findings, curve), int(findings.correct.sum())
+    names = examples.class_names or tuple(map(str, range(matched.model.network.classes)))
+    no_bound_reason = _no_bound_reason(findings, options)
+    result = RobustnessResult(
+        norm=options.norm,
+        examples=len(examples.y),
+        correct=correct,
+        accuracy=tally.share(correct, len(examples.y)),
+        lipschitz_bound=None if no_bound_reason else findings.lipschitz_bound,
+        no_bound_reason=no_bound_reason,
+        curve=tally.curve_points(findings, curve, status),
+        classes=tally.class_results(examples.y, names, curve, status),
+        only=options.only,
+        timed_out=findings.timed_out and bool((status == tally.UNKNOWN).any()),
+        threat_model=threat.describe(examples, options),
+        arithmetic=_arithmetic(findings, matched.model),
+        self_checked=findings.self_checked,
+        model=_summary(matched.model),
+        gallery=gallery(matched, findings.counterexamples, names),
+    )
+    write_artefacts(context.output, examples, findings, curve, status)
+    return Outcome(
+        result,
+        verdict.headline(result, findings),
+        verdict.gate(result, options.min_certified),
+        verdict.caveats(result, findings, matched, options),
+    )
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """A GPU's default for convolutions keeps 10 bits, far coarser than the margins that are searched for."""
+    before = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+def _no_bound_reason(findings: Findings, options: RobustnessOptions) -> str | None:
+    if options.only == "attack":
+        return "Only the attack was asked for."
+    if findings.lipschitz_bound is not None and not math.isfinite(findings.lipschitz_bound):
+        return "The bound is too large for a floating-point number."
+    return findings.obstacle
+
+
+def _arithmetic(findings: Findings, model: Model) -> str | None:
+    if not findings.radii:
+        return None
+    return (
+        f"{ARITHMETIC} To allow for the file's {model.precision}, each also keeps a logit gap of "
+        f"{findings.slack:.2g}, several times the largest rounding error seen in onnxruntime on this data."
+    )
+
+
+def _summary(model: Model) -> ModelSummary:
+    network = model.network
+    weighted = [node.layer for node in network.nodes if isinstance(node.layer, Dense | Conv)]
+    return ModelSummary(
+        input_shape=list(network.input_shape),
+        classes=network.classes,
+        parameters=sum(layer.weight.numel() + len(layer.bias) for layer in weighted),
+        layers=Counter(node.layer.name for node in network.nodes[1:]),
+        precision=model.precision,
+    )

@@ -1,0 +1,92 @@
+"""What a robustness result says in words: its gate, its headline and its caveats."""
+
+import numpy as np
+
+from assay.schemas.base import Check, Verdict
+from assay.schemas.robustness import RobustnessOptions, RobustnessResult, format_eps
+from assay_engine.robustness.matching import Matched
+from assay_engine.robustness.plan import Findings
+
+NORM_NAMES = {"l2": "L2", "linf": "L∞"}
+# Accuracy counts as near chance until it has come this share of the way from chance to perfect.
+NEAR_CHANCE = 0.2
+
+
+def gate(result: RobustnessResult, minimum: float | None) -> list[Check]:
+    if minimum is None:
+        return []
+    checks = []
+    for point in result.curve:
+        verdict: Verdict = "pass" if point.certified / result.examples >= minimum else "fail"
+        detail = (
+            f"{point.certified:,} of {result.examples:,} examples ({point.certified / result.examples:.1%}) are "
+            f"certified, and the gate asks for {minimum * 100:g}%"
+        )
+        if (
+            verdict == "fail"
+            and result.timed_out
+            and (point.certified + point.unknown) / result.examples >= minimum
+        ):
+            verdict = "inconclusive"
+            detail += f"; time ran out with {point.unknown:,} unknown, which could meet it"
+        checks.append(
+            Check(name=f"certified at eps {format_eps(point.eps)}", verdict=verdict, detail=f"{detail}.")
+        )
+    return checks
+
+
+def near_chance(findings: Findings, classes: int) -> bool:
+    """Chance is a guess among the classes, or the model's own predictions dealt out at random."""
+    y, predicted = findings.counterexamples.y.numpy(), findings.predicted.numpy()
+    chance = 1 / classes
+    if len(np.unique(y)) > 1:
+        dealt = np.bincount(y, minlength=classes) @ np.bincount(predicted[predicted >= 0], minlength=classes)
+        chance = max(chance, dealt / len(y) ** 2)
+    return bool((y == predicted).mean() < chance + NEAR_CHANCE * (1 - chance))
+
+
+def headline(result: RobustnessResult, findings: Findings) -> str:
+    point = next((point for point in result.curve if point.eps), result.curve[0])
+    clean = f"{result.accuracy.value:.1%} of {result.examples:,} examples are classified correctly"
+    if near_chance(findings, result.model.classes):
+        clean = f"Only {clean}, which is near chance (check the normalisation and the layout)"
+    proved = f"{point.certified_accuracy.value:.1%} are proved to stay so"
+    standing = f"{point.unbroken_accuracy.value:.1%} withstand the attack"
+    if result.only == "certify":
+        finding = proved
+    elif findings.radii:
+        finding = f"{proved} and {standing}"
+    else:
+        finding = f"{standing}, and nothing is proved"
+    finding += ", as far as the time allowed" if result.timed_out else ""
+    return f"{clean}; at {NORM_NAMES[result.norm]} eps {format_eps(point.eps)}, {finding}."
+
+
+def caveats(
+    result: RobustnessResult, findings: Findings, matched: Matched, options: RobustnessOptions
+) -> list[str]:
+    examples, found = matched.examples, findings.counterexamples
+    broken, undefined = result.curve[-1].broken, int((findings.predicted < 0).sum())
+    unit_images = (
+        examples.x.ndim > 2 and not examples.pixels and examples.x.min() >= 0 and examples.x.max() <= 1
+    )
+    notes = [
+        near_chance(findings, result.model.classes)
+        and f"The model is right on only {result.accuracy.value:.1%} of the clean examples, which is near chance. "
+        "Does it expect another normalisation (--mean and --std), layout or order of classes?",
+        findings.obstacle and f"{findings.obstacle} Only the attack was run.",
+        result.timed_out
+        and f"Time ran out after {options.budget:g} s, and what was undecided is unknown. Raise --budget to decide more.",
+        undefined and f"The model gives NaN for {undefined:,} examples, which count as misclassified.",
+        matched.model.single_logit
+        and f"The model has one output, which was read as class 1 when above {matched.model.referee.head.threshold:g}.",
+        unit_images
+        and not options.range
+        and "The data are floats, so changes were not kept in [0, 1]. For pixels, add --range '*=0:1'.",
+        result.self_checked == 0
+        and bool(findings.radius.any())
+        and "The attack on the narrowest certificates, which checks them, did not finish in its time.",
+        len(found.inputs) < broken
+        and f"adversarial.npz holds {len(found.inputs):,} of the {broken:,} counterexamples.",
+    ]
+    return [note for note in notes if isinstance(note, str)] + list(examples.notes)
