@@ -96,8 +96,8 @@ def _check_directory(stream: IO[bytes], limits: Limits) -> None:
     """Refuse too many members before zipfile builds an object for each."""
     private: Any = zipfile
     if end := private._EndRecData(stream):
-        # The stated count can lie; no real entry takes a kilobyte of the directory.
-        count = max(end[private._ECD_ENTRIES_TOTAL], end[private._ECD_SIZE] // 1024)
+        # The stated count can lie; real entries take far less than 256 bytes of the directory.
+        count = max(end[private._ECD_ENTRIES_TOTAL], end[private._ECD_SIZE] // 256)
         check_limit(limits, "archive_members", count, "files in the archive")
 
 

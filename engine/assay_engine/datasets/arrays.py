@@ -1,9 +1,10 @@
 """NumPy's .npz, with each array's header checked before anything is allocated. Never a pickle."""
 
+import io
 import math
 import tokenize
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
 
 _BLOCK_BYTES = 2**20
+_HEADER_BYTES = 4096
 _BAD_HEADER = (ValueError, TypeError, SyntaxError, RecursionError, OverflowError, tokenize.TokenError)
 
 
@@ -28,6 +30,7 @@ class ArrayHeader:
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype[Any]
+    offset: int
 
     @property
     def is_column(self) -> bool:
@@ -40,8 +43,7 @@ def array_headers(archive: Archive) -> dict[str, ArrayHeader]:
     check_limit(archive.files[members[0]].limits, "columns", len(members), "arrays")
     headers = {}
     for member in members:
-        with archive.files[member].open() as stream:
-            headers[member.removesuffix(".npy").rpartition("/")[2]] = _read_header(stream, archive, member)
+        headers[member.removesuffix(".npy").rpartition("/")[2]] = _read_header(archive, member)
     if len(headers) < len(members):
         raise InputError(f"{archive.name} holds arrays of the same name in several folders. Save one .npz.")
     return headers
@@ -72,7 +74,7 @@ def read_array(archive: Archive, header: ArrayHeader, max_rows: int | None = Non
     array = np.empty(shape, header.dtype)
     buffer = array.reshape(-1).view(np.uint8)
     with reading(archive.name, ValueError), blob.open() as stream:
-        _read_header(stream, archive, header.member)
+        stream.read(header.offset)
         for start in range(0, len(buffer), _BLOCK_BYTES):
             block = buffer[start : start + _BLOCK_BYTES]
             block[:] = np.frombuffer(stream.read(len(block)), np.uint8, len(block))
@@ -100,10 +102,12 @@ def array_table(archive: Archive, request: Request) -> Table:
     return Table(archive.name, columns, min(rows, request.max_rows or rows))
 
 
-def _read_header(stream: IO[bytes], archive: Archive, member: str) -> ArrayHeader:
+def _read_header(archive: Archive, member: str) -> ArrayHeader:
+    # NumPy reads as long a header as the file claims before it objects.
+    stream = io.BytesIO(archive.files[member].head(_HEADER_BYTES))
     with reading(f"{member} in {archive.name}", *_BAD_HEADER):
         read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        header = ArrayHeader(member, *read(stream))
+        header = ArrayHeader(member, *read(stream), stream.tell())
     size = math.prod(header.shape) * header.dtype.itemsize
     if (
         len(header.shape) > 8

@@ -30,6 +30,10 @@ def from_texts(texts: Iterable[str | None]) -> pa.Array:
     return array.cast(pa.string())
 
 
+def text_scalar(text: str) -> pa.Scalar:
+    return pc.utf8_slice_codeunits(from_texts([f" {text}"]), 1)[0]
+
+
 def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type[np.generic], null: float = 0) -> NDArray[Any]:
     """A new array of the column's numbers or booleans, with `null` where it has none."""
     result = np.empty(len(column), dtype)
@@ -61,13 +65,22 @@ def is_number_type(kind: pa.DataType) -> bool:
 
 def encode(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
     """The column's distinct values, and each row's index among them, -1 for null."""
-    if not pa.types.is_dictionary(column.type):
-        column = column.dictionary_encode()
-    chunks = column.unify_dictionaries().chunks
+    is_coded = pa.types.is_dictionary(column.type)
+    chunks = (column.unify_dictionaries() if is_coded else column.dictionary_encode()).chunks
     if not chunks:
         return from_texts([]), np.empty(0, np.int32)
     indices = pa.chunked_array([chunk.indices for chunk in chunks])
-    return chunks[0].dictionary, to_numpy(indices, np.int32, -1)
+    return chunks[-1].dictionary, to_numpy(indices, np.int32, -1)
+
+
+def take(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+    """A few rows do not carry a large dictionary with them."""
+    taken = column.take(indices)
+    if pa.types.is_dictionary(taken.type) and any(
+        len(chunk.dictionary) > len(taken) for chunk in taken.chunks
+    ):
+        return taken.cast(pa.string())
+    return taken
 
 
 def concatenate(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:

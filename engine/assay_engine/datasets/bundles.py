@@ -157,9 +157,15 @@ def _pool_tables(name: str, tables: list[Table]) -> Table:
         name,
         {name: concatenate([table.columns[table.resolve(name)] for table in tables]) for name in model.names},
         sum(table.rows for table in tables),
-        notation=Notation(model.notation.decimal, any(table.notation.point_may_group for table in tables)),
+        notation=_pool_notations({table.notation for table in tables}),
         parts=tuple((table.name, table.rows) for table in tables),
     )
+
+
+def _pool_notations(notations: set[Notation]) -> Notation:
+    if len(notations) == 1:
+        return notations.pop()
+    return Notation(next(iter(notations)).decimal, None, any(each.point_may_group for each in notations))
 
 
 def _pool_arrays(tables: list[Table], arrays: list[NDArray[Any] | None]) -> NDArray[Any] | None:

@@ -1,7 +1,6 @@
 """A column as groups, with the spellings of one value merged."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,13 +9,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from assay_engine.datasets.names import listing, quoted, tidy
+from assay_engine.datasets.names import fold, listing, quoted, tidy
 from assay_engine.datasets.numbers import MISSING
 from assay_engine.errors import InputError
 
 # Not `01234` or `1E5`, which are codes, nor `1,000`, which could be a thousand.
-_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+(e[+-]?\d\d?)?|,\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+(e[+-]?\d\d?)?|e[+-]\d\d?|,\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_PLAIN = re.compile(r"\d+|[a-z][\w-]*", re.ASCII | re.IGNORECASE)
 _MISSING = re.compile(MISSING)
 _TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
@@ -51,8 +51,11 @@ class Categories:
 
 
 def value_key(text: str) -> str:
-    """Equal for spellings of one value: `Male` and ` male`, `1` and `1.0`."""
-    key = tidy(text).casefold()
+    """Equal for spellings of one value: `Male` and ` male.`, `1` and `1.0`."""
+    if _PLAIN.fullmatch(text):
+        return text.lower()
+    key = fold(text)
+    key = key.removesuffix(".") or key
     if not _is_number(key):
         return key
     digits = f"{Decimal(key.replace(',', '.')):f}"
@@ -67,24 +70,28 @@ def _is_number(key: str) -> bool:
 def _tally(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
     # In blocks: bincount widens its input to 64 bits.
     counts = np.zeros(size + 1, np.int64)
-    for start in range(0, len(codes), 2**20):
-        counts += np.bincount(codes[start : start + 2**20] + 1, minlength=size + 1)
+    block = max(2**16, 4 * size)
+    for start in range(0, len(codes), block):
+        counts += np.bincount(codes[start : start + block] + 1, minlength=size + 1)
     return counts[1:]
 
 
 def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32]) -> Categories:
     """Categories from a column's distinct `texts` and each row's index among them."""
-    keys = [value_key(text) for text in texts]
-    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for text, key, count in zip(texts, keys, _tally(indices, len(texts)).tolist(), strict=True):
-        if key and count:
-            spellings[key][tidy(text)] += count
-    numbers = sorted(filter(_is_number, spellings), key=Decimal)
-    words = sorted(spellings.keys() - set(numbers))
-    valued = [word for word in words if not _MISSING.fullmatch(word)]
-    if set(valued) <= {"true", "false"} and (numbers or valued):
-        words = valued
-    labels = numbers + [max(sorted(spellings[word]), key=spellings[word].__getitem__) for word in words]
+    counts = _tally(indices, len(texts)).tolist()
+    keys = [value_key(text) if count else "" for text, count in zip(texts, counts, strict=True)]
+    commonest: dict[str, int] = {}
+    for index, key in enumerate(keys):
+        other = commonest.setdefault(key, index)
+        if other != index and (-counts[index], texts[index]) < (-counts[other], texts[other]):
+            commonest[key] = index
+    commonest.pop("", None)
+    numbers = sorted(filter(_is_number, commonest), key=Decimal)
+    words = sorted(commonest.keys() - set(numbers))
+    if all(word in _TRUTH or _MISSING.fullmatch(word) for word in words):
+        truths = [word for word in words if word in _TRUTH]
+        words = truths if numbers or truths else words
+    labels = numbers + [tidy(texts[commonest[word]]) for word in words]
     code_of = {key: code for code, key in enumerate(numbers + words)}
     recode = np.array([*(code_of.get(key, -1) for key in keys), -1], np.int32)
     return Categories(column, recode[indices], tuple(labels))

@@ -4,26 +4,29 @@ import csv
 import io
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import from_numpy, matches, to_numpy
+from assay_engine.datasets.arrow import from_numpy, text_scalar, to_numpy
 from assay_engine.datasets.blobs import Blob, reading
 from assay_engine.datasets.header import Request, choose_columns, extent, find_header, title_notes
 from assay_engine.datasets.names import quoted
-from assay_engine.datasets.numbers import Notation
+from assay_engine.datasets.numbers import Notation, notation_of
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import open_text
 from assay_engine.errors import InputError, check_limit
 
 _LINE_CHARS = 2**20
 _SAMPLE_ROWS = 60
+_SNIFFED_CHARS = 3000
 _DELIMITERS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
 _CODED = pa.dictionary(pa.int32(), pa.string())
+_PADDING = " \t\xa0\ufeff"
 _END = "\x00end of file\x00"
 
 
@@ -36,6 +39,8 @@ class _Layout:
     kept: dict[str, int]
     repetitive: set[int]
     """Columns that take less memory and time as a dictionary."""
+    header: list[str]
+    notation: Notation
     notes: list[str]
 
 
@@ -58,31 +63,32 @@ class _DataLines(io.RawIOBase):
 def read_delimited(blob: Blob, encoding: str, request: Request) -> Table:
     layout = _find_layout(blob, encoding, request)
     # A row that is blank in the kept columns may hold values in others: only then are all read.
-    batches = _read_batches(blob, layout, request, all_columns=len(layout.kept) == layout.width)
-    if batches is None:
-        batches = _read_batches(blob, layout, request, all_columns=True)
+    read = _read_batches(blob, layout, request, all_columns=len(layout.kept) == layout.width)
+    batches, headers = read or _read_batches(blob, layout, request, all_columns=True) or ([], 0)
     if not batches:
         raise InputError(f"{blob.name} has a header but no rows.")
     columns = {
         name: pa.chunked_array([batch.column(index) for batch in batches])
         for index, name in enumerate(layout.kept)
     }
-    notation = Notation(request.options.decimal, point_may_group=layout.delimiter == ";")
-    return Table(blob.name, columns, sum(map(len, batches)), tuple(layout.notes), notation)
+    notes = (
+        [f"{blob.name}: the header recurs among the rows ({headers:,}), and was skipped."] if headers else []
+    )
+    return Table(blob.name, columns, sum(map(len, batches)), (*layout.notes, *notes), layout.notation)
 
 
 def _find_layout(blob: Blob, encoding: str, request: Request) -> _Layout:
     wanted_lines = _SAMPLE_ROWS + (request.options.header_row or 0)
     with open_text(blob, encoding) as text:
         lines = list(islice(iter(lambda: text.readline(_LINE_CHARS), ""), wanted_lines))
-    if any("\x00" in line or len(line) == _LINE_CHARS for line in lines):
+    if "\x00" in "".join(lines[:1]) or any(len(line) == _LINE_CHARS for line in lines):
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
             "If it is UTF-16 text, give --encoding utf-16-le."
         )
     lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
     stated = request.options.delimiter
-    delimiter = _DELIMITERS[stated] if stated else _sniff(lines, blob.name)
+    delimiter = _DELIMITERS[stated] if stated else _sniff(lines)
     reader = csv.reader(lines, delimiter=delimiter)
     rows, last_lines = [], [0]
     with reading(blob.name, csv.Error):
@@ -95,28 +101,40 @@ def _find_layout(blob: Blob, encoding: str, request: Request) -> _Layout:
     width = Counter(map(len, body)).most_common(1)[0][0] if body else len(header)
     if width < extent(header) or any(extent(row) > len(header) for row in body):
         width = len(header)
-    kept = choose_columns([*header, *[""] * width][:width], request, blob)
+    header = [*header, *[""] * width][:width]
+    kept = choose_columns(header, request, blob)
     body = [row for row in body if len(row) == width]
     repetitive = {index for index in kept.values() if 2 * len({row[index] for row in body}) <= len(body)}
     notes = title_notes(rows, before_data, blob.name)
-    return _Layout(encoding, delimiter, last_lines[before_data], width, kept, repetitive, notes)
+    notation = notation_of(chain(*body), request.options.decimal, semicolons=delimiter == ";")
+    return _Layout(
+        encoding, delimiter, last_lines[before_data], width, kept, repetitive, header, notation, notes
+    )
 
 
-def _sniff(lines: list[str], name: str) -> str:
+def _sniff(lines: list[str]) -> str:
+    """On ten lines that lie below any title. Commas come last, since they also mark decimals."""
+    filled = [line for line in lines if line.strip()]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list("\t;|,")
+    sample = "".join(filled[len(filled) // 3 :][:10])[:_SNIFFED_CHARS]
     try:
-        return csv.Sniffer().sniff("".join(lines)[:20000], ",;\t|").delimiter
+        return sniffer.sniff(sample.rpartition("\n")[0] or sample, "\t;|,").delimiter
     except csv.Error:
         return ","
 
 
 def _read_batches(
     blob: Blob, layout: _Layout, request: Request, *, all_columns: bool
-) -> list[pa.RecordBatch] | None:
-    """The kept columns of the rows that are not blank; None if it takes `all_columns` to tell."""
+) -> tuple[list[pa.RecordBatch], int] | None:
+    """The kept columns of the rows that hold data, and the number that repeat the header.
+
+    None if it takes `all_columns` to tell.
+    """
     misfits: list[arrow_csv.InvalidRow] = []
     marker = layout.delimiter * layout.width + _END
     kept = [str(index) for index in layout.kept.values()]
-    batches, rows = [], 0
+    batches, rows, headers = [], 0, 0
 
     def on_misfit(row: arrow_csv.InvalidRow) -> str:
         if row.text.strip(f' \t"{layout.delimiter}'):
@@ -131,17 +149,20 @@ def _read_batches(
             for batch in _open_csv(stream, layout, on_misfit, [] if all_columns else kept):
                 rows += len(batch)
                 check_limit(blob.limits, "rows", rows, "rows")
-                if (blank := _blank_rows(batch)).any():
+                blank = _rows_of(batch, [""] * batch.num_columns)
+                repeated = _rows_of(batch, [layout.header[int(name)] for name in batch.schema.names])
+                repeated &= layout.lines_before_data > 0
+                if (skipped := blank | repeated).any():
                     if not all_columns:
                         return None
-                    batch = batch.filter(from_numpy(~blank))
+                    batch, headers = batch.filter(from_numpy(~skipped)), headers + int(repeated.sum())
                 batches += [batch.select(kept)] if len(batch) else []
                 if request.max_rows and request.satisfied(sum(map(len, batches))):
-                    return batches
+                    return batches, headers
         except pa.ArrowInvalid:
             pass  # The marker has not been seen, so one of the refusals below follows.
     if misfits and misfits[0].text == marker:
-        return batches
+        return batches, headers
     if misfits:
         row = misfits[0]
         raise InputError(
@@ -174,17 +195,23 @@ def _open_csv(
     )
 
 
-def _blank_rows(batch: pa.RecordBatch) -> NDArray[np.bool_]:
-    blank = np.ones(len(batch), bool)
-    for column in sorted(batch.columns, key=lambda column: column.type != _CODED):
-        if column.type != _CODED:
-            blank &= matches(column, r"\s*", null=True)
-        elif column.null_count or matches(column.dictionary, r"\s*").any():
-            blank &= np.append(matches(column.dictionary, r"\s*"), True)[
-                to_numpy(column.indices, np.int32, -1)
-            ]
-        else:
-            blank[:] = False
-        if not blank.any():
+def _rows_of(batch: pa.RecordBatch, cells: list[str]) -> NDArray[np.bool_]:
+    """Which rows hold just these cells, give or take spaces."""
+    found = np.ones(len(batch), bool)
+    for column, cell in sorted(
+        zip(batch.columns, cells, strict=True), key=lambda pair: pair[0].type != _CODED
+    ):
+        texts = pc.utf8_trim(column.dictionary if column.type == _CODED else column, _PADDING)
+        wanted = cell.strip(_PADDING)
+        equal = to_numpy(pc.equal(texts, text_scalar(wanted)), np.bool_, not wanted)
+        if column.type == _CODED:
+            equal = np.append(equal, not wanted)
+            equal = (
+                equal[to_numpy(column.indices, np.int32, -1)]
+                if equal[:-1].any() or column.null_count
+                else False
+            )
+        found &= equal
+        if not found.any():
             break
-    return blank
+    return found

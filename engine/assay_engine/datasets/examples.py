@@ -11,6 +11,7 @@ from assay.schemas.limits import Limits
 from assay.schemas.reading import ReadingOptions
 from assay_engine.datasets.archives import Archive, unzipped
 from assay_engine.datasets.arrays import array_headers, find_array, read_array
+from assay_engine.datasets.arrow import is_number_type, to_numpy
 from assay_engine.datasets.blobs import Blob, in_memory, recognise, upload_blob
 from assay_engine.datasets.categories import Categories, merge_spellings, value_key
 from assay_engine.datasets.header import Request
@@ -144,7 +145,10 @@ def _from_table(blob: Blob, options: ReadingOptions, label: str | None, limit: i
     x = np.empty((len(features), first.rows), np.float32)
     for name, values in zip(features, x, strict=True):
         with np.errstate(over="ignore"):
-            values[:] = first.numbers(name)
+            column = first.columns[name]
+            values[:] = (
+                to_numpy(column, np.float32, np.nan) if is_number_type(column.type) else first.numbers(name)
+            )
         if not (finite := np.isfinite(values)).all():
             raise InputError(f"{first.cell(name, int(finite.argmin()))}: a network needs a number there.")
     return np.ascontiguousarray(x.T), _as_sorted_by_libraries(labels), features, list(table.notes)

@@ -25,7 +25,8 @@ class Request:
 
     @property
     def known_keys(self) -> set[str]:
-        return set(map(name_key, [*(self.columns or ()), *self.expected]))
+        """Not names that are numbers, which a row of data could hold too."""
+        return {name_key(name) for name in [*(self.columns or ()), *self.expected] if not name.isdigit()}
 
     def satisfied(self, rows: int) -> bool:
         return self.max_rows is not None and rows >= self.max_rows

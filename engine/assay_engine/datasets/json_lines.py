@@ -22,7 +22,7 @@ _BATCH_ROWS = 8192
 
 
 def read_json_lines(blob: Blob, encoding: str, request: Request) -> Table:
-    wanted = request.known_keys if request.columns is not None else None
+    wanted = None if request.columns is None else set(map(name_key, request.columns))
     chunks: dict[str, list[pa.Array]] = {}
     rows = 0
     records = islice(_records(blob, encoding), request.max_rows)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from assay_engine.errors import InputError
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—−", "''\"\"-----")
 _LISTED = 12
 
 
@@ -15,14 +16,22 @@ def tidy(text: str) -> str:
     """The text as it looks: composed, without invisible marks, runs of spaces or quotes round it."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
-    text = " ".join(text.split())
+    text = " ".join(text.strip("\x00").split())
     # After `, ` a CSV parser no longer takes a quote for one.
     return text[1:-1].strip() if text.count('"') == 2 and text[0] == text[-1] == '"' else text
 
 
+def fold(text: str) -> str:
+    """The text without what differs between keyboards: case, full-width letters, curly quotes, dashes."""
+    text = tidy(text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    return text.casefold()
+
+
 def name_key(name: str) -> str:
     """Equal for `Age Group`, `age_group` and `AGE-GROUP`."""
-    return re.sub(r"[ _-]+", " ", tidy(name).casefold())
+    return re.sub(r"[ _-]+", " ", fold(name))
 
 
 def quoted(text: str) -> str:
@@ -44,6 +53,8 @@ def find_name(wanted: str, names: Sequence[str], where: str, what: str = "column
         raise InputError(f"{where} has {len(found)} {what}s called {quoted(wanted)}. Rename all but one.")
     if found:
         return found[0]
-    near = [names[keys.index(other)] for other in difflib.get_close_matches(key, keys)]
+    near = [names[keys.index(other)] for other in difflib.get_close_matches(key, keys, cutoff=0.65)]
     hint = f" Did you mean {' or '.join(map(quoted, near))}?" if near else ""
+    if what == "column" and not near and (len(names) == 1 or re.search("[,;|]", "".join(names))):
+        hint = " If the file was misread, set --delimiter or --header-row."
     raise InputError(f"{where} has no {what} {quoted(wanted)}.{hint} Its {what}s are {listing(names)}.")

@@ -1,5 +1,7 @@
 """Text to numbers, in the notations that spreadsheets write."""
 
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,6 +18,8 @@ MISSING = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|\?|-|\."
 _POINT = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _COMMA = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?|,\d+)(?:e[+-]?\d+)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_SHOWS_POINT = re.compile(r"-?(0\.\d+|[\d,]+\.(\d\d?|\d{4,}))")
+_SHOWS_COMMA = re.compile(r"-?(0,\d+|[\d.]+,(\d\d?|\d{4,}))")
 _RESPELLINGS = (
     (r'^[\s\pZ"]+|[\s\pZ"]+$', ""),
     ("\u2212", "-"),
@@ -33,8 +37,18 @@ class Notation:
 
     decimal: str | None = None
     """The user's word."""
+    likely: str | None = None
+    """The mark that the table as a whole shows."""
     point_may_group: bool = False
-    """Spreadsheets that save semicolons write one thousand as 1.000."""
+    """Whether `1.000` could be one thousand."""
+
+
+def notation_of(cells: Iterable[str], decimal: str | None, *, semicolons: bool = False) -> Notation:
+    """From a sample of a table's cells. Spreadsheets save semicolons where the comma marks decimals."""
+    cells = {cell.strip() for cell in cells if len(cell) < 40}
+    point, comma = (any(map(shows.fullmatch, cells)) for shows in (_SHOWS_POINT, _SHOWS_COMMA))
+    agreed = point != comma and comma == semicolons
+    return Notation(decimal, ("," if comma else ".") if agreed else None, comma or semicolons)
 
 
 @dataclass(frozen=True)
@@ -49,20 +63,21 @@ class Parsed:
 def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Parsed:
     """Read each text with the decimal mark that it fits.
 
-    `1,234` fits both. It follows the column's other values if they agree, and is otherwise ambiguous.
+    `1,234` fits both. It follows the column's other values, or else the table's, or else is ambiguous.
     """
     nowhere = np.zeros(len(texts), bool)
-    if notation.decimal == "." or not (notation.decimal or notation.point_may_group):
-        with suppress(pa.ArrowInvalid):
-            numbers = to_numpy(texts.cast(pa.float64()), np.float64, np.nan)
-            return Parsed(numbers, np.isinf(numbers), nowhere)
+    if (numbers := _cast_at_once(texts, notation)) is not None:
+        return Parsed(numbers, np.isinf(numbers), nowhere)
     if not matches(texts, r"[-+.,\de]*", null=True).all():
+        texts = pc.utf8_normalize(texts, "NFKC")
         for pattern, replacement in _RESPELLINGS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)
     point = matches(texts, _POINT) if notation.decimal != "," else nowhere
     comma = matches(texts, _COMMA) if notation.decimal != "." else nowhere
     ambiguous = point & comma & matches(texts, _EITHER)
     says_point, says_comma = (point & ~comma).any(), (comma & ~point).any()
+    if not (says_point or says_comma):
+        says_point, says_comma = notation.likely == ".", notation.likely == ","
     if says_comma and not says_point:
         point, ambiguous = point & ~ambiguous, nowhere
     elif says_point and not says_comma:
@@ -74,6 +89,17 @@ def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Pars
     _fill(numbers, texts, point & ~ambiguous, thousands=",")
     invalid = ~(point | comma | matches(texts, MISSING, null=True)) | np.isinf(numbers)
     return Parsed(numbers, invalid, ambiguous)
+
+
+def _cast_at_once(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> NDArray[np.float64] | None:
+    """The usual column, with one mark and no thousands, needs no pattern."""
+    mark = notation.decimal or notation.likely or (None if notation.point_may_group else ".")
+    if mark != "." and pc.any(pc.match_substring(texts, ".")).as_py():
+        return None
+    with suppress(pa.ArrowInvalid):
+        plain = pc.replace_substring(texts, ",", ".") if mark == "," else texts
+        return to_numpy(plain.cast(pa.float64()), np.float64, np.nan)
+    return None
 
 
 def _fill(

@@ -12,7 +12,7 @@ from assay_engine.datasets.numbers import Notation
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
 
-_BATCH_CELLS = 2**20
+_BATCH_CELLS = 2**23
 
 
 def read_parquet(blob: Blob, request: Request) -> Table:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import encode, from_numpy, is_number_type, matches, to_numpy
+from assay_engine.datasets.arrow import encode, from_numpy, is_number_type, matches, take, to_numpy
 from assay_engine.datasets.categories import Categories, merge_spellings
 from assay_engine.datasets.names import find_name, quoted
 from assay_engine.datasets.numbers import Notation, Parsed, parse_numbers
@@ -63,10 +63,13 @@ class Table:
     def is_numeric(self, name: str) -> bool:
         """Whether the column holds numbers and nothing else. Codes such as `01234` are not numbers."""
         name = self.resolve(name)
+        column = self.columns[name]
+        # The first rows give away most columns of words.
+        if parse_numbers(column[:64].cast(pa.string()), self.notation).invalid.any():
+            return False
         parsed = self._parse(name)
         if parsed.invalid.any() or (np.isnan(parsed.numbers) & ~parsed.ambiguous).all():
             return False
-        column = self.columns[name]
         if is_number_type(column.type):
             return True
         texts = encode(column)[0] if pa.types.is_dictionary(column.type) else column
@@ -81,7 +84,7 @@ class Table:
         indices = from_numpy(rows)
         return replace(
             self,
-            columns={name: column.take(indices) for name, column in self.columns.items()},
+            columns={name: take(column, indices) for name, column in self.columns.items()},
             rows=len(rows),
             row_numbers=rows if self.row_numbers is None else self.row_numbers[rows],
         )
@@ -99,6 +102,9 @@ class Table:
 
     def _parse(self, name: str) -> Parsed:
         column = self.columns[name]
+        if pa.types.is_float32(column.type):
+            # By way of its digits: widened, a score of 0.7 would fall below a threshold of 0.7.
+            column = column.cast(pa.string()).cast(pa.float64())
         if is_number_type(column.type):
             numbers = to_numpy(column, np.float64, np.nan)
             return Parsed(numbers, np.isinf(numbers), np.zeros(self.rows, bool))

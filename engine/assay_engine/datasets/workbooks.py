@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, time
+from itertools import chain
 
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -11,7 +12,7 @@ from assay_engine.datasets.arrow import from_texts
 from assay_engine.datasets.blobs import Blob, reading
 from assay_engine.datasets.header import Request, choose_columns, extent, find_header, title_notes
 from assay_engine.datasets.names import find_name, listing, name_key, quoted
-from assay_engine.datasets.numbers import Notation
+from assay_engine.datasets.numbers import notation_of
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
 
@@ -22,6 +23,8 @@ _FILLED_CELL = re.compile(rb"""\sr=["']([A-Z]+)(\d{1,18})["'][^<>]*(?<!/)>""")
 
 def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
     _pay_for_grids(blob, archive)
+    head = _SAMPLE_ROWS + (request.options.header_row or 0)
+    sampled = request.max_rows and request.max_rows + head
     with blob.open() as stream, reading(blob.name, CalamineError, OSError, ValueError):
         workbook = CalamineWorkbook.from_filelike(stream)
         if request.options.sheet is not None:
@@ -38,13 +41,11 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
             ]
         sheets = {}
         for name in names:
-            cells = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            cells = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=sampled)
             sheets[name] = [list(map(_text, row)) for row in cells]
     name = _choose_sheet(sheets, request, blob.name)
     rows = sheets[name]
-    before_data, header = find_header(
-        rows[: _SAMPLE_ROWS + (request.options.header_row or 0)], request, blob.name
-    )
+    before_data, header = find_header(rows[:head], request, blob.name)
     body = [row for row in rows[before_data:] if extent(row)]
     check_limit(blob.limits, "rows", len(body), "rows")
     columns = {
@@ -54,7 +55,8 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
     notes = title_notes(rows, before_data, blob.name)
     if len(sheets) > 1:
         notes.append(f"{blob.name}: sheet {quoted(name)} was read.")
-    return Table(blob.name, columns, len(body), tuple(notes), Notation(request.options.decimal))
+    notation = notation_of(chain(*body[:_SAMPLE_ROWS]), request.options.decimal)
+    return Table(blob.name, columns, len(body), tuple(notes), notation)
 
 
 def _pay_for_grids(blob: Blob, archive: Archive) -> None:
@@ -71,6 +73,8 @@ def _choose_sheet(sheets: dict[str, list[list[str]]], request: Request, file: st
     filled = [name for name, rows in sheets.items() if any(map(extent, rows))]
     if not filled:
         raise InputError(f"{file} holds no table.")
+    # A sheet of one column is a cover or a page of notes.
+    filled = [name for name in filled if max(map(extent, sheets[name])) > 1] or filled
     keys = request.known_keys
     fitting = [
         name for name in filled if any(keys <= set(map(name_key, row)) for row in sheets[name][:_SAMPLE_ROWS])
@@ -82,6 +86,10 @@ def _choose_sheet(sheets: dict[str, list[list[str]]], request: Request, file: st
 
 def _text(cell: object) -> str:
     """Excel stores every number as a float and every date with a time."""
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
-        return str(int(cell))
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float):
+        text = str(cell).removesuffix(".0")
+        # 1.2340 cannot be taken for thousands.
+        return f"{text}0" if text[-4:-3] == "." and 1 <= abs(cell) < 1000 else text
     return str(cell.date() if isinstance(cell, datetime) and cell.time() == time() else cell)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import from_numpy, from_texts, is_number_type, matches
+from assay_engine.datasets.arrow import from_numpy, from_texts, is_number_type, matches, text_scalar
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.table import Table
 
@@ -27,8 +27,7 @@ def write_csv(path: Path, columns: Table | Mapping[str, Column]) -> None:
     """
     named = columns.columns if isinstance(columns, Table) else columns
     table = pa.table([_to_arrow(column) for column in named.values()], names=list(named))
-    comma, newline = from_texts([",", "\n"])
-    nothing = pc.utf8_slice_codeunits(comma, 0, 0)
+    comma, newline, nothing = map(text_scalar, (",", "\n", ""))
     with path.open("wb") as file:
         file.write(",".join(name or "" for name in _cells(from_texts(named)).to_pylist()).encode() + b"\n")
         for batch in table.to_batches(1 + _BATCH_CELLS // table.num_columns):
