@@ -121,9 +121,9 @@ def run_command(folder, path, arguments):
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(
         command,
-        env=environment | {"ASSAY_HOME": str(folder / "home")},
+        env=environment | {"ASSAY_HOME": str(folder / "home"), "PYTHONFAULTHANDLER": "1"},
         stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+        stderr=(folder / "stderr").open("w"),
     )
     while process.poll() is None:
         with suppress(psutil.Error):
@@ -132,7 +132,7 @@ def run_command(folder, path, arguments):
             )
         with suppress(psutil.TimeoutExpired):
             process.wait(0.05)
-    assert process.returncode in (0, 1, 4), f"{command} ended with {process.returncode}"
+    assert process.returncode in (0, 1, 4), (folder / "stderr").read_text()
     return time.perf_counter() - start, peak
 
 

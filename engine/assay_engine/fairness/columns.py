@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from assay.schemas.fairness import FairnessOptions
-from assay_engine.datasets.arrow import encode
+from assay_engine.datasets.arrow import to_numpy
 from assay_engine.datasets.categories import Categories, value_key
 from assay_engine.datasets.names import quoted
 from assay_engine.datasets.numbers import MISSING
@@ -22,7 +23,8 @@ HEAD_ROWS = 2**14
 def few_categories(table: Table, name: str, check: Callable[[Categories], None]) -> Categories:
     """`check` sees the first rows first, so that a column of a million distinct values is refused quickly."""
     if table.rows > 8 * HEAD_ROWS:
-        check(table.select([name]).take(np.arange(HEAD_ROWS)).categories(name))
+        own = table.resolve(name)
+        check(replace(table, columns={own: table.columns[own][:HEAD_ROWS]}, rows=HEAD_ROWS).categories(own))
     categories = table.categories(name)
     check(categories)
     return categories
@@ -54,8 +56,9 @@ def read_design(table: Table, options: FairnessOptions) -> Design:
 
 
 def _read_people(table: Table, name: str) -> Codes:
-    text = table.columns[table.resolve(name)].cast(pa.string())
-    person = encode(pc.utf8_lower(pc.utf8_trim_whitespace(text)))[1]
+    text = table.columns[table.resolve(name)].cast(pa.large_string())
+    ids = pc.utf8_lower(pc.utf8_trim_whitespace(text)).combine_chunks()
+    person = to_numpy(ids.dictionary_encode().indices, np.int32, -1)
     if (missing := person < 0).any():
         raise InputError(f"{table.cell(name, int(missing.argmax()))}. With --person, every row needs an id.")
     return person

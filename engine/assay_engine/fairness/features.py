@@ -13,6 +13,7 @@ from assay_engine.fairness.shares import Codes, Floats
 
 MOST_FEATURES = 300
 """Columns searched for proxies and near pairs."""
+NO_FEATURES = "The table has no other columns."
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from assay.schemas.fairness import Individual
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.table import Table
 from assay_engine.fairness import near_pairs
-from assay_engine.fairness.features import read_features, sample_rows
+from assay_engine.fairness.features import NO_FEATURES, read_features, sample_rows
 from assay_engine.fairness.outcomes import ModelOutput, Outcomes
 from assay_engine.fairness.shares import estimate
 from assay_engine.job import InputFile
@@ -45,6 +45,8 @@ def audit_individuals(
     """The bounds, or why there are none. With a model, `columns` are its inputs."""
     if outcomes.positive is None:
         return "Near pairs need a --positive class."
+    if not columns:
+        return NO_FEATURES
     rows = sample_rows(table.rows, near_pairs.SAMPLE_ROWS, seed)
     rows = rows[outcomes.prediction[rows] >= 0]
     output = (outcomes.prediction[rows] == outcomes.positive).astype(np.float64)

@@ -127,7 +127,7 @@ def _column_findings(
     seed: int,
 ) -> list[dict[str, Any]]:
     """Each protected column's proxies and flip rate."""
-    rows = sample_rows(table.rows, proxies.SAMPLE_ROWS, seed)
+    rows = sample_rows(table.rows, proxies.SAMPLE_ROWS if columns else 0, seed)
     features = read_features(table.select(columns).take(rows), columns)
     person = None if outcomes.design.person is None else outcomes.design.person[rows]
     findings = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from assay.schemas.fairness import Proxies, Proxy
-from assay_engine.fairness.features import Feature
+from assay_engine.fairness.features import NO_FEATURES, Feature
 from assay_engine.fairness.shares import Codes, Floats, Mask, renumber
 
 SAMPLE_ROWS = 20_000
@@ -28,7 +28,7 @@ def find_proxies(features: Sequence[Feature], group: Codes, person: Codes | None
     sizes = np.bincount(group[group >= 0])
     largest = [code for code in np.argsort(-sizes, kind="stable")[:MOST_GROUPS] if sizes[code] >= LEAST_ROWS]
     if not features:
-        return "The table has no other columns."
+        return NO_FEATURES
     known = np.flatnonzero(group >= 0)
     # The sample is in random order, so parity splits it fairly. A person's rows stay together.
     odd = (known if person is None else renumber(person[known])[0]) % 2 == 1

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from assay.schemas.base import Check, Interval, overall_verdict
 from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group
-from assay_engine.datasets.writing import write_csv
+from assay_engine.datasets.writing import Column, write_csv
 from assay_engine.fairness.wording import attribute_name, group_name, listed, plural, span, spoken
 
 EXCLUDABLE_SHARE = 0.02
@@ -88,13 +90,13 @@ def write_group_table(path: Path, attributes: Sequence[Attribute]) -> None:
         lines += [name | _line(group, audit.label) for audit in attribute.classes for group in audit.groups]
         if attribute.unknown_rows:
             lines.append(name | {"rows": attribute.unknown_rows})
-    columns = {
-        name: [line.get(name) for line in lines]
-        for name in dict.fromkeys(key for line in lines for key in line)
-    }
-    write_csv(
-        path, {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
-    )
+    columns: dict[str, Column] = {}
+    for key in dict.fromkeys(key for line in lines for key in line):
+        cells = [line.get(key) for line in lines]
+        # Numbers need no guarding against spreadsheet formulas, which makes them far cheaper to write.
+        if kinds := {type(cell) for cell in cells if cell is not None}:
+            columns[key] = np.array(cells, np.float64) if kinds <= {int, float} else cells
+    write_csv(path, columns)
 
 
 def _line(group: Group, label: str | None) -> dict[str, Any]:
