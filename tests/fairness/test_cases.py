@@ -157,6 +157,20 @@ def test_an_empty_prediction_is_no_negative(audit, yes, no, empty):
     assert (group.tp, group.fn, group.rates["selection_rate"].value) == (1, 0, 1)
 
 
+@pytest.mark.parametrize(("yes", "no"), [("+", "-"), ("Fraud", "None")])
+def test_a_class_that_looks_like_a_missing_value(audit, yes, no):
+    outcome = audit(AABB | {"label": [yes, no] * 2, "prediction": [yes, yes, no, no]}, positive=yes)
+    assert (outcome.result.missing_predictions, outcome.result.missing_labels, parity(outcome)) == (0, 0, 1)
+
+
+def test_none_among_other_classes_is_asked_about(audit):
+    table = AABB | {"prediction": ["mild", "severe", "None", "None"]}
+    with pytest.raises(InputError, match="--classes"):
+        audit(table, positive="severe")
+    assert parity(audit(table, positive="severe", classes=["None"])) == 0.5
+    assert parity(audit(table)) == 1
+
+
 def test_groups_as_numbers_or_text(audit, tmp_path):
     results = []
     for groups in ([1, 1, 2, 2], ['"1"', '"1"', '"2"', '"2"']):
@@ -194,6 +208,7 @@ def test_coded_predictions_of_named_labels(audit):
         ({"label": ["yes", "no"] * 2, "prediction": "yynn"}, {"positive": "yes"}, "same classes"),
         ({"label": [0, 1, 0, 1], "prediction": [1, 7, 9, 3]}, {}, "--threshold"),
         ({"label": [0, 1, 0, 1], "prediction": [1, "error", 0, 0]}, {"positive": 1}, "same classes"),
+        ({"label": [1] * 4, "prediction": [2] * 4}, {"positive": 2}, "same classes"),
         ({"prediction": [1, 2, 1, 2]}, {}, "--positive"),
         ({"prediction": "yynn"}, {"positive": "yes"}, "none of the classes"),
         ({"prediction": [1, 1, 0, 0]}, {"favourable": "hired"}, "none of the classes"),

@@ -72,7 +72,7 @@ class FairnessOptions(ReadingOptions):
     ignore: list[Column] = Field(default_factory=list, max_length=20_000)
     """Columns that are not features, where `features` is left out."""
     classes: list[Value] = Field(default_factory=list, max_length=10_000)
-    """Names for the classes of a model that only numbers them, in the order of its outputs."""
+    """Names for a model's numbered classes, in order; or classes, such as None, that look missing."""
     predicted_locally: str | None = Field(None, max_length=1000)
     """Set by a client that ran the model itself and sent its predictions: why. Shown in the notes."""
 

@@ -1,7 +1,7 @@
 """Casting the table's columns by the part that each plays."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +28,25 @@ def few_categories(table: Table, name: str, check: Callable[[Categories], None])
     categories = table.categories(name)
     check(categories)
     return categories
+
+
+def doubtful_classes(columns: Sequence[Categories], meant: set[str], options: FairnessOptions) -> set[str]:
+    """`None` and `-` often mark a missing value, and often a class. Those that are classes here."""
+    keys = [set(map(value_key, column.labels)) for column in columns]
+    others = {key for own in keys for key in own if not re.fullmatch(MISSING, key)}
+    found = set()
+    for word in {"none", "-"} - meant:
+        if len(others) < 2:
+            found.add(word)
+        elif all(word in own for own in keys):
+            # Against one positive class, a missing prediction would silently count as a negative.
+            if options.positive:
+                raise InputError(
+                    f"Column {quoted(columns[0].column)} holds {quoted(word)}. If that is a class, say so "
+                    f"with --classes={word}; if it marks a missing value, leave those cells empty."
+                )
+            found.add(word)
+    return found
 
 
 def without_placeholders(column: Categories, meant: set[str]) -> Categories:

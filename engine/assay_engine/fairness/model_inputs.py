@@ -14,8 +14,8 @@ from assay_engine.datasets.categories import value_key
 from assay_engine.datasets.names import listing, name_key, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError
+from assay_engine.fairness.classes import TRUTH
 from assay_engine.fairness.features import other_columns
-from assay_engine.fairness.outcomes import TRUTH
 from assay_engine.networks.onnx_file import model_inputs
 
 Values = dict[str, NDArray[Any]]

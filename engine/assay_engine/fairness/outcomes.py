@@ -9,14 +9,14 @@ import numpy as np
 from assay.schemas.fairness import FairnessOptions
 from assay.schemas.limits import Limits
 from assay_engine.datasets.categories import Categories, value_key
-from assay_engine.datasets.names import listing, quoted
+from assay_engine.datasets.names import quoted
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
-from assay_engine.fairness.columns import few_categories, read_design, without_placeholders
+from assay_engine.fairness.classes import ASK_THRESHOLD, Classes, class_index, find_class, settle_classes
+from assay_engine.fairness.columns import doubtful_classes, few_categories, read_design, without_placeholders
 from assay_engine.fairness.shares import Codes, Design, Floats
 
-TRUTH = {"0": 0, "false": 0, "1": 1, "true": 1}
-ASK_THRESHOLD = "If these are scores, give the column as --score, with a --threshold."
+FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e.*)?|\d+e-\d+")
 
 
 @dataclass(frozen=True)
@@ -54,24 +54,12 @@ class Outcomes:
         return self.classes[self.positive == 0] if binary else f"not {self.positive_name}"
 
 
-@dataclass(frozen=True)
-class Classes:
-    names: tuple[str, ...]
-    positive: int | None
-    label_class: list[int]
-    prediction_class: list[int]
-    """The class of each value of the two columns."""
-    notes: tuple[str, ...] = ()
-    bridged: bool = False
-    """Whether 1 in one column was taken for the positive name in the other."""
-
-
 def read_outcomes(
     table: Table, options: FairnessOptions, limits: Limits, output: ModelOutput | None
 ) -> Outcomes:
     label, prediction = _read_columns(table, options, limits, output)
     label_values = label.labels if label else ()
-    classes = _settle_classes(label_values, prediction.labels if prediction else (), options)
+    classes = settle_classes(label_values, prediction.labels if prediction else (), options)
     positive = classes.positive
     column = classes.prediction_class.index(positive) if positive in classes.prediction_class else None
     score = table.numbers(options.score) if options.score else None
@@ -108,10 +96,7 @@ def _read_columns(
     table: Table, options: FairnessOptions, limits: Limits, output: ModelOutput | None
 ) -> tuple[Categories | None, Categories | None]:
     def check(advice: str, column: Categories) -> None:
-        if fraction := next(
-            (text for text in column.labels if re.fullmatch(r"[+-]?\d*[.,]\d*[1-9]\d*(e.*)?|\d+e-\d+", text)),
-            None,
-        ):
+        if fraction := next(filter(FRACTION.fullmatch, column.labels), None):
             raise InputError(f"Column {quoted(column.column)} holds {fraction}, which is no class. {advice}")
         check_limit(limits, "classes", len(column.labels), f"classes in column {quoted(column.column)}")
 
@@ -121,103 +106,16 @@ def _read_columns(
         label = few_categories(table, options.label, partial(check, "The audit is for classifiers."))
     if options.prediction:
         prediction = few_categories(table, options.prediction, partial(check, ASK_THRESHOLD))
-    meant = {value_key(value) for value in (options.positive, options.favourable, *options.classes) if value}
+    named = [options.positive, options.favourable, *options.classes]
     if output and prediction:
-        meant |= set(map(value_key, prediction.labels))
-    # Python writes a missing value as None, but None is also a common class: one that both columns have.
-    if all(column.index("none") is not None for column in (label, prediction) if column):
-        meant.add("none")
+        named += prediction.labels
+    meant = {value_key(value) for value in named if value}
+    meant |= doubtful_classes([column for column in (label, prediction) if column], meant, options)
     label, prediction = (column and without_placeholders(column, meant) for column in (label, prediction))
     for column in (label, prediction):
         if column and not column.labels:
             raise InputError(f"Column {quoted(column.column)} is empty.")
     return label, prediction
-
-
-def _truths(values: tuple[str, ...]) -> list[int] | None:
-    """Each value as 0 or 1, if all are such."""
-    truths = [TRUTH.get(value_key(value), -1) for value in values]
-    return None if -1 in truths else truths
-
-
-def _index(value: str, names: tuple[str, ...]) -> int | None:
-    return Categories("", np.empty(0, np.int32), names).index(value)
-
-
-def _find(value: str, names: tuple[str, ...], option: str) -> int:
-    index = _index(value, names)
-    if index is None:
-        raise InputError(f"{option} {quoted(value)} is none of the classes, which are {listing(names)}.")
-    return index
-
-
-def _settle_classes(
-    labels: tuple[str, ...], predictions: tuple[str, ...], options: FairnessOptions
-) -> Classes:
-    label_truths, prediction_truths = _truths(labels), _truths(predictions)
-    if not labels and not predictions and options.positive and not _truths((options.positive,)):
-        return Classes((f"not {options.positive}", options.positive), 1, [], [])
-    if label_truths is not None and prediction_truths is not None:
-        words = any(value_key(value) in ("true", "false") for value in labels or predictions)
-        names = ("false", "true") if words else ("0", "1")
-        return Classes(
-            names, _find(options.positive or "1", names, "--positive"), label_truths, prediction_truths
-        )
-
-    position: dict[str, int] = {}
-    for value in (*labels, *predictions):
-        position.setdefault(value_key(value), len(position))
-    label_class, prediction_class = (
-        [position[value_key(value)] for value in own] for own in (labels, predictions)
-    )
-    strangers = tuple(
-        value for value, index in zip(predictions, prediction_class, strict=True) if index >= len(labels)
-    )
-    if labels and predictions and len(strangers) == len(predictions):
-        if label_truths or prediction_truths:
-            return _bridge(labels, predictions, options)
-        if len(position) > 2:
-            raise _mismatch(labels, predictions)
-    classes = Classes((*labels, *strangers), None, label_class, prediction_class)
-    if labels and strangers and len(position) > 2:
-        # Two labels, and predictions that stray from them, more likely mean two codings than a third class.
-        if len(labels) <= 2 and (len(strangers) > 1 or options.positive or prediction_truths):
-            raise _mismatch(labels, predictions)
-        classes = replace(classes, notes=(f"No label has the predicted class {listing(strangers)}.",))
-    return _choose_positive(classes, options)
-
-
-def _choose_positive(classes: Classes, options: FairnessOptions) -> Classes:
-    names = classes.names
-    if options.positive is None:
-        if len(names) <= 2 or options.threshold is not None:
-            raise InputError(
-                f"Which class is the positive one? Give --positive: the classes are {listing(names)}."
-            )
-        return classes
-    positive = _find(options.positive, names, "--positive")
-    if len(names) == 1:
-        return replace(classes, names=(*names, f"not {names[0]}"), positive=positive)
-    if len(names) == 2:
-        return replace(classes, positive=positive)
-    note = f"Of {len(names)} classes, only {quoted(names[positive])} is audited, against all the others."
-    return replace(classes, positive=positive, notes=(*classes.notes, note))
-
-
-def _bridge(labels: tuple[str, ...], predictions: tuple[str, ...], options: FairnessOptions) -> Classes:
-    """One column is 0 and 1, and the other has two names: 1 stands for the name given as positive."""
-    coded_labels = _truths(labels) is not None
-    named, coded = (predictions, labels) if coded_labels else (labels, predictions)
-    if len(named) > 2:
-        raise _mismatch(labels, predictions)
-    own = _choose_positive(Classes(named, None, [], []), options)
-    assert own.positive is not None
-    coded_class = [own.positive if truth else 1 - own.positive for truth in _truths(coded) or []]
-    named_class = list(range(len(named)))
-    kind = "label" if coded_labels else "prediction"
-    note = f"A {kind} of 1 or true is read as {quoted(own.names[own.positive])}."
-    label_class, prediction_class = (coded_class, named_class) if coded_labels else (named_class, coded_class)
-    return Classes(own.names, own.positive, label_class, prediction_class, (note,), bridged=True)
 
 
 def _check_direction(outcomes: Outcomes) -> None:
@@ -231,13 +129,6 @@ def _check_direction(outcomes: Outcomes) -> None:
             f"chance. If it stands for {quoted(outcomes.negative_name)}, give that as --positive; or write "
             "labels and predictions with the same classes."
         )
-
-
-def _mismatch(labels: tuple[str, ...], predictions: tuple[str, ...]) -> InputError:
-    return InputError(
-        f"The labels are {listing(labels)}, but the predictions are {listing(predictions)}. Write both "
-        f"with the same classes; --classes names a model's outputs. {ASK_THRESHOLD}"
-    )
 
 
 def _recode(column: Categories | None, classes: list[int], rows: int) -> Codes:
@@ -263,6 +154,6 @@ def _thresholded(outcomes: Outcomes, threshold: float) -> Outcomes:
 def _find_favourable(value: str, outcomes: Outcomes, classes: Classes, prediction: Categories | None) -> int:
     """As a class, or as the prediction column spells it."""
     index = prediction.index(value) if prediction and outcomes.classes == classes.names else None
-    if index is not None and _index(value, outcomes.classes) is None:
+    if index is not None and class_index(value, outcomes.classes) is None:
         return classes.prediction_class[index]
-    return _find(value, outcomes.classes, "--favourable")
+    return find_class(value, outcomes.classes, "--favourable")
