@@ -31,6 +31,10 @@ class Application(FastAPI):
         self.version = version("assay")
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        # pydantic nests one discriminator in another, which OpenAPI does not allow. The tags say the same.
+        del document["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]["application/json"]["schema"][
+            "discriminator"
+        ]
         for path, operations in document["paths"].items():
             for method, operation in operations.items():
                 if path.startswith(GUARDED):

@@ -37,7 +37,8 @@ class Broker:
 
     def publish(self, queue: Queue, job_id: str) -> None:
         """Best effort: a job whose message is lost is found by the next sweep."""
-        route: dict[str, Any] = {"exchange": Exchange(exchange_name(queue), "fanout"), "routing_key": queue}
+        exchange = Exchange(exchange_name(queue), "fanout")
+        route: dict[str, Any] = {"exchange": exchange, "declare": [exchange], "routing_key": queue}
         try:
             self.celery.send_task(WAKE, (queue, job_id), retry=False, **route)
         except (KombuError, RedisError, OSError):

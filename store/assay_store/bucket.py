@@ -1,5 +1,6 @@
 """Blobs in an S3-compatible bucket."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,12 +12,16 @@ from obstore.store import S3Store
 from assay_store.blobs import CHUNK_BYTES
 from assay_store.errors import UnavailableError
 
+log = logging.getLogger("assay.blobs")
+
 
 @contextmanager
 def _reachable() -> Iterator[None]:
     try:
         yield
     except BaseError as error:
+        # Only the operator needs the bucket's address and its answer.
+        log.error("blob store failed", extra={"details": {"reason": str(error).partition("\n")[0]}})
         raise UnavailableError("The blob store cannot be used now.") from error
 
 
@@ -24,8 +29,13 @@ class BucketBlobs:
     def __init__(self, url: str) -> None:
         self.bucket = S3Store.from_url(
             url,
-            # The default deadline of 30 s covers a whole download, however large.
-            client_options={"timeout": timedelta(hours=1), "connect_timeout": timedelta(seconds=3)},
+            client_options={
+                # The default of 30 s would have to cover a whole download, however large.
+                "timeout": timedelta(hours=1),
+                "connect_timeout": timedelta(seconds=3),
+                # The endpoint's own scheme decides.
+                "allow_http": True,
+            },
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         )
 

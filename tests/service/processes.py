@@ -18,7 +18,7 @@ from redis import Redis
 from tests.needs import program
 
 ASSAY = [sys.executable, "-m", "assay"]
-PATIENCE = 120
+PATIENCE = 90
 
 
 def free_port():
@@ -140,7 +140,6 @@ def bucket(folder):
         "AWS_ACCESS_KEY_ID": "test",
         "AWS_SECRET_ACCESS_KEY": "a-bucket-secret",
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
-        "AWS_ALLOW_HTTP": "true",
         "AWS_REGION": "us-east-1",
     }
     filer = f"http://127.0.0.1:{ports['filer']}"

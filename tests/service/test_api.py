@@ -119,7 +119,7 @@ PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.csv"\r\
     [
         ({"content": b""}, 422, "empty"),
         ({"content": PART, "headers": FORM}, 400, "no whole file"),
-        ({"content": b"rubbish", "headers": FORM}, 400, "malformed"),
+        ({"content": b"--b\r\n\0: x", "headers": FORM}, 400, "malformed"),
         ({"files": {"file": (None, "a.csv")}}, 422, "file=@"),
         ({"files": [("file", ("a.csv", b"1")), ("file", ("a.csv", b"2"))]}, 422, "no two the same"),
     ],
@@ -161,7 +161,7 @@ def test_a_fairness_gate_does_not_wait_behind_training_which_can_be_cancelled(pr
     assert project.job(training, wait=0.1)["state"] == "running"
     assert project.post(f"/v1/jobs/{training}/cancel").json()["state"] == "cancelled"
     # The one network slot is free again, or this would not start.
-    job = project.ended(project.submit(project.training(seconds=600, timeout=0.5)))
+    job = project.ended(project.submit(project.training(epochs=10_000, timeout=0.5)))
     assert job["error"] == {"cause": "timeout", "message": "The job was stopped after 0.5 s (its timeout)."}
 
 

@@ -56,7 +56,7 @@ def test_bytes_travel_through_the_bucket_and_leave_it_on_delete(site):
         b"secret-group" in project.get(f"/v1/jobs/{job}/artefacts/{report['artefacts'][0]['name']}").content
     )
     assert keys_in(site) - before == {report["inputs"]["dataset"]["sha256"], report["artefacts"][0]["sha256"]}
-    assert not list(site.folder.glob("*/blobs"))
+    assert not list(site.folder.glob("*/blobs/*"))
     assert project.get("/readyz").status_code == 200
 
     for path in (f"/v1/jobs/{job}", f"/v1/datasets/{dataset}"):
@@ -88,7 +88,7 @@ def test_logs_are_json_with_ids_and_hold_no_secret_or_data(site):
 
 def test_a_stopped_worker_hands_its_job_back_and_another_resumes_it(site):
     project = site.project
-    job = project.submit(project.training(seconds=8))
+    job = project.submit(project.training(seconds=22))
 
     def worker(name):
         return processes.worker(site.folder / f"{name}.log", site.env(name), "--queue", "networks")

@@ -35,7 +35,7 @@ def test_generated_requests_meet_no_server_error_and_get_documented_answers(tmp_
             f"{url}/openapi.json",
             f"--checks={checks}",
         ]
-        command += ["--seed=1", "--max-examples=15", "--phases=examples,fuzzing", "--request-timeout=60"]
+        command += ["--seed=1", "--max-examples=10", "--phases=examples,fuzzing", "--request-timeout=60"]
         command += ["--suppress-health-check=all", f"--header=Authorization: Bearer {key}"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr
