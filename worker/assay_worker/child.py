@@ -1,6 +1,7 @@
 """The process in which jobs run. Its arguments are the handlers to import while it waits for the first."""
 
 import errno
+import gc
 import json
 import os
 import platform
@@ -41,10 +42,14 @@ def main() -> None:
     # If the machine runs short of memory, Linux is to pick the job and spare the service.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    # Imports make many objects and no garbage, so looking for it only slows them.
+    gc.disable()
     for name in sys.argv[1:]:
         # The job that needs this handler will meet the same error, and report it.
         with suppress(Exception):
             import_module(f"assay_worker.handlers.{name}")
+    gc.freeze()
+    gc.enable()
 
     def send(event: Event) -> None:
         events.write(json.dumps(event) + "\n")
