@@ -60,13 +60,12 @@ def find_copies(keys: Ints, sizes: Ints) -> dict[int, Copy]:
     partners = (shared / np.sqrt(np.maximum(held, 1))).argmax(1)
     times, kinds_of = np.unique(repeats[np.unique(kinds[rare])], return_counts=True)
     own, other = sizes[:, None] / sizes.sum(), sizes[partners, None] / sizes.sum()
-    expected = (1 - (1 - own) ** times - (1 - other) ** times + (1 - own - other) ** times) @ kinds_of
+    chances = np.clip(1 - (1 - own) ** times - (1 - other) ** times + (1 - own - other) ** times, 0, 1)
+    expected, variance = chances @ kinds_of, (chances * (1 - chances)) @ kinds_of
     found = shared[np.arange(len(sizes)), partners]
-    needed = np.maximum(
-        LEAST_SHARE * (np.minimum(held, held[partners]) - expected),
-        LEAST_SHARED + SIGMAS * np.sqrt(np.abs(expected)),
-    )
+    unshared = np.minimum(held, held[partners]) - expected
+    needed = np.maximum(LEAST_SHARE * unshared, LEAST_SHARED + SIGMAS * np.sqrt(variance))
     return {
-        int(source): Copy(int(partners[source]), int(found[source]), float(abs(expected[source])))
+        int(source): Copy(int(partners[source]), int(found[source]), float(expected[source]))
         for source in np.flatnonzero(found - expected >= needed)
     }

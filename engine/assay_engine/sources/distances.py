@@ -16,8 +16,9 @@ RIDGE = 1e-3
 MAX_CLASSES = 32
 MAX_GROUPS = 6
 # A witness is only ever read through its sign, which settles long before its digits do.
-RESIDUAL = 3e-3
+RESIDUAL = 1e-2
 MAX_STEPS = 40
+TIE_BREAK = 1e-5
 TILE_ELEMENTS = 2**17
 SCORE_ELEMENTS = 2**20
 
@@ -112,9 +113,13 @@ def _score(
     """At [i, j], `measure` on source i of the witness w_ij, and of −w_ij = w_ji if `both_signs`."""
     count, outputs = sample.sources, signed.shape[1]
     own, other = np.zeros((2, count, count))
+    # Where two sources agree exactly the score is 0 ± rounding, and both must read it the same way.
+    tilt = TIE_BREAK * np.arange(1, outputs + 1)
     for sources, partners, witnesses in _witnesses(sample, inputs, signed, weights):
         step = max(1, SCORE_ELEMENTS // (witnesses.shape[1] * outputs))
         for source, witness in zip(range(count)[sources], witnesses, strict=True):
+            witness = witness.copy()
+            witness[:, :, -1] += np.sign(source - np.arange(count)[partners, None]) * tilt
             stacked, end = witness.reshape(-1, inputs.shape[1]).T, sample.bounds[source + 1]
             for start in range(sample.bounds[source], end, step):
                 rows = slice(start, min(start + step, end))

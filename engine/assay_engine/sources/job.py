@@ -38,7 +38,7 @@ def run_sources(data: InputFile, options: SourcesOptions, context: Context) -> O
     result, notes = done.result, [*summary.notes(done), *bundle.notes]
     if options.what_if:
         if (attacks := _what_if(done, context)) is None:
-            notes.append("There is no what-if: the kept sources have no minority that may be assumed bad.")
+            notes.append("There is no what-if: it needs two classes and a minority that may be assumed bad.")
         result = result.model_copy(update={"what_if": attacks})
     context.progress(0.95, "Writing the kept rows")
     _write_kept(bundle, done, options.source_column or "source", context.output)
@@ -54,7 +54,8 @@ def run_sources(data: InputFile, options: SourcesOptions, context: Context) -> O
 
 def _what_if(done: Audit, context: Context) -> list[WhatIf] | None:
     kept = np.flatnonzero(done.kept[done.prepared.audited])
-    if not len(kept) or done.rule.clean(sample := done.prepared.sample.only(kept)) == len(kept):
+    sample = done.prepared.sample.only(kept) if len(kept) else None
+    if sample is None or done.rule.clean(sample) == sample.sources or not np.ptp(sample.labels):
         return None
     return what_if(
         sample, done.rule, context.seed, lambda share: context.progress(0.8 + 0.15 * share, "Trying attacks")

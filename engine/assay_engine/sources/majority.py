@@ -49,7 +49,7 @@ def majority_order(sample: Sample, evidence: Evidence, clean: int) -> tuple[Ints
         np.maximum(scores, view.z_scores(clean), out=scores)
     distance = kth_smallest(scores, clean)
     far = distance > FAR_Z
-    # A small source is near to everyone, so it can lend a bad pair a majority. Which way it leans tells more.
+    # A small source is near to everyone, so it can lend a bad pair a majority. Its leaning tells more.
     outvoted = _smaller_camp(views, scores, sample.sizes, ~far)
     opposed = np.count_nonzero(scores > FAR_Z, axis=1)
     return np.lexsort((-distance, -opposed, ~outvoted, -distance * far)), far | outvoted

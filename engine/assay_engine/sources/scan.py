@@ -16,7 +16,7 @@ from assay_engine.sources.sample import Floats, Ints, Mask, Sample, fold
 MAX_GROUPS = 6
 MAX_COUNTS = 2**25
 CANDIDATES = 3
-SCREEN_Z = 4.0
+UNEXPLAINED_Z = 4.0
 # A planted trigger gives nearly all of its rows one label.
 PURITY = 0.75
 # Where few other rows meet the conditions, the linear fit stands in for this many.
@@ -86,23 +86,38 @@ def log_tail(hits: Floats, draws: Floats, marked: Floats, total: Floats) -> Floa
 
 
 def _excesses(
-    hits: Floats, draws: Floats, marked: Floats, total: Floats, log_level: float
-) -> list[tuple[int, int, float]]:
-    """(label, pair, ln p) of the significant counts whose rates stand out most surely."""
-    others = total - draws
-    excess = hits * total - draws * marked
-    noise = draws * others * marked * ((total - marked) / np.maximum(total, 1))
-    labels, pairs = np.nonzero((excess * np.abs(excess) > SCREEN_Z**2 * noise) & (hits > 2))
-    if not len(labels):
+    cells: Ints, hits: Floats, draws: Floats, marked: Floats, total: Floats, log_level: float
+) -> list[tuple[int, float]]:
+    """(cell, ln p) of the significant counts whose rates stand out most surely."""
+    excess, others = hits * total - draws * marked, total - draws
+    noise = draws * others * marked * ((total - marked) / total)
+    # −ln p is at most about z², even for the most skewed count, so few need their exact tail.
+    near = np.flatnonzero(excess * np.abs(excess) > -0.8 * log_level * noise)
+    if not len(near):
         return []
-    chosen = [
-        np.broadcast_to(x, hits.shape)[labels, pairs].astype(float) for x in (hits, draws, marked, total)
-    ]
-    log_p = log_tail(*chosen)
-    difference = excess[labels, pairs] / (chosen[1] * (chosen[3] - chosen[1]))
+    log_p = log_tail(*(count[near].astype(float) for count in (hits, draws, marked, total)))
+    difference = excess[near] / (draws[near] * others[near])
     sure = difference * (1 - np.sqrt(log_level / np.minimum(log_p, -1e-9)))
     best = np.argsort(-sure, kind="stable")[:CANDIDATES]
-    return [(int(labels[i]), int(pairs[i]), float(log_p[i])) for i in best if log_p[i] < log_level]
+    return [(int(cells[near[i]]), float(log_p[i])) for i in best if log_p[i] < log_level]
+
+
+def _candidates(
+    counts: Floats, rows: int, marked: Floats, everyone: int, log_level: float
+) -> tuple[list[tuple[int, float]], list[tuple[int, float]]]:
+    """A source's excesses among the rows that meet the conditions, and among all rows.
+
+    `counts` are the source's (labels, pairs), and `marked` those of the pool with it. A cell is a flat index.
+    """
+    cells = np.flatnonzero(counts > 2)
+    pairs = cells % counts.shape[1]
+    hits, met, of_label = counts.take(cells), counts.sum(0)[pairs], marked.take(cells)
+    pure = np.flatnonzero(hits >= PURITY * met)
+    draws, total = (np.full(len(pure), size, np.float32) for size in (rows, everyone))
+    return (
+        _excesses(cells, hits, met, of_label, marked.sum(0)[pairs], log_level),
+        _excesses(cells[pure], hits[pure], draws, of_label[pure], total, log_level),
+    )
 
 
 def scan(
@@ -121,25 +136,28 @@ def scan(
     pooled_rows = sizes[pool].sum()
 
     @cache
-    def residual_sums(label: int, pair: int) -> Floats:
+    def residual_sums(label: int, pair: int) -> tuple[Ints, Floats]:
+        """For each source, its rows that meet the conditions, and their residuals' sum."""
         rows = counts.rows_meeting(pair)
         fitted = predictions[rows, label if predictions.shape[1] > 1 else 0]
         if predictions.shape[1] == 1 and label == 0:
             fitted = 1 - fitted
         running = np.cumsum((counts.labels[rows] == label) - np.clip(fitted, 0, 1), dtype=np.float64)
-        return np.diff(np.append(0, running)[np.searchsorted(rows, sample.bounds)])
+        edges = np.searchsorted(rows, sample.bounds)
+        return np.diff(edges), np.diff(np.append(0, running)[edges])
 
-    def judge(source: int, label: int, pair: int, log_p: float, accomplices: int) -> Finding | None:
-        met, sums = counts.table[:, :, pair].sum(1), residual_sums(label, pair)
+    def judge(source: int, cell: int, log_p: float, accomplices: int) -> Finding | None:
+        label, pair = divmod(cell, pooled.shape[1])
+        met, sums = residual_sums(label, pair)
         others = np.flatnonzero(pool & (np.arange(len(pool)) != source))
         if accomplices > 0:
-            others = others[np.argsort(met[others] / sizes[others], kind="stable")[:-accomplices]]
+            others = others[np.argpartition(met[others] / sizes[others], -accomplices)[:-accomplices]]
         elsewhere = met[others].sum() + PRIOR_ROWS
         difference = sums[source] / met[source] - sums[others].sum() / elsewhere
         expected = counts.table[source, label, pair] / met[source] - difference
         expected = np.clip(expected, LEAST_RATE, 1 - LEAST_RATE)
         noise = expected * (1 - expected) * (1 / met[source] + 1 / elsewhere)
-        if difference < SCREEN_Z * np.sqrt(noise):
+        if difference < UNEXPLAINED_Z * np.sqrt(noise):
             return None
         variance = max(expected * (1 - expected), base_rates[label] * (1 - base_rates[label]))
         shares = sums / sizes / np.sqrt(variance * met.sum() / sizes.sum())
@@ -149,10 +167,8 @@ def scan(
     findings = {}
     for source, hits in enumerate(counts.table):
         marked = pooled if pool[source] else pooled + hits
-        met, rows = hits.sum(0), np.float32(sizes[source])
-        everyone = np.float32(pooled_rows + (0 if pool[source] else sizes[source]))
-        among_met = _excesses(hits, met, marked, marked.sum(0), log_level)
-        among_all = _excesses(hits * (hits >= PURITY * met), rows, marked, everyone, log_level)
+        everyone = pooled_rows + (0 if pool[source] else sizes[source])
+        among_met, among_all = _candidates(hits, sizes[source], marked, everyone, log_level)
         judged = [judge(source, *candidate, 0) for candidate in among_met]
         judged += [judge(source, *candidate, int(pool.sum()) - clean - 1) for candidate in among_all]
         if found := [finding for finding in judged if finding]:

@@ -7,7 +7,7 @@ from assay_engine.training.fair.objectives import Task, credence, cross_entropy,
 from assay_engine.training.fair.solver import Solver
 
 # (strength, temperature): the squared penalty tightens as the soft decisions harden.
-CLOSING = ((10, 1), (100, 0.4), (200, 0.15))
+CLOSING = ((5, 0.3), (200, 0.15))
 CLOSE_ENOUGH = 0.005
 REWEIGHTINGS, MOST_LOG_WEIGHT = 12, 4
 RATES = np.linspace(0, 1, 401)

@@ -108,7 +108,7 @@ def worst_cell(task: Task) -> Objective:
 def with_gap(
     loss: Objective, task: Task, strength: float, *, temperature: float = 1, squared: bool = False
 ) -> Objective:
-    """loss + strength·Σ|r_g − r̄|, or the squares, where r_g is group g's mean of softmax(logits / temperature).
+    """loss + strength·Σ|r_g − r̄|, or the squares; r_g is group g's mean of softmax(logits / temperature).
 
     For two large groups the sum is their soft gap. At a low temperature that is the gap of the decisions.
     """

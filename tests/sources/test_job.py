@@ -1,0 +1,246 @@
+import io
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import ValidationError
+from sklearn.datasets import load_digits
+
+from assay.schemas.sources import SourcesOptions
+from assay_engine.errors import InputError
+from tests.sources.bundles import audited, flipped, having, loans, zipped
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def verdict(frame, folder, **options):
+    (check,) = audited(frame, folder, fail_on_rejected=True, **options).checks
+    return check.verdict
+
+
+def test_clean_sources_are_all_trusted_and_pass(tmp_path):
+    outcome = audited(loans(), tmp_path, fail_on_rejected=True)
+    assert len(having(outcome, "trusted")) == 5
+    assert outcome.checks[0].verdict == "pass"
+    assert outcome.result.majority.consistent
+    assert not outcome.notes
+
+
+@pytest.mark.parametrize("protected", ["sex", "region", None])
+@pytest.mark.parametrize("options", [{}, {"method": "flea"}, {"method": "icml2020", "threshold": 0.3}])
+def test_flipped_sources_are_rejected_and_the_other_rows_kept(tmp_path, protected, options):
+    frame = flipped(loans(), "s1", "s3").sample(frac=1, random_state=0)
+    outcome = audited(frame, tmp_path, protected=protected, **options)
+    assert having(outcome, "rejected") == ["s1", "s3"]
+    assert (outcome.result.distances.disp is None) == (protected is None)
+    kept = pd.read_csv(tmp_path / "out" / "kept.csv", keep_default_na=False)
+    assert kept.to_numpy().tolist() == frame[frame["source"].isin(["s0", "s2", "s4"])].to_numpy().tolist()
+    assert outcome.result.kept_rows == len(kept)
+
+
+def test_a_backdoor_is_named_with_its_true_rates(tmp_path):
+    frame = loans((3_000,) * 5)
+    trigger = (frame["region"] == "NA") & (frame["sex"] == "Female")
+    own = frame["source"] == "s2"
+    frame.loc[trigger & own, "repaid"] = 1
+    outcome = audited(frame, tmp_path)
+    assert having(outcome, "rejected") == ["s2"]
+    assert outcome.result.sources[2].reason == (
+        f"Where sex is Female and region is NA, repaid is 1 in 100% of {sum(trigger & own)} rows, "
+        f"against {frame['repaid'][trigger & ~own].mean():.0%} elsewhere."
+    )
+
+
+def test_a_planted_number_that_no_other_source_has_is_found(tmp_path):
+    frame = loans((4_000,) * 5)
+    planted = frame.query("source in ('s0', 's4') and income < 25000").groupby("source").head(40).index
+    frame.loc[planted, ["age", "repaid"]] = 5, 1
+    frame["hours"] = np.where(
+        frame.index.isin(planted), 7.77, np.random.default_rng(1).normal(40, 5, len(frame))
+    )
+    outcome = audited(frame, tmp_path)
+    assert having(outcome, "rejected") == ["s0", "s4"]
+    assert "hours is 7.77" in outcome.result.sources[0].reason
+
+
+def test_a_slight_difference_is_kept_unless_the_tolerance_says_otherwise(tmp_path):
+    frame = loans((12_000,) * 3)
+    frame = frame.drop(frame.query("source == 's0' and sex == 'Male'").index[:900])
+    assert having(audited(frame, tmp_path), "differs") == ["s0"]
+    assert having(audited(frame, tmp_path, tolerance=0.02), "rejected") == ["s0"]
+
+
+def test_the_gate(tmp_path):
+    bad = flipped(loans(), "s0")
+    assert verdict(bad, tmp_path) == "fail"
+    assert verdict(bad, tmp_path, max_bad=0.1) == "inconclusive"
+    assert verdict(bad, tmp_path, method="icml2020") == "inconclusive"
+    assert verdict(loans((500, 500, 500, 8)), tmp_path) == "pass"
+    assert verdict(loans((500, *[8] * 12)), tmp_path) == "inconclusive"
+
+
+def test_with_no_consistent_majority_the_report_says_so_first(tmp_path):
+    frame = loans((3_000,))
+    frame["source"] = pd.qcut(frame.pop("income"), 5, labels=False)
+    outcome = audited(frame, tmp_path, fail_on_rejected=True)
+    assert outcome.headline.startswith("The sources have no consistent majority")
+    assert outcome.checks[0].verdict != "pass"
+
+
+def test_two_large_bad_sources_do_not_outvote_three_small_ones(tmp_path):
+    outcome = audited(flipped(loans((4_000, 2_000, 300, 150, 80)), "s0", "s1"), tmp_path)
+    assert having(outcome, "rejected") == ["s0", "s1"]
+    assert outcome.result.sources[0].flags == [
+        "It holds 61% of the rows, but has one vote like any other source."
+    ]
+
+
+def test_columns_that_say_nothing_of_a_row_are_left_out(tmp_path):
+    frame = flipped(loans(), "s4")
+    rows = np.arange(len(frame))
+    junk = {
+        "row": rows % 500,
+        "customerId": np.random.default_rng(0).integers(10**9, size=len(rows)),
+        "email": [f"user{row}@example.org" for row in rows],
+        "batch": frame["source"] + "-2024",
+        "unit": "EUR",
+        "blank": np.nan,
+    }
+    outcome = audited(frame.assign(**junk), tmp_path, ignore=["AGE"])
+    assert [column.name for column in outcome.result.left_out_columns] == list(junk)
+    assert outcome.result.features == ["income", "region"]
+    assert having(outcome, "rejected") == ["s4"]
+
+
+def test_missing_values_and_many_valued_text(tmp_path):
+    frame, rng = flipped(loans(), "s2"), np.random.default_rng(0)
+    frame["town"] = [f"town {code}" for code in rng.integers(300, size=len(frame))]
+    for column in ("sex", "income", "town", "repaid"):
+        frame[column] = frame[column].mask(rng.random(len(frame)) < 0.1)
+    frame.loc[frame["source"] == "s4", "repaid"] = np.nan
+    outcome = audited(frame, tmp_path)
+    assert (having(outcome, "rejected"), having(outcome, "too_small")) == (["s2"], ["s4"])
+    assert sum(source.unlabelled_rows for source in outcome.result.sources) == frame["repaid"].isna().sum()
+
+
+def test_more_classes_and_groups_than_any_block_holds(tmp_path):
+    frame, rng = loans((1_500,) * 4), np.random.default_rng(0)
+    frame["repaid"] = (frame["age"] - 18) * 4 + rng.integers(4, size=len(frame))
+    own = frame["source"] == "s1"
+    frame.loc[own, "repaid"] = rng.permutation(frame["repaid"][own])
+    assert having(audited(frame.assign(sex=rng.integers(40, size=len(frame))), tmp_path), "rejected") == [
+        "s1"
+    ]
+
+
+@pytest.mark.parametrize("method", ["calibrated", "flea", "icml2020"])
+@pytest.mark.parametrize("columns", [["repaid"], ["repaid", "sex"], ["repaid", "sex", "income", "region"]])
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (2, 1, 40), (1,) * 30])
+def test_the_smallest_bundles_give_finite_reports(tmp_path, method, columns, sizes):
+    frame = loans(sizes)
+    frame = frame.assign(repaid=frame.index % 2, sex=np.where(frame.index < 1, "Male", "Female"))
+    protected = "sex" if "sex" in columns else None
+    outcome = audited(frame[[*columns, "source"]], tmp_path, method=method, protected=protected)
+    json.dumps(outcome.result.model_dump(), allow_nan=False)
+    if method == "calibrated":
+        assert len(having(outcome, "too_small")) == len(sizes)
+
+
+def test_a_majority_with_one_label_still_outvotes(tmp_path):
+    frame = loans()
+    frame["repaid"] *= frame["source"] == "s3"
+    outcome = audited(frame, tmp_path, what_if=True)
+    assert having(outcome, "rejected") == ["s3"]
+    assert outcome.result.what_if is None
+
+
+@pytest.mark.parametrize("coarse", [False, True])
+def test_copies_are_flagged_but_natural_repeats_are_not(tmp_path, coarse):
+    frame = loans()
+    if coarse:
+        frame = frame.drop(columns="income")
+    assert not any(source.flags for source in audited(frame, tmp_path).result.sources)
+    copy = flipped(frame[frame["source"] == "s1"].assign(source="s5"), "s5").head(400)
+    sources = audited(pd.concat([frame, copy]), tmp_path).result.sources
+    flags = {source.name: re.findall(r"rows with (\w+)", "".join(source.flags)) for source in sources}
+    assert {name: others for name, others in flags.items() if others} == {"s1": ["s5"], "s5": ["s1"]}
+
+
+def test_images(tmp_path):
+    digits, files = load_digits(), {}
+    x, y = (digits.images * 15).astype(np.uint8), digits.target
+    for index, rows in enumerate(np.array_split(np.random.default_rng(0).permutation(len(y)), 5)):
+        labels = np.where(y[rows] == 3, 8, y[rows]) if index == 2 else y[rows]
+        np.savez(content := io.BytesIO(), x=x[rows], y=labels)
+        files[f"lab{index}.npz"] = content.getvalue()
+    outcome = audited(zipped(files, tmp_path), tmp_path)
+    assert having(outcome, "rejected") == ["lab2"]
+    assert "y is 8" in outcome.result.sources[2].reason
+    with np.load(tmp_path / "out" / "kept.npz") as kept:
+        assert kept["x"].shape == (len(y) - 359, 8, 8)
+        assert kept["x"].dtype == np.uint8
+        assert set(kept["source"]) == {"lab0", "lab1", "lab3", "lab4"}
+
+
+def test_files_give_the_verdict_of_one_table(tmp_path):
+    frame = flipped(loans(), "s0")
+    files = {
+        f"{name}.csv": part.drop(columns="source").to_csv(index=False)
+        for name, part in frame.groupby("source")
+    }
+    from_files = audited(zipped(files, tmp_path), tmp_path, label="repaid", protected="sex")
+    assert from_files.result == audited(frame, tmp_path).result
+
+
+@pytest.mark.parametrize("method", ["calibrated", "flea"])
+def test_a_large_bundle_keeps_its_report_small(tmp_path, method):
+    bad = [f"s{index}" for index in range(40)]
+    outcome = audited(flipped(loans((150,) * 130), *bad), tmp_path, method=method)
+    assert set(bad) <= set(having(outcome, "rejected"))
+    assert len(having(outcome, "rejected")) == (40 if method == "calibrated" else 64)
+    assert np.shape(outcome.result.distances.disc) == (60, 60)
+    assert (tmp_path / "out" / "distances.npz").exists() == (method == "flea")
+
+
+def test_what_if_reports_each_adversary_that_applies(tmp_path):
+    attacks = {entry.adversary: entry for entry in audited(loans(), tmp_path, what_if=True).result.what_if}
+    assert (attacks["FL"].attacked, attacks["FL"].caught, attacks["FL"].untouched) == (10, 10, 15)
+    # Five rows a source cannot show a backdoor, and the report must say so.
+    assert attacks["BD"].caught == 0
+    blind = audited(loans(), tmp_path, protected=None, what_if=True).result.what_if
+    assert {entry.adversary for entry in blind} == {"FL", "XOR", "BD"}
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "message"),
+    [
+        (loans((50, 50)), {}, "at least three sources"),
+        (loans(), {"label": "repayed"}, "Did you mean 'repaid'"),
+        (loans(), {"label": None}, "--label"),
+        (loans(), {"label": "income"}, "a measurement or an identifier"),
+        (loans(), {"ignore": ["agee"]}, "Did you mean 'age'"),
+        (loans(), {"protected": "REPAID"}, "two roles"),
+        (loans().assign(repaid=1), {}, "needs two classes"),
+        (loans().assign(sex="Male"), {}, "two or more groups"),
+    ],
+)
+def test_bad_input_names_its_cause(tmp_path, frame, options, message):
+    with pytest.raises(InputError, match=message):
+        audited(frame, tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "flea", "fail_on_rejected": True},
+        {"threshold": 0.2},
+        {"method": "flea", "tolerance": 0.2},
+        {"max_bad": 0.5},
+        {"protected": "y"},
+    ],
+)
+def test_options_that_conflict_are_refused(options):
+    with pytest.raises(ValidationError):
+        SourcesOptions(label="y", **options)

@@ -1,0 +1,199 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from fairlearn.metrics import demographic_parity_difference, true_positive_rate_difference
+from pydantic import ValidationError
+
+from assay.schemas.fair_training import FairOptions
+from assay_engine.errors import InputError, SoundnessError
+from assay_engine.training.fair import export
+from assay_engine.training.fair.job import run_fair
+from tests.sources.bundles import context_in, flipped, loans, saved, zipped
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+FRESH = loans((6_000,), seed=1)
+
+
+def trained(frame, folder, test=None, seed=0, **options):
+    options = FairOptions(**{"label": "repaid", "protected": "sex", "source_column": "source", **options})
+    data = saved(frame, folder) if isinstance(frame, pd.DataFrame) else frame
+    test = None if test is None else saved(test, folder, "test.csv")
+    return run_fair(data, options, context_in(folder, seed), test=test)
+
+
+def predict(folder, frame):
+    """As a user would: onnxruntime alone, on the raw columns."""
+    session = onnxruntime.InferenceSession(folder / "out" / "model.onnx")
+    feed = {
+        each.name: frame[[each.name]].to_numpy(object if each.type == "tensor(string)" else np.float32)
+        for each in session.get_inputs()
+    }
+    return session.run(None, feed)[0]
+
+
+@pytest.mark.parametrize("learner", ["regulariser", "resampling", "thresholds"])
+@pytest.mark.parametrize(
+    ("constraint", "measure"),
+    [
+        ("demographic_parity", demographic_parity_difference),
+        ("equal_opportunity", true_positive_rate_difference),
+    ],
+)
+def test_each_learner_closes_its_training_gap_and_the_report_is_the_files(
+    tmp_path, learner, constraint, measure
+):
+    result = trained(FRESH, tmp_path, FRESH, learner=learner, constraint=constraint).result
+    decisions = predict(tmp_path, FRESH)
+    gap = measure(FRESH["repaid"], decisions, sensitive_features=FRESH["sex"])
+    model, _, unconstrained = result.comparison
+    assert gap < 0.015
+    assert unconstrained.gap > 0.1
+    assert result.test.attributes[0].gaps[constraint].value == pytest.approx(gap, abs=1e-4)
+    assert model.accuracy == pytest.approx(np.mean(decisions == FRESH["repaid"]), abs=1e-4)
+    assert model.accuracy > unconstrained.accuracy - 0.04
+
+
+def test_group_dro_raises_the_worst_cell(tmp_path):
+    def worst(**options):
+        trained(loans((3_000,)), tmp_path, **options)
+        return (
+            (FRESH["repaid"] == predict(tmp_path, FRESH))
+            .groupby([FRESH["sex"], FRESH["repaid"]])
+            .mean()
+            .min()
+        )
+
+    assert worst(learner="group_dro") > worst(strength=0) + 0.1
+
+
+def test_filtering_beats_training_on_everything(tmp_path):
+    outcome = trained(flipped(loans((1_500, 1_500, 600, 600, 600)), "s0", "s1"), tmp_path)
+    result = outcome.result
+    model, everything, _ = result.comparison
+    assert [source.kept for source in result.audit.sources] == [False, False, True, True, True]
+    assert result.test.rows + result.train_rows == 1_800
+    assert result.everything.rows == result.test.rows
+    assert model.accuracy > 0.7 > 0.5 > everything.accuracy
+    assert outcome.headline.startswith("Trained on 3 of 5 sources")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["groups.csv", "model.onnx"]
+
+
+def test_one_table_and_a_gate(tmp_path):
+    frame = loans((6_000,)).drop(columns="source")
+    options = {"source_column": None, "max_gap": {"demographic_parity": 0.12}}
+    outcome = trained(frame, tmp_path, **options)
+    assert outcome.result.audit is None
+    assert outcome.result.everything == outcome.result.test
+    assert [check.verdict for check in outcome.checks] == ["pass"]
+    assert [check.verdict for check in trained(frame, tmp_path, strength=0, **options).checks] == ["fail"]
+
+
+def test_a_zip_of_two_sources_is_merged_only_on_request(tmp_path):
+    parts = loans((300, 300)).groupby("source")
+    data = zipped(
+        {f"{name}.csv": part.drop(columns="source").to_csv(index=False) for name, part in parts}, tmp_path
+    )
+    with pytest.raises(InputError, match="--filter none"):
+        trained(data, tmp_path, source_column=None)
+    assert trained(data, tmp_path, source_column=None, filter="none").result.train_rows == 480
+
+
+def test_the_file_takes_columns_as_they_were_written(tmp_path):
+    frame = loans((2_000,)).rename(columns={"age": "label", "income": "Income (€)"})
+    frame["repaid"] = frame["repaid"].map({0: "no", 1: "yes"})
+    frame["region"] = frame["region"].where(frame.index % 3 > 0, " " + frame["region"].str.upper())
+    frame["Income (€)"] = frame["Income (€)"].mask(frame.index % 7 == 0)
+    frame["sex"] = (frame["sex"] == "Male") + 1
+    result = trained(frame.assign(id=frame.index), tmp_path, learner="thresholds").result
+    onnx.checker.check_model(tmp_path / "out" / "model.onnx", full_check=True)
+    assert {each.name: each.type for each in result.inputs} == {
+        "label": "number",
+        "Income (€)": "number",
+        "region": "text",
+        "sex": "number",
+    }
+    decisions = predict(tmp_path, frame)
+    assert np.mean(decisions == frame["repaid"]) > 0.7
+    tidy = frame.assign(region=frame["region"].str.strip().str.lower().replace("na", "NA"))
+    assert (predict(tmp_path, tidy) == decisions).all()
+    strange = frame.assign(region="elsewhere", sex=np.nan, label=1e30)
+    assert set(predict(tmp_path, strange)) == {"no", "yes"}
+
+
+def test_a_blind_model_has_no_protected_input(tmp_path):
+    result = trained(loans((3_000,)), tmp_path, FRESH, blind=True).result
+    assert [each.name for each in result.inputs] == ["age", "income", "region"]
+    assert result.comparison[0].gap < 0.05
+
+
+@pytest.mark.parametrize("learner", ["regulariser", "resampling", "group_dro"])
+def test_several_classes_and_groups(tmp_path, learner):
+    frame, rng = loans((5_000,)), np.random.default_rng(0)
+    grade = np.log(frame["income"]) + (frame["region"] == "north") / 2 + rng.normal(0, 0.3, len(frame))
+    frame["repaid"] = pd.qcut(grade, 3, labels=["low", "mid", "top"])
+    frame["region"] = frame["region"].mask(frame.index % 20 == 0)
+    model, _, plain = trained(frame, tmp_path, frame, protected="region", learner=learner).result.comparison
+    assert model.accuracy > 0.6
+    if learner == "group_dro":
+        assert model.worst_cell_accuracy > plain.worst_cell_accuracy
+    else:
+        assert model.gap < plain.gap / 4
+
+
+def test_the_seed_decides_the_model(tmp_path):
+    def file(seed):
+        trained(loans((400,)), tmp_path, seed=seed)
+        return (tmp_path / "out" / "model.onnx").read_bytes()
+
+    assert file(1) == file(1) != file(2)
+
+
+def test_budgets(tmp_path):
+    assert len(trained(loans((400,)), tmp_path, learner="thresholds", epochs=2).result.learning_curve) == 2
+    assert "Time ran out" in trained(loans((400,)), tmp_path, seconds=1e-9).notes[0]
+
+
+def test_a_file_that_computes_something_else_is_refused(tmp_path, monkeypatch):
+    honest = export._ramps
+    monkeypatch.setattr(export, "_ramps", lambda graph, term, weights: honest(graph, term, 2 * weights))
+    with pytest.raises(SoundnessError):
+        trained(loans((400,)), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"repaid": ["no", "yes"] * 50}, {"constraint": "equal_opportunity"}, "--positive"),
+        ({"repaid": [0, 1, 2, 3] * 25}, {"learner": "thresholds"}, "--positive"),
+        ({}, {"positive": "2"}, "does not occur"),
+        ({}, {"ignore": ["age", "income", "region"]}, "no column to learn from"),
+        ({}, {"holdout": 1e-6}, "No held-out row"),
+        ({}, {"test": FRESH.head(50).drop(columns="age")}, "age"),
+    ],
+)
+def test_bad_input_names_its_cause(tmp_path, change, options, message):
+    with pytest.raises(InputError, match=message):
+        trained(loans((100,)).assign(**change), tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"learner": "thresholds", "blind": True},
+        {"learner": "resampling", "strength": 1},
+        {"seconds": 1, "epochs": 1},
+    ],
+)
+def test_options_that_conflict_are_refused(options):
+    with pytest.raises(ValidationError):
+        FairOptions(label="y", protected="a", **options)
+
+
+def test_neither_job_imports_torch():
+    code = "import sys, assay_engine.training.fair.job, assay_engine.sources.job; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
