@@ -65,7 +65,7 @@ class Asserting(nn.Module):
 
 
 def test_a_branch_on_the_data_is_refused_though_the_sample_takes_one_side(tmp_path):
-    with pytest.raises(ConversionError, match="does not convert"):
+    with pytest.raises(ConversionError, match="branches on the values"):
         to_onnx(Branching(), torch.rand(4, 3), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

@@ -108,13 +108,11 @@ def test_the_demo_tells_its_story_and_leaves_nothing_behind(server_from_wheel, t
     variables = os.environ | folders | {"ASSAY_URL": "not a URL"}
     story = run(server_from_wheel.assay, "demo", cwd=tmp_path, env=variables)
     ordinary, aol, sources, fairness = re.split(r"^\d\. .*\?$", story, flags=re.M)[1:]
-    assert "certified" in ordinary
-    assert "certified" in aol
+    assert ("FAIL:" in ordinary, "PASS:" in aol, "FAIL:" in fairness) == (True, True, True), story
     assert set(re.findall(r"(vendor_\w) .*\brejected\b", sources.split("\n", 3)[3])) == {
         "vendor_f",
         "vendor_g",
     }
-    assert "FAIL" in fairness.upper()
     assert sorted(tmp_path.rglob("*")) == sorted(folders.values())
 
 

@@ -13,8 +13,6 @@ from assay._data import as_array, is_frame
 from assay.errors import ConversionError, InputError
 
 Feed = dict[str, NDArray[Any]]
-# As plain arithmetic, linear models and scalers can also be attacked and certified.
-OPAQUE_OPERATORS = {"LinearClassifier", "Scaler"}
 
 
 def predictions_of(estimator: Any, features: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
@@ -119,9 +117,7 @@ def _convert(estimator: Any, feed: Feed) -> bytes:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # Left unnamed, the graph gets a random name, and the same model would be uploaded every time.
-        model = convert_sklearn(
-            estimator, "model", inputs, options={"zipmap": False}, black_op=OPAQUE_OPERATORS
-        )
+        model = convert_sklearn(estimator, "model", inputs, options={"zipmap": False})
     # Their order comes from a set.
     model.opset_import.sort(key=lambda opset: (opset.domain, opset.version))
     return bytes(model.SerializeToString())

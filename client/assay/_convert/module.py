@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import io
+import logging
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -82,6 +84,8 @@ def convert_module(module: torch.nn.Module, example: Any) -> bytes:
         except Exception as error:
             failure = error
     reason = first_line(failure.__cause__ or failure)
+    if "data-dependent" in reason:
+        reason = "its forward branches on the values of its input. Write the branch with torch.where."
     raise ConversionError(f"The module does not convert to ONNX: {reason}") from failure
 
 
@@ -102,8 +106,7 @@ def _trace(module: torch.nn.Module, pair: torch.Tensor) -> bytes:
 
 
 def _export(module: torch.nn.Module, pair: torch.Tensor) -> bytes:
-    # A failed export prints its whole graph.
-    with contextlib.redirect_stderr(io.StringIO()):
+    with _quiet():
         program = torch.onnx.export(
             module, (pair,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), dynamo=True, verbose=False
         )
@@ -114,3 +117,15 @@ def _export(module: torch.nn.Module, pair: torch.Tensor) -> bytes:
         node.ClearField("metadata_props")
     model.graph.ClearField("metadata_props")
     return bytes(model.SerializeToString())
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns of libraries that the module does not use, and prints a failed export's graph."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 Show = Callable[[str, Report[Any]], None]
 SEED = 0
-EPS = [0.125, 0.25, 0.5]
-EPOCHS = 60
+TRAINING: dict[str, Any] = {"epochs": 20, "seed": SEED}
+GATE: dict[str, Any] = {"eps": [0.25, 0.5], "min_certified": 0.6}
 
 
 def demo(
@@ -53,18 +53,17 @@ def demo(
 def _ordinary(client: Client, digits: "Digits", show: Show) -> None:
     _introduce(
         "1. How robust is an ordinary network?",
-        "It learns from 8×8 digits, and is certified and attacked on others. Eps is a change's L2 length.",
+        "It reads 8×8 digits. Our gate asks for proof that 60% survive any change of L2 length up to 0.5.",
     )
-    trained = client.train_adversarial(
-        digits.train, test=digits.test, steps=0, epochs=EPOCHS, eps=EPS, seed=SEED
-    )
+    # The audit below is the one that counts, so training's own need not look far.
+    trained = client.train_adversarial(digits.train, test=digits.test, steps=0, eps=0.01, **TRAINING)
     assert trained.model_id
-    show("ordinary", client.robustness(trained.model_id, digits.test, eps=EPS, seed=SEED))
+    show("ordinary", client.robustness(trained.model_id, digits.test, seed=SEED, **GATE))
 
 
 def _aol(client: Client, digits: "Digits", show: Show) -> None:
-    _introduce("2. And a network built to certify?", "The same data, with layers that are 1-Lipschitz (AOL).")
-    show("aol", client.train_aol(digits.train, test=digits.test, epochs=EPOCHS, eps=EPS, seed=SEED))
+    _introduce("2. And a network built to certify?", "The same data and gate, with 1-Lipschitz (AOL) layers.")
+    show("aol", client.train_aol(digits.train, test=digits.test, **TRAINING, **GATE))
 
 
 def _sources(client: Client, digits: "Digits", show: Show) -> None:
@@ -92,4 +91,4 @@ def _fairness(client: Client, digits: "Digits", show: Show) -> None:
 
 
 def _introduce(question: str, setting: str) -> None:
-    say(f"\n{typer.style(question, bold=True)}\n{setting}\n ")
+    typer.echo(f"\n{typer.style(question, bold=True)}\n{setting}\n")
