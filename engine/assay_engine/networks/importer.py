@@ -8,10 +8,10 @@ from onnx import numpy_helper
 
 from assay.schemas.limits import Limits
 from assay_engine.errors import InputError, check_limit
-from assay_engine.networks.layers import Shape
-from assay_engine.networks.operators import arithmetic, linear, movement, sorting, unbounded  # noqa: F401
+from assay_engine.networks.operators import arithmetic, linear, movement, recurrent, sorting, unbounded  # noqa: F401
 from assay_engine.networks.operators.call import TRANSLATIONS, Call
-from assay_engine.networks.tracing import Builder, Traced, Value, example_shape
+from assay_engine.networks.signature import Signature
+from assay_engine.networks.tracing import Builder, Traced, Value
 
 # Not folded even on constants: they are random, or may never end.
 NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "SequenceMap")
@@ -19,15 +19,21 @@ NO_GRADIENT = ("TreeEnsemble", "SVM")
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, name: str, shape: Shape, batch: int, limits: Limits) -> None:
-        """`name` and `shape` are the input's, at a batch of one; `batch` is the size that the file fixes."""
-        self.builder = Builder(example_shape(shape), limits)
-        self.values: dict[str, Value] = {name: Traced(0, shape)}
+    def __init__(
+        self, model: onnx.ModelProto, signature: Signature, limits: Limits, *, copies: int = 1
+    ) -> None:
+        """The graph is traced on a batch of so many `copies` of one example."""
+        self.builder = Builder(signature.shape, limits)
+        self.builder.check_size(signature.batched(signature.batch or 1))
+        example = Traced(0, signature.batched(1))
+        self.values: dict[str, Value] = {
+            signature.name: self.builder.broadcast(example, signature.batched(copies))
+        }
         self.calls: dict[str, Call] = {}
         """The node that made each value."""
         self.opsets = {entry.domain.removesuffix("ai.onnx"): entry.version for entry in model.opset_import}
         self.opsets = {domain: self.opsets[domain] for domain in ("", "ai.onnx.ml") if domain in self.opsets}
-        self.batch = batch
+        self.copies, self.batch = copies, (signature.batch or 1) // copies
         self.folded_bytes = 0
 
     def trace(self, graph: onnx.GraphProto, wanted: Sequence[str]) -> list[Value]:
@@ -42,6 +48,7 @@ class Importer:
                 self.opsets,
                 self.builder,
                 self.batch,
+                self.calls,
             )
             try:
                 outputs = self._translate(call)
@@ -59,6 +66,10 @@ class Importer:
                     "values, which is not supported. Export the model without them."
                 )
         return [self._value(name) for name in wanted]
+
+    def size(self, name: str) -> int:
+        """Of one example's part of a traced value."""
+        return self.values[name].size // self.copies
 
     def _value(self, name: str) -> Value:
         if name not in self.values:

@@ -232,16 +232,6 @@ class GroupSort(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Constant(Layer):
-    """A fixed operand of an opaque layer. Its one input gives the batch size and nothing else."""
-
-    value: Tensor
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.value.expand(len(inputs[0]), *self.value.shape)
-
-
-@dataclass(frozen=True, eq=False)
 class Opaque(Layer):
     """What can be run and attacked, but has no bound: LayerNorm, attention, rounding."""
 

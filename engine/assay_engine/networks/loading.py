@@ -18,7 +18,8 @@ from assay_engine.networks.importer import Importer
 from assay_engine.networks.layers import Shape
 from assay_engine.networks.onnx_file import open_session, read_model
 from assay_engine.networks.outputs import choose_scores, class_names, find_head
-from assay_engine.networks.referee import Referee, read_signature
+from assay_engine.networks.referee import Referee
+from assay_engine.networks.signature import Signature, read_signature
 from assay_engine.networks.simplify import simplify
 from assay_engine.networks.tracing import Traced
 
@@ -26,7 +27,7 @@ from assay_engine.networks.tracing import Traced
 OLDEST_OPSET = 7
 # How far the logits may be from onnxruntime's, as a share of the largest: well above rounding, and well below
 # what a misread layer does.
-TOLERANCE = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-3}
+TOLERANCE = {"float16": 3e-2, "float32": 3e-4, "float64": 3e-4}
 # One value rounded the other way moves the logits of a model with steps in it by much more.
 STEP_TOLERANCE = 0.1
 PROBES = 3
@@ -45,6 +46,11 @@ class Model:
 
     def discrepancy(self, ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> float:
         """The largest difference between the graph's logits and onnxruntime's, if rounding can explain it."""
+        if ours.shape != theirs.shape:
+            raise InputError(
+                f"Read layer by layer, the model gives {ours.shape[1]:,} scores an example, but in onnxruntime "
+                f"{theirs.shape[1]:,}. Export it with the batch as the first axis of its input and output."
+            )
         finite = np.isfinite(theirs).all(axis=1)
         if not finite.any():
             return 0.0
@@ -61,7 +67,9 @@ class Model:
                 f"is {largest:.3g}), so no report on it could be trusted. It may be random, mix the examples "
                 "of a batch, or lose its precision. Export it in evaluation mode and in float32."
             )
-        return float(errors.max())
+        # A sample may happen to round well, and a softmax rounds gaps that are small beside 1.
+        scale = max(largest, 4.0 * (self.referee.head.scores != self.referee.head.logits))
+        return max(float(errors.max()), float(np.finfo(self.precision).eps) * float(scale) / 4)
 
 
 def load_model(file: InputFile, limits: Limits, example_shape: Shape | None = None) -> Model:
@@ -74,17 +82,29 @@ def import_model(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | 
     proto = _in_standard_form(proto, limits)
     scores = choose_scores(proto.graph)
     signature = read_signature(proto, example_shape)
-    importer = Importer(proto, signature.name, signature.batched(1), signature.batch or 1, limits)
-    importer.builder.check_size(signature.batched(signature.batch or 1))
+    try:
+        return _import(proto, Importer(proto, signature, limits), signature, scores)
+    except InputError:
+        if (signature.batch or 1) == 1:
+            raise
+    # The batch size is written into more than the first axis of each reshape: run a whole batch of copies.
+    return _import(proto, Importer(proto, signature, limits, copies=signature.batch or 1), signature, scores)
+
+
+def _import(proto: onnx.ModelProto, importer: Importer, signature: Signature, scores: str) -> Model:
     importer.trace(proto.graph, [scores])
     head = find_head(importer, scores)
     logits = importer.values[head.logits]
     if not isinstance(logits, Traced):
         raise InputError("The model's scores do not depend on its input. Export it again.")
-    check_limit(limits, "classes", logits.size, "outputs of the model, which should have one for each class")
-    pair = logits.reshape(logits.size)
-    if logits.size == 1:
-        pair = importer.builder.affine(pair, np.array([0.0, 1.0]))
+    logits = logits.picking(logits.index.reshape(importer.copies, -1)[0])
+    check_limit(
+        importer.builder.limits,
+        "classes",
+        logits.size,
+        "outputs of the model, which should have one for each class",
+    )
+    pair = logits if logits.size > 1 else importer.builder.affine(logits, np.array([0.0, 1.0]))
     output = importer.builder.node(pair, pair.shape)
     network = simplify(importer.builder.nodes, output, final_relu=head.final_relu)
     _check_weights(network)

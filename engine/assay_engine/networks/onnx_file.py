@@ -2,11 +2,13 @@
 
 import posixpath
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import onnx
 import onnxruntime
 from google.protobuf.message import DecodeError, Message
+from pydantic import TypeAdapter, ValidationError
 
 from assay.schemas.limits import Limits
 from assay_engine.datasets.archives import is_zip, open_archive
@@ -81,6 +83,15 @@ def model_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     """What must be fed. Old exporters list the weights among the inputs too."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in weights]
+
+
+def listed_in_metadata(model: onnx.ModelProto, key: str) -> tuple[str, ...] | None:
+    """The `classes` or `features` that a model trained here carries."""
+    for entry in model.metadata_props:
+        if entry.key == key:
+            with suppress(ValidationError):
+                return TypeAdapter(tuple[str, ...]).validate_json(entry.value) or None
+    return None
 
 
 def _reason(error: Exception) -> str:

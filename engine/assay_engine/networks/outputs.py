@@ -1,15 +1,14 @@
 """Finds a model's class scores, and the logits behind them."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from pydantic import TypeAdapter, ValidationError
 
 from assay_engine.errors import InputError
 from assay_engine.networks.importer import Importer
+from assay_engine.networks.onnx_file import listed_in_metadata
 from assay_engine.networks.operators.call import Call
 from assay_engine.networks.operators.movement import FLOAT_TYPES
 from assay_engine.networks.operators.unbounded import softmax_axes
@@ -17,7 +16,7 @@ from assay_engine.networks.tracing import Traced
 
 RAW_SCORES = "assay.raw_scores"
 SCORE_WORDS = ("logit", "prob", "score")
-KEEP_ORDER = ("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Log")
+KEEP_ORDER = ("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -65,15 +64,6 @@ def choose_scores(graph: onnx.GraphProto) -> str:
     return RAW_SCORES
 
 
-def listed_in_metadata(model: onnx.ModelProto, key: str) -> tuple[str, ...] | None:
-    """The `classes` or `features` that a model trained here carries."""
-    for entry in model.metadata_props:
-        if entry.key == key:
-            with suppress(ValidationError):
-                return TypeAdapter(tuple[str, ...]).validate_json(entry.value) or None
-    return None
-
-
 def class_names(model: onnx.ModelProto) -> tuple[str, ...] | None:
     """The label of each output, where the file lists them, as scikit-learn's converter does."""
     if listed := listed_in_metadata(model, "classes"):
@@ -106,18 +96,14 @@ def find_head(importer: Importer, scores: str) -> Head:
     """
     name, threshold, final_relu = scores, 0.0, False
     while (call := importer.calls.get(name)) and (earlier := _before(importer, call, final_relu)):
-        single = _size(importer, scores) == 1
+        single = importer.size(scores) == 1
         if single and call.op == "Sigmoid":
             threshold = 0.5
-        final_relu |= call.op == "Relu" and _size(importer, name) > 1
+        final_relu |= call.op == "Relu" and importer.size(name) > 1
         name = earlier
-        if call.op in ("Sigmoid", "Relu") and _size(importer, name) == 1:
+        if call.op in ("Sigmoid", "Relu") and importer.size(name) == 1:
             break
     return Head(scores, name, final_relu, threshold)
-
-
-def _size(importer: Importer, name: str) -> int:
-    return importer.values[name].size
 
 
 def _before(importer: Importer, call: Call, final_relu: bool) -> str | None:
@@ -127,10 +113,13 @@ def _before(importer: Importer, call: Call, final_relu: bool) -> str | None:
         return None
     if call.op == "Concat":
         return _behind_complement(importer, call)
-    if first.size == 1:
-        keeps = call.op in (*KEEP_ORDER[:-1], "Sigmoid", "Relu")
+    size = importer.size(call.node.input[0])
+    if size == 1:
+        keeps = call.op in (*KEEP_ORDER, "Sigmoid", "Relu")
     elif call.op in ("Softmax", "LogSoftmax"):
-        keeps = np.prod([first.shape[axis] for axis in softmax_axes(call)]) == first.size
+        keeps = np.prod([first.shape[axis] for axis in softmax_axes(call)]) == size
+    elif call.op == "Log":
+        keeps = (maker := importer.calls.get(call.node.input[0])) is not None and maker.op == "Softmax"
     else:
         keeps = call.op in (*KEEP_ORDER, "Relu")
     return call.node.input[0] if keeps or (call.op == "Cast" and call.get("to") in FLOAT_TYPES) else None
@@ -138,13 +127,13 @@ def _before(importer: Importer, call: Call, final_relu: bool) -> str | None:
 
 def _behind_complement(importer: Importer, call: Call) -> str | None:
     """The logit z of a two-class output (1 - sigmoid(z), sigmoid(z))."""
-    if len(call.operands) != 2 or _size(importer, call.node.output[0]) != 2:
+    if len(call.operands) != 2 or importer.size(call.node.output[0]) != 2:
         return None
     complement, positive = (importer.calls.get(name) for name in call.node.input)
     if complement is None or positive is None or (complement.op, positive.op) != ("Sub", "Sigmoid"):
         return None
     one = complement.given[0]
     is_complement = (
-        not isinstance(one, Traced) and one.item() == 1 and complement.node.input[1] == call.node.input[1]
+        not isinstance(one, Traced) and (one == 1).all() and complement.node.input[1] == call.node.input[1]
     )
     return positive.node.input[0] if is_complement else None

@@ -176,7 +176,7 @@ def _moved(shape: Shape, parent: Node, node: Node) -> Rewrite:
             return node
         case Select(inner):
             return replace(node, layer=selection(inner[index], torch.Size(shape).numel()))
-        case Dense(weight, bias) if len(node.shape) == 1 and node.size <= parent.size:
+        case Dense(weight, bias) if len(node.shape) == 1 and node.size <= 2 * parent.size:
             return replace(node, layer=Dense(weight[index], bias[index]))
         case Affine(scale, shift):
             scale, shift = (

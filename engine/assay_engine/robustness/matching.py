@@ -18,8 +18,7 @@ from assay_engine.job import InputFile
 from assay_engine.networks.graph import Network
 from assay_engine.networks.layers import Affine, Select, Shape
 from assay_engine.networks.loading import Model, import_model
-from assay_engine.networks.onnx_file import read_model
-from assay_engine.networks.outputs import listed_in_metadata
+from assay_engine.networks.onnx_file import listed_in_metadata, read_model
 from assay_engine.networks.simplify import with_input
 from assay_engine.networks.tracing import Array, compact, selection, tensor
 

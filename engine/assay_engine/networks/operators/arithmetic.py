@@ -1,13 +1,13 @@
 """Elementwise operators: sums, products with constants, activations, minima and maxima."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import torch
 
 from assay_engine.networks.layers import Activation, ActivationKind, Add, Opaque, PRelu
 from assay_engine.networks.operators.call import Call, operator
-from assay_engine.networks.operators.gates import gated_activation
+from assay_engine.networks.operators.gates import gated_activation, softplus, softsign
 from assay_engine.networks.operators.movement import move
 from assay_engine.networks.operators.sorting import sorted_pair
 from assay_engine.networks.tracing import Builder, Traced, Value
@@ -41,6 +41,9 @@ def scaled(builder: Builder, x: Value, factor: float) -> Value:
 
 @operator("Add", "Sum", "Mean")
 def total(call: Call) -> Value:
+    if call.op == "Add" and any(not isinstance(part, Traced) and np.isinf(part).any() for part in call.given):
+        # An attention mask.
+        return call.opaque(torch.add)
     first, *rest = sorted(call.given, key=lambda operand: not isinstance(operand, Traced))
     result = reduce(lambda so_far, operand: add(call.builder, so_far, operand), rest, first)
     return scaled(call.builder, result, 1 / len(call.given) if call.op == "Mean" else 1)
@@ -70,11 +73,12 @@ def multiply(call: Call) -> Traced:
 
 @operator("Div")
 def divide(call: Call) -> Traced:
-    if isinstance(call.given[1], Traced):
-        return call.opaque(torch.div)
-    if call.given[1].dtype.kind != "f":
-        return call.opaque(lambda top, bottom: (top / bottom).trunc())
-    if not call.given[1].all():
+    top, bottom = call.given
+    if isinstance(bottom, Traced):
+        return (isinstance(top, Traced) and softsign(call.builder, top, bottom)) or call.opaque(torch.div)
+    if bottom.dtype.kind != "f":
+        return call.opaque(partial(torch.div, rounding_mode="trunc"))
+    if not bottom.all():
         raise ValueError("it divides by zero")
     return call.builder.affine(call.x, 1 / call.constant(1))
 
@@ -184,15 +188,22 @@ def extreme(call: Call) -> Traced:
 
 @operator("Where")
 def where(call: Call) -> Traced:
-    if not isinstance(call.given[0], Traced):
+    condition, above, below = call.given
+    if not isinstance(condition, Traced):
         return move(call, {1, 2})[0]
+    test = call.makers.get(call.node.input[0])
+    if test and test.op == "Greater" and isinstance(above, Traced) and isinstance(below, Traced):
+        limit = test.given[1]
+        scalar = not isinstance(limit, Traced) and limit.size == 1
+        if scalar and (plain := softplus(call.builder, test.x, test.constant(1).item(), above, below)):
+            return plain
     return call.opaque(lambda condition, yes, no: torch.where(condition != 0, yes, no))
 
 
 @operator("BatchNormalization")
 def batch_norm(call: Call) -> Traced:
     if call.get("training_mode") or (call.opset < 14 and len(call.node.output) > 1):
-        raise ValueError("it is in training mode; export after model.eval()")
+        raise ValueError("it is in training mode, which model.eval() ends")
     x = call.x
     scale, shift, mean, variance = (
         value.reshape(value.shape + (1,) * (len(x.shape) - 1 - value.ndim))
@@ -200,6 +211,14 @@ def batch_norm(call: Call) -> Traced:
     )
     factor = scale / np.sqrt(variance + call.get("epsilon", 1e-5))
     return call.builder.affine(x, factor, shift - factor * mean)
+
+
+@operator("Imputer")
+def imputer(call: Call) -> Traced:
+    """The data hold no NaN, so there is nothing to fill in."""
+    if not np.isnan(call.get("replaced_value_float", 0.0)):
+        raise ValueError("it replaces a number, so the model jumps there")
+    return call.x
 
 
 @operator("Scaler")

@@ -1,7 +1,7 @@
 """One ONNX node with its operands, and the table of translations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -28,6 +28,8 @@ class Call:
     builder: Builder
     batch: int
     """The batch size that the file fixes, or 1."""
+    makers: Mapping[str, "Call"]
+    """The node that made each earlier value."""
 
     @property
     def op(self) -> str:

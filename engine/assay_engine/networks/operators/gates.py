@@ -1,6 +1,6 @@
-"""Recognises activations that exporters spell out as a product, such as x · sigmoid(x).
+"""Recognises activations that exporters spell out in several nodes, such as x · sigmoid(x).
 
-A product of two varying factors has no Lipschitz bound, but these do. Each is w · gate(inner(w)), where w is
+A product of two varying factors has no Lipschitz bound, but these do. Most are w · gate(inner(w)), where w is
 linear in some node and `inner` is a polynomial, so the match is exact algebra on coefficients.
 """
 
@@ -18,6 +18,8 @@ from assay_engine.networks.tracing import Builder, Traced
 TOLERANCE = 1e-6
 # No spelling of these activations is longer.
 DEPTH = 8
+# From here on softplus(x) is within 3e-9 of x.
+SOFTPLUS_IS_LINEAR = 20
 VARIABLE = Polynomial([0.0, 1.0])
 
 
@@ -98,3 +100,35 @@ def _polynomial(builder: Builder, position: int, depth: int = DEPTH) -> tuple[in
 
 def _is_product(layer: Layer) -> bool:
     return isinstance(layer, Opaque) and layer.function is torch.mul
+
+
+def softsign(builder: Builder, top: Traced, bottom: Traced) -> Traced | None:
+    """top / bottom as one activation, if it is x / (1 + |x|)."""
+    gate, outer = _polynomial(builder, bottom.node)
+    node = builder.nodes[gate]
+    if (
+        node.layer.name == "abs"
+        and node.inputs == (top.node,)
+        and _aligned(top, bottom)
+        and _same(outer, 1 + VARIABLE)
+    ):
+        return builder.elementwise(Activation("softsign"), top)
+    return None
+
+
+def softplus(builder: Builder, tested: Traced, limit: float, above: Traced, below: Traced) -> Traced | None:
+    """`below`, if `above if tested > limit else below` is only torch's guard against overflow in softplus."""
+    gate, outer = _polynomial(builder, below.node)
+    node = builder.nodes[gate]
+    if node.layer.name != "softplus" or limit < SOFTPLUS_IS_LINEAR or not _aligned(tested, above, below):
+        return None
+    (root, inner), (test_root, test), (line_root, line) = (
+        _polynomial(builder, position) for position in (node.inputs[0], tested.node, above.node)
+    )
+    return (
+        below if root == test_root == line_root and _same(inner, test) and _same(outer(inner), line) else None
+    )
+
+
+def _aligned(first: Traced, *others: Traced) -> bool:
+    return all(np.array_equal(first.index, other.index) for other in others)

@@ -105,7 +105,7 @@ def identity(call: Call) -> Traced:
 @operator("Dropout")
 def dropout(call: Call) -> list[Value]:
     if call.constant(2, False) and call.constant(1, 0.5) > 0:
-        raise ValueError("it is in training mode, so the model is random; export after model.eval()")
+        raise ValueError("it is in training mode, which model.eval() ends")
     return [call.x, np.ones(call.x.shape, bool)]
 
 

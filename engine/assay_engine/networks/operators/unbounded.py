@@ -15,7 +15,8 @@ from assay_engine.networks.operators.movement import straight_through
 from assay_engine.networks.tracing import Array, Traced, Value
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    "Exp": torch.exp, "Log": torch.log, "Sqrt": torch.sqrt, "Reciprocal": torch.reciprocal,
+    "Exp": torch.exp, "Expm1": torch.expm1, "Log1p": torch.log1p,
+    "Log": torch.log, "Sqrt": torch.sqrt, "Reciprocal": torch.reciprocal,
     "Sin": torch.sin, "Cos": torch.cos, "Tan": torch.tan, "Asin": torch.asin, "Acos": torch.acos,
     "Atan": torch.atan, "Sinh": torch.sinh, "Cosh": torch.cosh, "Asinh": torch.asinh, "Acosh": torch.acosh,
     "Atanh": torch.atanh, "Greater": torch.gt, "GreaterOrEqual": torch.ge, "Less": torch.lt,
