@@ -19,7 +19,7 @@ from assay_store.settings import Settings
 from assay_store.store import open_store
 from benchmarks.harness import print_table, timed
 from tests.service import processes
-from tests.service.calls import Project
+from tests.service.calls import Project, caller_of
 
 
 def start(stack, deployed):
@@ -86,7 +86,7 @@ def upload(project, api):
 
 
 def listing(project, store):
-    row = {"project_id": keys.authenticate(store, project.key).project_id, "request": project.fairness()}
+    row = {"project_id": caller_of(store, project.key).project_id, "request": project.fairness()}
     row |= {"kind": "fairness", "queue": "tables", "state": "succeeded", "seed": 0}
     ids = [tables.new_id("job") for _ in range(100_000)]
     with store.database.begin() as connection:

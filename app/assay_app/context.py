@@ -1,13 +1,12 @@
 """What an endpoint can reach from its request."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Query, Request
 
 from assay.schemas.routing import Queue
-from assay_app.waiting import Waiters
+from assay_app.polling import Polls
 from assay_store.keys import Caller
 from assay_store.store import Store
 
@@ -15,14 +14,16 @@ Cursor = Annotated[str | None, Query(max_length=100, description="The `next_curs
 Limit = Annotated[int, Query(ge=1, le=500, description="Items on a page.")]
 
 
-@dataclass(frozen=True)
 class Service:
-    store: Store
-    wake: Callable[[Queue, str], None]
-    """Tells the workers of a new job."""
-    checks: Sequence[Callable[[], None]] = ()
-    """What must work for this process to be ready, besides the store."""
-    waiters: Waiters = field(default_factory=Waiters)
+    def __init__(
+        self, store: Store, wake: Callable[[Queue, str], None], checks: Sequence[Callable[[], None]] = ()
+    ) -> None:
+        self.store = store
+        self.wake = wake
+        """Tells the workers of a new job."""
+        self.checks = (store.check, *checks)
+        """Each raises unless this process is ready."""
+        self.polls = Polls(store)
 
 
 def service_of(request: Request) -> Service:

@@ -4,13 +4,14 @@ import logging
 import math
 import secrets
 import time
+from functools import partial
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
-from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from assay_app.batching import Batched
 from assay_app.problems import explain
 from assay_store.keys import Caller, authenticate
 from assay_store.store import Store
@@ -38,7 +39,8 @@ HEADERS = {
 class Gate:
     def __init__(self, app: ASGIApp, store: Store) -> None:
         self.app = app
-        self.store = store
+        self._keys = Batched(partial(authenticate, store))
+        self._sessions = Batched(partial(authenticate, store, session=True))
         self.limits = store.settings.limits
         self._second = 0
         self._requests: dict[str, int] = {}
@@ -72,11 +74,11 @@ class Gate:
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")
         caller = None
         if scheme.lower() == "bearer":
-            caller = await run_in_threadpool(authenticate, self.store, key.strip())
+            caller = await self._keys.get(key.strip())
         elif token := request.cookies.get(COOKIE):
             if request.method not in ("GET", "HEAD") and not _same_origin(request):
                 raise HTTPException(403, "A page of another site may not write here.")
-            caller = await run_in_threadpool(authenticate, self.store, token, session=True)
+            caller = await self._sessions.get(token)
         if caller is None:
             detail = "The API key is missing, wrong or revoked. Send it as `Authorization: Bearer KEY`."
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})

@@ -25,8 +25,7 @@ async def health() -> Health:
 @router.get("/readyz", responses=documented(503))
 def readiness(request: Request) -> Health:
     """The database, blob store, disk and broker all work; a 503 names the one that does not. Needs no key."""
-    service = service_of(request)
-    for check in (service.store.check, *service.checks):
+    for check in service_of(request).checks:
         check()
     return Health()
 

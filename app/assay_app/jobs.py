@@ -4,14 +4,13 @@ from functools import cache
 from typing import Annotated, Any
 
 from fastapi import APIRouter, BackgroundTasks, Body, Header, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.openapi.models import Example
 from pydantic import TypeAdapter
 
 from assay.schemas.kinds import AnyReport, JobRequest
 from assay.schemas.resources import Job, JobKind, JobState, Page, ReportFormat
 from assay.schemas.routing import QUEUE_OF, handler_of
-from assay_app.context import Cursor, Limit, given, project_of, service_of
+from assay_app.context import Cursor, Limit, caller_of, given, project_of, service_of
 from assay_app.downloads import BINARY, download
 from assay_app.problems import documented
 from assay_engine.errors import check_limit
@@ -95,11 +94,7 @@ async def get_job(
     ] = 0,
 ) -> Response:
     """The job's state and progress. `Retry-After` is set until it ends."""
-    store, project_id = project_of(request)
-    job = await run_in_threadpool(jobs.get_job, store, project_id, id)
-    if wait and not job.finished:
-        await service_of(request).waiters.wait(store, job.id, min(wait, LONGEST_WAIT))
-        job = await run_in_threadpool(jobs.get_job, store, project_id, id)
+    job = await service_of(request).polls.job(caller_of(request).project_id, id, min(wait, LONGEST_WAIT))
     return _answer(request, job)
 
 

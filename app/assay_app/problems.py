@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -51,7 +52,7 @@ def explain(error: Exception, request_id: str) -> Response:
         return problem(
             507, "The service's disk is full. Nothing was stored: delete what is not needed, and try again."
         )
-    if isinstance(error, OperationalError | InterfaceError):
+    if isinstance(error, OperationalError | InterfaceError | PoolTimeoutError):
         return problem(503, "The database cannot be used now.")
     return problem(500, f"The service failed. Its log has the cause, under the request id {request_id}.")
 

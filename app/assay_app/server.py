@@ -33,6 +33,6 @@ def serving(service: Service, listener: socket.socket, *, drain: bool) -> Iterat
     try:
         yield thread
     finally:
-        service.waiters.closing = server.should_exit = True
+        service.polls.closing = server.should_exit = True
         if drain:
             thread.join()

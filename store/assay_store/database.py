@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from sqlalchemy.dialects.sqlite import Insert
 
 MIGRATION_LOCK = 0x61737361
-# As many connections as the API has threads, so that no request waits for one.
-POOL = {"pool_size": 8, "max_overflow": 40}
+# No overflow: such connections are closed after each use, and opening one costs more than waiting.
+POOL = {"pool_size": 16, "max_overflow": 0, "pool_use_lifo": True}
 
 
 def connect(settings: Settings) -> Engine:

@@ -21,7 +21,7 @@ from assay_store.uploads import INPUTS
 IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
 
 _JOBS = select(*(jobs.c[name] for name in Job.model_fields))
-_ONE_JOB = _JOBS.where(jobs.c.id == bindparam("id"), jobs.c.project_id == bindparam("project_id"))
+_BY_IDS = _JOBS.add_columns(jobs.c.project_id).where(jobs.c.id.in_(bindparam("ids", expanding=True)))
 
 
 def submit_job(store: Store, project_id: str, request: JobRequest, idempotency_key: str | None = None) -> Job:
@@ -78,11 +78,20 @@ def _check_inputs(connection: Connection, project_id: str, body: dict[str, Any])
             raise NotFoundError(f"succeeded {body['kind']} job", baseline)
 
 
+def find_jobs(store: Store, job_ids: Collection[str]) -> dict[str, tuple[str, Job]]:
+    """By id, each job's project and the job."""
+    rows = store.rows(_BY_IDS, {"ids": list(job_ids)})
+    return {row.id: (row.project_id, Job.model_validate(row._asdict())) for row in rows}
+
+
 def get_job(store: Store, project_id: str, job_id: str) -> Job:
-    rows = store.rows(_ONE_JOB, {"id": job_id, "project_id": project_id})
-    if not rows:
+    return own_job(find_jobs(store, [job_id]).get(job_id), project_id, job_id)
+
+
+def own_job(found: tuple[str, Job] | None, project_id: str, job_id: str) -> Job:
+    if found is None or found[0] != project_id:
         raise NotFoundError("job", job_id)
-    return Job.model_validate(rows[0]._asdict())
+    return found[1]
 
 
 def list_jobs(

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,9 +22,12 @@ _CALLERS = (
     .join_from(keys, projects)
     .where(keys.c.revoked_at.is_(None))
 )
-_BY_KEY = _CALLERS.where(keys.c.digest == bindparam("digest"))
-_BY_SESSION = _CALLERS.join(sessions).where(
-    sessions.c.digest == bindparam("digest"), sessions.c.expires_at > Now()
+_DIGESTS = bindparam("digests", expanding=True, type_=keys.c.digest.type)
+_BY_KEY = _CALLERS.add_columns(keys.c.digest).where(keys.c.digest.in_(_DIGESTS))
+_BY_SESSION = (
+    _CALLERS.add_columns(sessions.c.digest)
+    .join(sessions)
+    .where(sessions.c.digest.in_(_DIGESTS), sessions.c.expires_at > Now())
 )
 
 
@@ -65,9 +69,11 @@ def revoke_key(store: Store, key_id: str) -> None:
             raise NotFoundError("key", key_id)
 
 
-def authenticate(store: Store, secret: str, *, session: bool = False) -> Caller | None:
-    rows = store.rows(_BY_SESSION if session else _BY_KEY, {"digest": _digest(secret)})
-    return Caller(*rows[0]) if rows else None
+def authenticate(store: Store, offered: Collection[str], *, session: bool = False) -> dict[str, Caller]:
+    """Who holds each of the secrets that is a live key, or a live session's token."""
+    secret_of = {_digest(secret): secret for secret in offered}
+    rows = store.rows(_BY_SESSION if session else _BY_KEY, {"digests": list(secret_of)})
+    return {secret_of[digest]: Caller(*caller) for *caller, digest in rows}
 
 
 def ensure_local_key(store: Store) -> str:
@@ -75,7 +81,7 @@ def ensure_local_key(store: Store) -> str:
     file = key_file(store.settings.home)
     with FileLock(store.settings.home / "assay.lock"):
         secret = local_key(store.settings.home)
-        if secret is None or authenticate(store, secret) is None:
+        if secret is None or not authenticate(store, [secret]):
             secret = create_key(store, "default", "local")
             file.touch(mode=0o600)
             file.write_text(secret + "\n")

@@ -49,7 +49,7 @@ class Store:
         self.blobs.check()
 
     def rows(
-        self, query: Select[*tuple[Any, ...]], parameters: dict[str, str] | None = None
+        self, query: Select[*tuple[Any, ...]], parameters: dict[str, Any] | None = None
     ) -> list[Row[*tuple[Any, ...]]]:
         with self.database.connect() as connection:
             return list(connection.execute(query, parameters))

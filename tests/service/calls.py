@@ -6,6 +6,7 @@ import httpx
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from assay_store.keys import authenticate
 from tests.service.processes import eventually
 
 # Group a is selected 3 times in 4, and b once in 4.
@@ -93,6 +94,10 @@ class Project(httpx.Client):
         job = self.ended(job_id)
         assert job["state"] == "succeeded", job
         return self.get(f"/v1/jobs/{job_id}/report").raise_for_status().json()
+
+
+def caller_of(store, key):
+    return authenticate(store, [key])[key]
 
 
 def parity_gap(report):

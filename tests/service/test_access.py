@@ -3,13 +3,14 @@
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
-from assay_store.keys import authenticate, revoke_key
-from tests.service.calls import Project, identity_model
+from assay_store.keys import revoke_key
+from tests.service.calls import Project, caller_of, identity_model
 
 OPEN = {"/healthz", "/readyz"}
 
@@ -37,7 +38,7 @@ def test_no_route_answers_without_a_live_key(service, service_store, new_project
     revoked = new_project()
     browser = httpx.Client(base_url=service.url, headers={"Origin": service.url})
     browser.cookies = revoked.post("/v1/session").cookies
-    revoke_key(service_store, authenticate(service_store, revoked.key).key_id)
+    revoke_key(service_store, caller_of(service_store, revoked.key).key_id)
     assert len(routes) >= 20
     for caller in (httpx.Client(base_url=service.url), Project(service.url, "wrong"), revoked, browser):
         assert {caller.request(method, path).status_code for method, path, _ in routes} == {401}
@@ -120,3 +121,10 @@ def test_a_jobs_process_gets_no_credentials():
     ).stdout
     assert "OMP_NUM_THREADS" in seen
     assert "hidden" not in seen
+
+
+def test_simultaneous_calls_each_get_their_own_callers_answer(service, project, new_project, owned):
+    callers = [project, new_project(), Project(service.url, "wrong")] * 30
+    with ThreadPoolExecutor(12) as pool:
+        statuses = pool.map(lambda caller: caller.get(f"/v1/jobs/{owned['jobs']}").status_code, callers)
+    assert list(statuses) == [200, 404, 401] * 30

@@ -18,12 +18,13 @@ from assay_store import jobs, keys, leases, references, sweep, tables, uploads
 from assay_store.errors import BacklogError, ConflictError, NotFoundError, UnavailableError
 from assay_store.scratch import clear_dead
 from assay_store.store import open_store
+from tests.service.calls import caller_of
 
 STEP = Progress(fraction=0.5, message="half")
 
 
 def new_project(store, name="a"):
-    return keys.authenticate(store, keys.create_key(store, name)).project_id
+    return caller_of(store, keys.create_key(store, name)).project_id
 
 
 def upload(store, project, content=b"bytes", name="table.csv"):
@@ -262,6 +263,6 @@ def test_the_local_key_is_private_stable_and_replaced_once_revoked(store):
     assert (store.settings.home / "api_key").stat().st_mode & 0o777 == 0o600
     assert keys.ensure_local_key(store) == first
     assert first not in str(store.rows(tables.keys.select()))
-    keys.revoke_key(store, keys.authenticate(store, first).key_id)
-    assert keys.authenticate(store, first) is None
-    assert keys.authenticate(store, keys.ensure_local_key(store)).project == "default"
+    keys.revoke_key(store, caller_of(store, first).key_id)
+    assert keys.authenticate(store, [first]) == {}
+    assert caller_of(store, keys.ensure_local_key(store)).project == "default"
