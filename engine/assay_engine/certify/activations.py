@@ -1,6 +1,10 @@
 """What is known of each elementwise function: the range of its slope."""
 
-from assay_engine.networks.layers import Activation, PRelu
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from assay_engine.networks.layers import Activation, Layer, PRelu
 
 # Extremes of the derivative over the whole line, rounded outwards.
 _SLOPES = {
@@ -18,6 +22,28 @@ _SLOPES = {
     "hardswish": (-0.5, 1.5),
     "selu": (0.0, 1.759),
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Layer):
+    """Max pooling in the shape of an activation, on (positions · members · channels, columns).
+
+    Each member of a window gives an equal share of the maximum. Its only reader adds the shares up, so lines
+    through the members need only hold in sum.
+    """
+
+    members: int
+    channels: int
+
+    def windows(self, values: Tensor) -> Tensor:
+        return values.unflatten(0, (-1, self.members, self.channels))
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        shares = self.windows(inputs[0]).amax(1, keepdim=True) / self.members
+        return shares.expand(-1, self.members, -1, -1).flatten(0, 2)
+
+
+Nonlinearity = Activation | PRelu | Pool
 
 
 def slope_range(layer: Activation | PRelu) -> tuple[float, float]:

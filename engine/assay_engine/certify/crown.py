@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from assay_engine.certify.activations import Pool
 from assay_engine.certify.boxes import Boxes
 from assay_engine.certify.lines import Lines
 from assay_engine.certify.norms import ROUND_UP
@@ -86,7 +87,7 @@ def lower_bounds(
 
 @dataclass(frozen=True, eq=False)
 class Refiner:
-    """Narrows by CROWN the intervals of those neurons on which the activation is not yet linear.
+    """Narrows by CROWN the intervals of those neurons on which the activation is not yet linear, or that are pooled.
 
     An image is done tile by tile, each on the part of the network that it depends on.
     """
@@ -96,16 +97,20 @@ class Refiner:
     _cones: dict[int, list[Cone]] = field(default_factory=dict)
 
     def __call__(self, boxes: Boxes, position: int, deadline: float) -> None:
-        activation, z = self.program.blocks[position].activation, boxes.z[position]
-        if activation is None or position == 1:
+        blocks, z = self.program.blocks, boxes.z[position]
+        block, pools = blocks[position], [later for later in blocks if isinstance(later.activation, Pool)]
+        pooled = any(at == position for pool in pools for at, _ in pool.terms)
+        if position == 1 or block in pools or not (block.activation or pooled):
             return
         # The end nearer to a kink goes first: if that settles the neuron's side, the other is not needed.
         towards_kink = torch.where(z > 0, 1.0, -1.0).to(z)
         for signs in (towards_kink, -towards_kink):
             low, high = boxes.low[position], boxes.high[position]
             wanted = high > low
-            if isinstance(activation, PRelu):
-                wanted = (z + low < 0) & (z + high > 0) & (activation.slope != 1)
+            if isinstance(block.activation, PRelu) and not pooled:
+                wanted = (z + low < 0) & (z + high > 0) & (block.activation.slope != 1)
+            elif isinstance(block.activation, PRelu) and block.leak is None:
+                wanted &= z + high > 0
             for cone in self._tiles(position):
                 check_deadline(deadline)
                 here, sign, fall, rise = (

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from assay_engine.certify.activations import slope_range
+from assay_engine.certify.activations import Pool, slope_range
 from assay_engine.certify.norms import ROUND_UP, top_eigenvalue
 from assay_engine.certify.operators import Convolution, Matrix, Operator, Sparse
 from assay_engine.certify.program import Block, Program
@@ -46,7 +46,7 @@ def gains(program: Program) -> tuple[list[Gain], Tensor]:
     state: _Ellipsoid | None = None
     for position, block in enumerate(program.blocks):
         size, channels = block.grid.size, block.grid.channels
-        low, high = slope_range(block.activation) if block.activation else (1.0, 1.0)
+        low, high = _slopes(block)
         if state is None:
             radius = sum(op.norm() * radii[at] for at, op in block.terms) if position else 1.0
             axes = reach = torch.full((channels,), radius, dtype=torch.float64)
@@ -58,12 +58,19 @@ def gains(program: Program) -> tuple[list[Gain], Tensor]:
         radii.append(radius * max(-low, high))
         if position == len(program.blocks) - 1:
             break
-        if state is not None and 0 < radius < math.inf:
+        if state is not None and 0 < radius < math.inf and not isinstance(block.activation, Pool):
             low = min(low, 0.0) if state.gram.shape[:2] != block.grid[:2] else low
             state = _advance(program, position, _activated(state, axes, low, high))
         else:
             state = _restart(program, position, radii[-1])
     return found, axes.square().diag() if state is None else state.gram.real.mean((0, 1)) * ROUND_UP
+
+
+def _slopes(block: Block) -> tuple[float, float]:
+    """A pool is not elementwise: its slopes only bound its norm."""
+    if isinstance(block.activation, Pool):
+        return 0.0, block.activation.members**-0.5
+    return slope_range(block.activation) if block.activation else (1.0, 1.0)
 
 
 def _enclosing(gram: Tensor, radius: float) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from assay_engine.certify.activations import Nonlinearity, Pool
 from assay_engine.networks.layers import Activation, PRelu
 
 _SAMPLES = 17
@@ -26,7 +27,9 @@ class Lines(NamedTuple):
     extra_offset: Tensor
 
 
-def relax(activation: Activation | PRelu, z: Tensor, low: Tensor, high: Tensor) -> Lines:
+def relax(activation: Nonlinearity, z: Tensor, low: Tensor, high: Tensor) -> Lines:
+    if isinstance(activation, Pool):
+        return _pooled(activation, z, low, high)
     if isinstance(activation, PRelu):
         return _kinked(activation.slope, z, z + low, z + high)
     bound = _s_shaped if activation.kind in ("sigmoid", "tanh") else _sampled
@@ -35,8 +38,10 @@ def relax(activation: Activation | PRelu, z: Tensor, low: Tensor, high: Tensor) 
     return Lines(slope, offset, upper_slope - slope, most - least + (upper_slope - slope) * z)
 
 
-def output_range(activation: Activation | PRelu, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+def output_range(activation: Nonlinearity, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     """The least and the most of f over [low, high], which here are values, not deviations."""
+    if isinstance(activation, Pool):
+        return activation.forward(low), activation.forward(high)
     if isinstance(activation, Activation) and activation.kind not in ("sigmoid", "tanh", "clip"):
         return _extremes(activation, torch.zeros_like(low), low, high)
     ends = activation.forward(low), activation.forward(high)
@@ -56,6 +61,26 @@ def _kinked(leak: Tensor, z: Tensor, low: Tensor, high: Tensor) -> Lines:
     slope, offset = (torch.where(convex, a, b) for a, b in zip(lower, upper, strict=True))
     sign = share.sign()
     return Lines(slope, offset, sign * (upper[0] - lower[0]), sign * (upper[1] - lower[1]))
+
+
+def _pooled(pool: Pool, *values: Tensor) -> Lines:
+    """Below a maximum lies any mean of its members. Above lies max(leader, runner-up's upper end), by its chord."""
+    z, low, high = map(pool.windows, values)
+    clean, middle = z.amax(1, keepdim=True), z + (low + high) / 2
+    slope = (middle == middle.amax(1, keepdim=True)).to(z.dtype)
+    slope /= slope.sum(1, keepdim=True)
+    top, leader = (z + high).max(1, keepdim=True)
+    bottom = (z + low).gather(1, leader)
+    floor = torch.maximum(bottom, (z + high).scatter(1, leader, -torch.inf).amax(1, keepdim=True))
+    chord = (top - floor) / (top - bottom).clamp(min=torch.finfo(z.dtype).tiny)
+    upper_slope, upper_offset = (
+        torch.zeros_like(z).scatter_(1, leader, value)
+        for value in (chord, floor - chord * low.gather(1, leader) - clean)
+    )
+    offset = slope * (z - clean)
+    return Lines(
+        *(part.flatten(0, 2) for part in (slope, offset, upper_slope - slope, upper_offset - offset))
+    )
 
 
 _Line = tuple[Tensor, Tensor]

@@ -1,7 +1,7 @@
 """From the layer graph to a program.
 
 Whatever only moves, scales or adds values stays a sparse matrix until a convolution or an activation needs
-it. Sorting and max pooling are made of pairs: max(a, b) and min(a, b) are (a + b)/2 ± |a − b|/2.
+it. Sorting is made of pairs: max(a, b) and min(a, b) are (a + b)/2 ± |a − b|/2.
 """
 
 import math
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 from torch import Tensor
 
+from assay_engine.certify.activations import Nonlinearity, Pool
 from assay_engine.certify.operators import Convolution, Grid, Matrix, Operator, Sparse
 from assay_engine.certify.program import Block, Program, Terms
 from assay_engine.networks import layers
@@ -100,14 +101,14 @@ class _Builder:
         return _rearranged(node, inputs, source)
 
     def emit(
-        self, shape: Shape, terms: Terms, bias: Tensor, activation: Activation | PRelu | None = None
+        self, shape: Shape, terms: Terms, bias: Tensor, activation: Nonlinearity | None = None
     ) -> _Value:
         grid = _grid(shape)
         self.blocks.append(Block(grid, terms, _column(bias, shape), activation))
         entries = (np.ones(grid.size), (_order(grid), np.arange(grid.size)))
         return _Value({len(self.blocks) - 1: coo_array(entries).tocsr()}, np.zeros(grid.size))
 
-    def block(self, value: _Value, shape: Shape, activation: Activation | PRelu | None) -> _Value:
+    def block(self, value: _Value, shape: Shape, activation: Nonlinearity | None) -> _Value:
         grid = _grid(shape)
         terms = tuple(
             (at, Sparse(part[_order(grid)], self.blocks[at].grid, grid)) for at, part in value.parts.items()
@@ -137,16 +138,8 @@ class _Builder:
         members = _windows(source, layer.kernel, layer.stride, layer.padding, layer.dilation)
         # A real member of the window stands in for padding, which leaves the maximum as it is.
         value = value.gather(np.where(members < 0, members.max(axis=0), members).ravel())
-        count, size = members.shape
-        while count > 1:
-            half = count // 2
-            first, second, odd = np.split(np.arange(count * size), [half * size, 2 * half * size])
-            count -= half
-            larger = self.exchange(value, first, second, target[1:])[0].scatter(first, count * size)
-            value = (
-                larger + value.gather(odd).scatter(odd - half * size, count * size) if len(odd) else larger
-            )
-        return value
+        shares = self.block(value, (len(members) * target[0], *target[1:]), Pool(len(members), target[0]))
+        return shares.gather(np.arange(members.size).reshape(members.shape))
 
     def sort(self, value: _Value, layer: layers.GroupSort, shape: Shape) -> _Value:
         """Odd-even transposition sort, which takes as many rounds as a group has members."""

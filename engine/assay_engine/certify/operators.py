@@ -23,6 +23,9 @@ WeightMap = Callable[[Tensor], Tensor]
 """Applied to every weight. It keeps zeros zero."""
 
 
+_SKIP_ZEROS_FROM = 2**14
+
+
 class Grid(NamedTuple):
     height: int
     width: int
@@ -66,6 +69,11 @@ class Matrix:
         return self.weight @ x
 
     def transposed(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.shape[1] * self.source.size >= _SKIP_ZEROS_FROM:
+            # The columns are mostly of one example, whose dead neurons are then rows of zeros.
+            used = x.abs().amax(1).nonzero()[:, 0]
+            if len(used) < 0.85 * len(x):
+                return self.weight.index_select(0, used).T @ x.index_select(0, used)
         return self.weight.T @ x
 
     def mapped(self, change: WeightMap) -> Self:

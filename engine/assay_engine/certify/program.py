@@ -8,8 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from assay_engine.certify.activations import Nonlinearity
 from assay_engine.certify.operators import Grid, Operator, WeightMap, Window
-from assay_engine.networks.layers import Activation, PRelu
+from assay_engine.networks.layers import PRelu
 
 Terms = tuple[tuple[int, Operator], ...]
 """Earlier blocks, each with the map through which it is read."""
@@ -23,7 +24,7 @@ class Block:
     terms: Terms
     bias: Tensor
     """(neurons, 1)."""
-    activation: Activation | PRelu | None = None
+    activation: Nonlinearity | None = None
     """ReLU and its kin are all a `PRelu`, whose slope is (neurons, 1) or one number."""
 
     @cached_property

@@ -62,7 +62,9 @@ class Judge:
                 row = rival[part], examples[part]
                 losses[row] = self._tuned(boxes, examples[part], rows[:, part], gaps[row])
             alive[examples[~_covers(gaps[rival, examples], losses[rival, examples])]] = False
-        return alive, (gaps / losses.clamp(min=0)).amin(0)
+        # A row that a cheap bound closed may have far more to give. In L2, plain CROWN is such a bound.
+        settled = found.isfinite() if boxes.gains is None else unproved
+        return alive, torch.where(settled, gaps / losses.clamp(min=0), torch.inf).amin(0)
 
     def _tuned(self, boxes: Boxes, examples: Tensor, rows: Tensor, gaps: Tensor) -> Tensor:
         """A float64 bound on each row's loss, infinite where float32 found none below the gap."""
