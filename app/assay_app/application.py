@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from assay_app import api_docs, health, jobs, problems, sessions, uploads
+from assay_app.console import routes as console
 from assay_app.context import Service
 from assay_app.gate import GUARDED, Gate
 
@@ -65,6 +66,6 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(Gate, store=service.store)
     for router in (jobs.router, uploads.router, sessions.router):
         app.include_router(router, responses=problems.documented(401, 403, 422, 429, 503))
-    for router in (health.router, api_docs.router):
+    for router in (health.router, api_docs.router, console.router):
         app.include_router(router)
     return app

@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from assay.schemas.base import JobOptions, Record
+from assay.schemas.base import JobOptions, Options, Record
 
 
-class ReadingOptions(JobOptions):
-    """Every job's options derive from these."""
+class Dialect(Options):
+    """How a table is written."""
 
     encoding: str | None = Field(None, max_length=40)
     """Encoding of a text table, such as cp1251. Left out: UTF-8, UTF-16 or Windows-1252."""
@@ -30,6 +30,10 @@ class ReadingOptions(JobOptions):
         except LookupError:
             raise ValueError(f"{encoding!r} is not a known text encoding") from None
         return encoding
+
+
+class ReadingOptions(Dialect, JobOptions):
+    """Every job's options derive from these."""
 
 
 class ColumnPreview(Record):

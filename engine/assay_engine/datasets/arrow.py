@@ -1,6 +1,7 @@
 """Between NumPy and Arrow. pyarrow's own converters import pandas, which takes longer than most jobs."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ def from_texts(texts: Iterable[str | None]) -> pa.Array:
     return array.cast(pa.string())
 
 
+@lru_cache(maxsize=256)
 def text_scalar(text: str) -> pa.Scalar:
     return pc.utf8_slice_codeunits(from_texts([f" {text}"]), 1)[0]
 
@@ -71,6 +73,15 @@ def encode(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
         return from_texts([]), np.empty(0, np.int32)
     indices = pa.chunked_array([chunk.indices for chunk in chunks])
     return chunks[-1].dictionary, to_numpy(indices, np.int32, -1)
+
+
+def look_up(values: NDArray[Any], indices: NDArray[np.int32]) -> NDArray[Any]:
+    """values[indices], in blocks: NumPy widens indices to 64 bits first."""
+    result = np.empty(len(indices), values.dtype)
+    for start in range(0, len(indices), 2**16):
+        block = slice(start, start + 2**16)
+        values.take(indices[block], out=result[block], mode="wrap")
+    return result
 
 
 def take(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:

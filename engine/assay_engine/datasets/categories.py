@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from assay_engine.datasets.arrow import look_up
 from assay_engine.datasets.names import fold, listing, quoted, tidy
 from assay_engine.datasets.numbers import MISSING
 from assay_engine.errors import InputError
@@ -94,4 +95,4 @@ def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32
     labels = numbers + [tidy(texts[commonest[word]]) for word in words]
     code_of = {key: code for code, key in enumerate(numbers + words)}
     recode = np.array([*(code_of.get(key, -1) for key in keys), -1], np.int32)
-    return Categories(column, recode[indices], tuple(labels))
+    return Categories(column, look_up(recode, indices), tuple(labels))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import from_numpy, text_scalar, to_numpy
+from assay_engine.datasets.arrow import from_numpy, look_up, text_scalar, to_numpy
 from assay_engine.datasets.blobs import Blob, reading
 from assay_engine.datasets.header import Request, choose_columns, extent, find_header, title_notes
 from assay_engine.datasets.names import quoted
@@ -78,9 +78,21 @@ def read_delimited(blob: Blob, encoding: str, request: Request) -> Table:
 
 
 def _find_layout(blob: Blob, encoding: str, request: Request) -> _Layout:
-    wanted_lines = _SAMPLE_ROWS + (request.options.header_row or 0)
     with open_text(blob, encoding) as text:
-        lines = list(islice(iter(lambda: text.readline(_LINE_CHARS), ""), wanted_lines))
+        source = iter(lambda: text.readline(_LINE_CHARS), "")
+        lines = list(islice(source, 2))
+        start = (encoding, *lines[:1], "".join(lines).rstrip("\r\n").endswith(tuple(",;|\t")))
+        if start in request.layouts:
+            known: _Layout = request.layouts[start]
+            return known
+        lines += islice(source, _SAMPLE_ROWS + (request.options.header_row or 0))
+    layout = _examine(blob, encoding, lines, request)
+    if layout.lines_before_data == 1:
+        request.layouts[start] = layout
+    return layout
+
+
+def _examine(blob: Blob, encoding: str, lines: list[str], request: Request) -> _Layout:
     if "\x00" in "".join(lines[:1]) or any(len(line) == _LINE_CHARS for line in lines):
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
@@ -198,20 +210,20 @@ def _open_csv(
 def _rows_of(batch: pa.RecordBatch, cells: list[str]) -> NDArray[np.bool_]:
     """Which rows hold just these cells, give or take spaces."""
     found = np.ones(len(batch), bool)
-    for column, cell in sorted(
-        zip(batch.columns, cells, strict=True), key=lambda pair: pair[0].type != _CODED
-    ):
-        texts = pc.utf8_trim(column.dictionary if column.type == _CODED else column, _PADDING)
-        wanted = cell.strip(_PADDING)
-        equal = to_numpy(pc.equal(texts, text_scalar(wanted)), np.bool_, not wanted)
+    # Short dictionaries first: one of them nearly always rules out every row.
+    for index in sorted(range(len(cells)), key=lambda index: batch.schema.field(index).type != _CODED):
+        column, wanted = batch.column(index), cells[index].strip(_PADDING)
         if column.type == _CODED:
-            equal = np.append(equal, not wanted)
-            equal = (
-                equal[to_numpy(column.indices, np.int32, -1)]
-                if equal[:-1].any() or column.null_count
-                else False
-            )
-        found &= equal
+            equal = np.append(_equal(column.dictionary, wanted), bool(column.null_count) and not wanted)
+            if not equal.any():
+                return np.zeros(len(batch), bool)
+            found &= look_up(equal, to_numpy(column.indices, np.int32, -1))
+        else:
+            found &= _equal(column, wanted)
         if not found.any():
             break
     return found
+
+
+def _equal(texts: pa.Array, wanted: str) -> NDArray[np.bool_]:
+    return to_numpy(pc.equal(pc.utf8_trim(texts, _PADDING), text_scalar(wanted)), np.bool_, not wanted)

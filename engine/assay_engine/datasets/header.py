@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from assay.schemas.reading import ReadingOptions
+from assay.schemas.reading import Dialect
 from assay_engine.datasets.blobs import Blob
 from assay_engine.datasets.names import find_name, name_key, tidy
 from assay_engine.errors import InputError, check_limit
@@ -15,13 +16,15 @@ UNNAMED = "Unnamed: "
 
 @dataclass(frozen=True)
 class Request:
-    options: ReadingOptions
+    options: Dialect
     columns: Sequence[str] | None = None
     """The columns to keep; None for all."""
     max_rows: int | None = None
     """Stop reading once this many rows are in hand."""
     expected: Sequence[str] = ()
     """Names that the header should hold, where all columns are kept."""
+    layouts: dict[Any, Any] = field(default_factory=dict)
+    """What was found of earlier files, by their first line: a bundle's sources mostly share one."""
 
     @property
     def known_keys(self) -> set[str]:
@@ -34,7 +37,10 @@ class Request:
 
 def extent(row: Sequence[str]) -> int:
     """The number of cells up to the last that is filled."""
-    return next((index for index in range(len(row), 0, -1) if row[index - 1].strip()), 0)
+    cells = len(row)
+    while cells and not row[cells - 1].strip():
+        cells -= 1
+    return cells
 
 
 def find_header(rows: Sequence[Sequence[str]], request: Request, name: str) -> tuple[int, list[str]]:

@@ -45,7 +45,7 @@ class Notation:
 
 def notation_of(cells: Iterable[str], decimal: str | None, *, semicolons: bool = False) -> Notation:
     """From a sample of a table's cells. Spreadsheets save semicolons where the comma marks decimals."""
-    cells = {cell.strip() for cell in cells if len(cell) < 40}
+    cells = [cell.strip() for cell in set(cells) if len(cell) < 40]
     point, comma = (any(map(shows.fullmatch, cells)) for shows in (_SHOWS_POINT, _SHOWS_COMMA))
     agreed = point != comma and comma == semicolons
     return Notation(decimal, ("," if comma else ".") if agreed else None, comma or semicolons)

@@ -1,65 +1,49 @@
-"""A cheap look at the start of an upload, for choosing its columns."""
+"""Previews for the API, made in a process of their own.
 
-import numpy as np
-import pyarrow as pa
+The parsers are native code and the file is a stranger's. Whatever it does to them, the API lives on.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
 
 from assay.schemas.limits import Limits
-from assay.schemas.reading import ArrayPreview, ColumnPreview, Preview, ReadingOptions
-from assay_engine.datasets.archives import Archive, unzipped
-from assay_engine.datasets.arrays import array_headers
-from assay_engine.datasets.blobs import recognise, upload_blob
-from assay_engine.datasets.bundles import load_source, source_files
-from assay_engine.datasets.header import Request
-from assay_engine.datasets.table import Table
-from assay_engine.datasets.tables import load_table
+from assay.schemas.reading import Dialect, Preview
+from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 
-_SAMPLE_ROWS = 200
-_SHOWN = 8
-_SHOWN_CHARS = 200
-_PARTS = 50
+_SECONDS = 30
+_AT_ONCE = threading.Semaphore(2)
+# No credentials, and no thread pools or memory arenas to count against the child's limit.
+_INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SYSTEMROOT")
+_SETTINGS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
-def preview(file: InputFile, limits: Limits, options: ReadingOptions | None = None) -> Preview:
-    blob = upload_blob(file, limits)
-    request = Request(options or ReadingOptions(), max_rows=_SAMPLE_ROWS)
-    if recognise(blob) == "zip":
-        with unzipped(blob) as archive:
-            if archive.layout != "workbook":
-                return _of_archive(archive, request)
-    return _of_table(load_table(upload_blob(file, limits), request))
-
-
-def _of_archive(archive: Archive, request: Request) -> Preview:
-    if archive.layout == "arrays":
-        arrays = [
-            ArrayPreview(name=name, shape=list(header.shape), dtype=str(header.dtype))
-            for name, header in array_headers(archive).items()
-        ]
-        return Preview(layout="arrays", arrays=arrays)
-    if archive.layout == "images":
-        from assay_engine.datasets.images import image_classes
-
-        classes = sorted(set(image_classes(archive).values()))
-        return Preview(layout="images", parts=classes[:_PARTS], part_count=len(classes))
-    files = source_files(archive)
-    first = _of_table(load_source(next(iter(files.values())), request)[0])
-    return first.model_copy(
-        update={"layout": "bundle", "parts": list(files)[:_PARTS], "part_count": len(files)}
-    )
-
-
-def _of_table(table: Table) -> Preview:
-    columns, cells = [], []
-    for name, column in table.columns.items():
-        groups = table.categories(name)
-        commonest = np.argsort(-groups.counts, kind="stable")[:_SHOWN]
-        values = [groups.labels[code][:_SHOWN_CHARS] for code in commonest]
-        columns.append(
-            ColumnPreview(
-                name=name, numeric=table.is_numeric(name), distinct=len(groups.labels), values=values
+def preview(file: InputFile, limits: Limits, dialect: Dialect | None = None) -> Preview:
+    question = {
+        "path": str(file.path),
+        "name": file.name,
+        "limits": limits.model_dump(),
+        "dialect": dialect.model_dump(include=set(Dialect.model_fields)) if dialect else {},
+    }
+    try:
+        with _AT_ONCE:
+            child = subprocess.run(
+                [sys.executable, "-P", "-m", "assay_engine.datasets.sampling"],
+                input=json.dumps(question).encode(),
+                capture_output=True,
+                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _SETTINGS,
+                timeout=_SECONDS,
+                check=True,
             )
-        )
-        cells.append([(text or "")[:_SHOWN_CHARS] for text in column[:_SHOWN].cast(pa.string()).to_pylist()])
-    rows = [list(row) for row in zip(*cells, strict=True)]
-    return Preview(layout="table", columns=columns, rows=rows, notes=list(table.notes))
+    except subprocess.SubprocessError as error:
+        raise InputError(
+            f"{file.name} could not be previewed within the time and memory allowed for that. "
+            "A job may still read it."
+        ) from error
+    answer = json.loads(child.stdout)
+    if "refusal" in answer:
+        raise InputError(answer["refusal"])
+    return Preview.model_validate(answer["preview"])

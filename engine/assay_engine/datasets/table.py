@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import encode, from_numpy, is_number_type, matches, take, to_numpy
+from assay_engine.datasets.arrow import encode, from_numpy, is_number_type, look_up, matches, take, to_numpy
 from assay_engine.datasets.categories import Categories, merge_spellings
 from assay_engine.datasets.names import find_name, quoted
 from assay_engine.datasets.numbers import Notation, Parsed, parse_numbers
@@ -116,4 +116,4 @@ class Table:
             np.append(flag, False)[indices] if flag.any() else np.zeros(self.rows, bool)
             for flag in (parsed.invalid, parsed.ambiguous)
         ]
-        return Parsed(np.append(parsed.numbers, np.nan)[indices], *flags)
+        return Parsed(look_up(np.append(parsed.numbers, np.nan), indices), *flags)

@@ -1,0 +1,1 @@
+"""The web console: static pages that talk to /v1 with the session cookie."""
