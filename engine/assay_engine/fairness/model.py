@@ -1,7 +1,6 @@
 """An ONNX model run on a table: decisions, and scores where it gives them."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
 from scipy.special import expit, softmax
 
 from assay.schemas.fairness import FairnessOptions
@@ -22,7 +20,7 @@ from assay_engine.fairness.model_inputs import Input, Values, match_inputs
 from assay_engine.fairness.outcomes import ModelOutput
 from assay_engine.fairness.shares import Mask
 from assay_engine.job import InputFile
-from assay_engine.networks.onnx_file import open_session, read_model, run_session
+from assay_engine.networks.onnx_file import listed_in_metadata, open_session, read_model, run_session
 
 BATCH_ROWS = 2**13
 PASSES_VALUES_ON = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
@@ -162,19 +160,10 @@ def load_table_model(file: InputFile, table: Table, options: FairnessOptions, li
     proto = read_model(file, limits)
     class_lists = _class_lists(proto)
     _remove_zip_maps(proto)
-    features = options.features or _recorded(proto, "features")
+    features = options.features or list(listed_in_metadata(proto, "features") or ())
     inputs = match_inputs(proto, table, options.model_copy(update={"features": features}))
-    classes = options.classes or _recorded(proto, "classes")
+    classes = options.classes or list(listed_in_metadata(proto, "classes") or ())
     return TableModel(proto, open_session(proto, optimise=True), inputs, class_lists, classes, limits)
-
-
-def _recorded(proto: onnx.ModelProto, key: str) -> list[str]:
-    """The names that `assay train` leaves in a model. Another tool may use the key for something else."""
-    for entry in proto.metadata_props:
-        if entry.key == key:
-            with suppress(ValidationError):
-                return TypeAdapter(list[str]).validate_json(entry.value)
-    return []
 
 
 def _class_lists(proto: onnx.ModelProto) -> list[list[str]]:
