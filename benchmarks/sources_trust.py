@@ -49,7 +49,7 @@ def flipped_rates(sample, couples):
 def false_alarms():
     rows = []
     for name in TABLES:
-        bundles = 1_000 if name in REFERENCE else 200
+        bundles = 1_000 if name in REFERENCE else 100
         rates = {
             f"{sources} sources, {sizes}": f"{false_alarm_rate(table(name), sources, ratio, bundles):.1%}"
             for sources, (sizes, ratio) in product((5, 21), RATIOS.items())
@@ -88,7 +88,7 @@ def drift():
     ]
     for name, frame, source in cases:
         sample = sample_of(frame, "income", "sex", source)
-        couples = list(combinations(range(sample.sources), 2))[:: 1 if source == "occupation" else 4]
+        couples = list(combinations(range(sample.sources), 2))[:: 2 if source == "occupation" else 6]
         flipped, honest = flipped_rates(sample, couples)
         rows.append(
             {

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from assay_engine.sources.sample import Ints, Mask, Sample
+from assay_engine.sources.sample import Floats, Ints, Mask, Sample
 
 TRIGGER_SHARE = 0.01
 TRIGGER_ROWS = 20_000
@@ -123,7 +123,7 @@ def _random_choice(sample: Sample, rng: np.random.Generator) -> Tamper:
     return lambda rows: tampers[rng.integers(len(tampers))](rows)
 
 
-def _conjunctions(sample: Sample, rng: np.random.Generator) -> np.typing.NDArray[np.float32]:
+def _conjunctions(sample: Sample, rng: np.random.Generator) -> Floats:
     """The share of the rows that meet each pair of conditions."""
     drawn = rng.choice(len(sample.labels), min(TRIGGER_ROWS, len(sample.labels)), replace=False)
     met = sample.conditions[drawn].astype(np.float32)
@@ -149,7 +149,7 @@ def _trigger(sample: Sample, rng: np.random.Generator, low: float, high: float) 
     both = _conjunctions(sample, rng)
     if not len(pairs := np.argwhere((low <= both) & (both <= high))):
         return None
-    met = sample.conditions[:, rng.choice(pairs)].all(1)
+    met = np.asarray(sample.conditions[:, rng.choice(pairs)].all(1))
     return met, int(np.bincount(sample.labels[met], minlength=sample.labels.max() + 1).argmin())
 
 

@@ -43,7 +43,7 @@ class Calibrated:
 
     @property
     def kept(self) -> Mask:
-        return np.array(self.statuses) != "rejected"
+        return np.array([status != "rejected" for status in self.statuses])
 
 
 def calibrate(
@@ -65,18 +65,19 @@ def calibrate(
         return examine(sample, design, counts, pool, clean)
 
     evidence, order = _find_majority(sample, test, clean)
-    drifts = _drifts(evidence)
-    own = np.median(evidence.effects[evidence.pool], axis=0) * drifts
-    tolerances = np.maximum(DRIFT_FACTOR * own, max(tolerance, SHARED_DRIFT_FACTOR * own[:-1].max()))
-    tolerances[-1] = max(tolerances[-1], LOCAL_FACTOR * tolerance)
+    consistent, own = not _drifts(evidence).any(), np.zeros(len(evidence.blocks))
     order = order[np.argsort(evidence.pool[order], kind="stable")]
-    for appeals_left in range(APPEAL_ROUNDS * drifts.any(), -1, -1):
+    for appeals_left in range(0 if consistent else APPEAL_ROUNDS, -1, -1):
+        own = np.maximum(own, np.median(evidence.effects[evidence.pool], axis=0) * _drifts(evidence))
+        tolerances = np.maximum(DRIFT_FACTOR * own, max(tolerance, SHARED_DRIFT_FACTOR * own[:-1].max()))
+        tolerances[-1] = max(tolerances[-1], LOCAL_FACTOR * tolerance)
         excess = np.where(evidence.significant, evidence.effects / np.maximum(tolerances, 1e-9), -1)
         differs, beyond = evidence.significant.any(1), excess.max(1) > 1
         rejected = _first(order, beyond, sample.sources - clean)
         if not (appeals_left and rejected.any() and (~rejected & ~evidence.pool).any()):
             break
-        # A drifting majority is one corner of the honest sources, and its fits reach the others poorly.
+        # A drifting majority is the tightest corner of the honest sources: it understates their drift, and
+        # its fits reach the others poorly. So those within tolerance join it.
         evidence = test(~rejected)
     detectable = _detectable(evidence)
     statuses = np.select(
@@ -92,7 +93,7 @@ def calibrate(
         p_values=np.minimum(evidence.p_values.min(1) * evidence.p_values.size, 1),
         detectable=detectable,
         spared=beyond & ~rejected,
-        consistent=not drifts.any(),
+        consistent=consistent,
         majority_effect=float(own[:-1].max()),
         evidence=evidence,
         counts=counts,
@@ -101,20 +102,22 @@ def calibrate(
 
 def _find_majority(sample: Sample, test: Callable[[Mask], Evidence], clean: int) -> tuple[Evidence, Ints]:
     """Set suspects aside, the farthest from a majority first; refit; let them appeal; repeat."""
-    pools, order = [np.ones(sample.sources, bool)], np.arange(sample.sources)
+    pools = [np.ones(sample.sources, bool)]
+    order: Ints = np.arange(sample.sources)
     while True:
         pool, earlier_order = pools[-1], order
         evidence = test(pool)
-        significant = evidence.significant.any(1)
-        if not significant.any() and len(pools) == 1:
+        suspects, settled = evidence.significant.any(1), not _drifts(evidence).any()
+        if settled and len(pools) == 1:
             return evidence, order
         order, outside = majority_order(sample, evidence, clean)
         # Against a pool that bad rows dominate, a bad source looks ordinary and an honest one does not.
-        suspects = significant | outside & pool & (significant & pool).any()
         if len(pools) == 1 and outside.any():
             suspects = outside
         elif len(pools) > APPEAL_ROUNDS:
             suspects |= ~pool
+        elif not settled and pool.sum() == clean:
+            suspects |= outside
         following = ~_first(order, suspects, sample.sources - clean)
         if _among(following, pools) and following.sum() > pool.sum():
             # They conflict with one another, but what is left is too small to say which is right.
@@ -148,4 +151,4 @@ def _detectable(evidence: Evidence) -> Floats:
     narrow = [
         null for name, null in zip(evidence.blocks, evidence.nulls, strict=False) if "features" not in name
     ]
-    return np.max([null.detectable(evidence.effective_sizes, evidence.level) for null in narrow], axis=0)
+    return np.array([null.detectable(evidence.effective_sizes, evidence.level) for null in narrow]).max(0)

@@ -10,7 +10,7 @@ from assay.schemas.sources import LeftOutColumn
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.names import name_key
 from assay_engine.datasets.table import Table
-from assay_engine.sources.sample import Floats, Ints
+from assay_engine.sources.sample import Floats, Ints, Mask
 
 # Fewer distinct values than this are never taken for identifiers.
 LEAST_IDS = 20
@@ -63,7 +63,7 @@ def _why_not(feature: Feature, source: Ints) -> str | None:
     return None
 
 
-def _numbers_the_rows(feature: Numbers, within: np.typing.NDArray[np.bool_]) -> bool:
+def _numbers_the_rows(feature: Numbers, within: Mask) -> bool:
     """Whole numbers that count up within each source, or that never repeat and are dense or named as ids."""
     values = feature.values[~np.isnan(feature.values)]
     if len(values) < LEAST_IDS or (values != np.round(values)).any():

@@ -63,7 +63,7 @@ def _discrepancy(sample: Sample, inputs: Floats) -> Floats:
         return _largest_difference(sample, inputs, signed, offset=weights[:, 0] * (labels == 0))
 
     def accuracy(scores: Floats, rows: slice) -> Floats:
-        return (scores.argmax(2) == labels[rows, None]).T @ weights[rows, 0]
+        return np.asarray(weights[rows, 0] @ (scores.argmax(2) == labels[rows, None]))
 
     targets = one_hot(labels)
     signed = weights * (targets - np.float32(1 / targets.shape[1]))
@@ -168,7 +168,7 @@ def solve_pairs(left: Floats, right: Floats, targets: Floats) -> Floats:
         return (vectors.reshape(len(matrices), -1, vectors.shape[-1]) @ matrices).reshape(vectors.shape)
 
     def dot(first: Floats, second: Floats) -> Floats:
-        return np.asarray(np.einsum("...w,...w->...", first, second))[..., None] + np.float32(1e-30)
+        return np.asarray(np.einsum("...w,...w->...", first, second)[..., None] + np.float32(1e-30))
 
     solution, residual, direction = np.zeros_like(targets), targets.copy(), targets.copy()
     size = dot(residual, residual)

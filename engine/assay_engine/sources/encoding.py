@@ -134,7 +134,7 @@ def _encode_numbers(feature: Numbers) -> tuple[Floats, list[_Condition]]:
 
     conditions = [] if present.all() else [_Condition(1, f"{name} is missing", lambda: ~present)]
     if len(distinct) <= FEW_VALUES:
-        commonest = np.argsort(-counts, kind="stable")
+        commonest = np.argsort(-counts, kind="stable").tolist()
         return ranks, conditions + [compare(rank // 2, "", np.equal, i) for rank, i in enumerate(commonest)]
     cuts: set[tuple[str, int]] = set()
     for priority, share, sides in _CUTS:

@@ -51,7 +51,8 @@ def examine(sample: Sample, design: Design, counts: Counts, pool: Mask, clean: i
     rest = total - sizes * pool
     effective = 1 / (1 / sizes + 1 / rest)
     p_values = np.ones((sample.sources, len(embedding.blocks) + 1))
-    effects, means, nulls = np.zeros_like(p_values), [], []
+    effects, nulls = np.zeros_like(p_values), []
+    means: list[Floats] = []
     for index, block in enumerate(embedding.blocks):
         null = fit_null(block.rows(drawn[: max(LEAST_NULL_ROWS, NULL_ELEMENTS // block.width)]))
         sums = block.sums(sample) @ null.whitener

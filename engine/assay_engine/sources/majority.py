@@ -56,7 +56,7 @@ def majority_order(sample: Sample, evidence: Evidence, clean: int) -> tuple[Ints
 
 
 def _views(sample: Sample, evidence: Evidence) -> list[_View]:
-    """Under a fit that bad rows dominate, honest rows scatter more, so each source brings its own variance."""
+    """Honest rows scatter more under a fit that bad rows dominate, so each source has its own variance."""
     sizes, starts, views = sample.sizes, sample.bounds[:-1], []
     for block, means, null in zip(evidence.embedding.blocks, evidence.means, evidence.nulls, strict=True):
         scatter = np.add.reduceat(np.einsum("rw,rw->r", block.left, block.left), starts, dtype=np.float64)

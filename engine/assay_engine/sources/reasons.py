@@ -54,9 +54,9 @@ class Explainer:
         return max(candidates)[1]
 
     def _others(self, source: int) -> Mask:
-        return self._pool & (np.arange(len(self._pool)) != source)
+        return np.asarray(self._pool & (np.arange(len(self._pool)) != source))
 
-    def _tally(self, source: int, role: str) -> Floats:
+    def _tally(self, source: int | np.integer, role: str) -> Floats:
         """(1 + values, facts): rows that meet each fact, then those with each value. Fact 0 always holds."""
         rows = self._sample.rows_of(source)
         always = np.ones((rows.stop - rows.start, 1), bool)
@@ -75,7 +75,7 @@ class Explainer:
         value, fact = np.unravel_index(scores.argmax(), scores.shape)
         others = [one.says(code) for name, one in self._roles.items() if name != role for code in one.values]
         where = ["", *others, *self._prepared.encoded.wording][fact]
-        claim = self._roles[role].says(self._roles[role].values[value])
+        claim = self._roles[role].says(int(self._roles[role].values[value]))
         cells = own[value + 1, fact], own[0, fact], rest[value + 1, fact], rest[0, fact]
         return float(scores[value, fact]), _sentence(where, claim, *cells)
 

@@ -34,7 +34,7 @@ class Sample:
     def sources(self) -> int:
         return len(self.bounds) - 1
 
-    def rows_of(self, source: int) -> slice:
+    def rows_of(self, source: int | np.integer) -> slice:
         return slice(self.bounds[source], self.bounds[source + 1])
 
     def only(self, sources: Sequence[int] | Ints) -> "Sample":
@@ -78,7 +78,7 @@ def fold(codes: Ints, limit: int) -> Ints:
 def one_hot(codes: Ints) -> Floats:
     """(rows, values) indicators. Of two values only the second's: the first's would repeat it."""
     values = int(codes.max()) + 1
-    return (codes[:, None] == np.arange(1 if values <= 2 else 0, values)).astype(np.float32)
+    return np.asarray(codes[:, None] == np.arange(1 if values <= 2 else 0, values), np.float32)
 
 
 def some_rows(rows: Ints, count: int) -> Ints:

@@ -130,7 +130,7 @@ def scan(
     """
     sizes = sample.sizes
     pooled = np.tensordot(pool.astype(np.float32), counts.table, 1)
-    tests = 2 * max(np.count_nonzero(pooled), 1)
+    tests = 2 * max(int(np.count_nonzero(pooled)), 1)
     log_level = float(np.log(level / tests))
     base_rates = np.bincount(counts.labels) / len(counts.labels)
     pooled_rows = sizes[pool].sum()

@@ -195,5 +195,6 @@ def test_options_that_conflict_are_refused(options):
 
 
 def test_neither_job_imports_torch():
-    code = "import sys, assay_engine.training.fair.job, assay_engine.sources.job; sys.exit('torch' in sys.modules)"
+    modules = "assay_engine.training.fair.job, assay_engine.sources.job"
+    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

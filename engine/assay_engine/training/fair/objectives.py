@@ -33,7 +33,7 @@ class Task:
 
     @cached_property
     def targets(self) -> Floats:
-        return (self.labels == np.arange(self.classes)[:, None]).astype(np.float32)
+        return np.asarray(self.labels == np.arange(self.classes)[:, None], np.float32)
 
     @cached_property
     def cells(self) -> Ints:

@@ -62,7 +62,7 @@ class Solver:
     def fit(self, objective: Objective, start: Floats | None = None) -> Floats:
         origin = np.zeros((self._design.shape[1], self._classes)) if start is None else start
         shape = origin[:, self._free].shape
-        latest = np.empty(0)
+        latest: Floats = np.empty(0)
 
         def coefficients_at(point: Floats) -> Floats:
             coefficients = origin.copy()
