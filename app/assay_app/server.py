@@ -15,7 +15,7 @@ DRAIN_SECONDS = 20
 
 
 @contextmanager
-def serving(service: Service, listener: socket.socket, *, drain: bool) -> Iterator[threading.Thread]:
+def serving(service: Service, listener: socket.socket) -> Iterator[threading.Thread]:
     """Calls may come at once: they wait in the socket's backlog until the server is up."""
     config = uvicorn.Config(
         create_app(service),
@@ -34,5 +34,5 @@ def serving(service: Service, listener: socket.socket, *, drain: bool) -> Iterat
         yield thread
     finally:
         service.polls.closing = server.should_exit = True
-        if drain:
-            thread.join()
+        # Even for an embedded command: an event loop that outlives the interpreter can crash it.
+        thread.join()

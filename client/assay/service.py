@@ -87,7 +87,7 @@ def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
         stack.callback(cancel_abandoned, store, own=True)
         wake = stack.enter_context(working(store, children, "auto"))
         listener = socket.create_server(("127.0.0.1", 0))
-        stack.enter_context(serving(Service(store, wake), listener, drain=False))
+        stack.enter_context(serving(Service(store, wake), listener))
         yield url_of(listener), key
 
 
@@ -116,7 +116,7 @@ def served(settings: "Settings", listener: socket.socket) -> Iterator[tuple["Thr
             children = stack.enter_context(warm_children(QUEUES, QUEUE_OF, spare=True))
             service = Service(store, stack.enter_context(working(store, children, "auto")))
         key = None if settings.database_url else ensure_local_key(store)
-        yield stack.enter_context(serving(service, listener, drain=True)), key
+        yield stack.enter_context(serving(service, listener)), key
 
 
 def work(settings: "Settings", queues: Sequence[Queue], device: str) -> None:
