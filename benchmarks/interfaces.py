@@ -171,6 +171,7 @@ def main(asked):
                 row |= through_client(case, client, service)
                 settle(service)
                 rows.append(row | through_command(case, f"{scratch}/embedded"))
+                print(rows[-1], file=sys.stderr)
         print_table(rows)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 SMALL_ROWS = {
-    "robustness": 500,
+    "robustness": 100,
     "sources": 20_000,
     "fairness": 100_000,
-    "aol": 2_000,
-    "adversarial": 1_000,
+    "aol": 1_000,
+    "adversarial": 300,
     "fair": 10_000,
 }
 

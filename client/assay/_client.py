@@ -1,5 +1,6 @@
 """One method for each kind of job."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from assay._api import Api, PathLike, succeeded
-from assay._convert import is_live, needing_convert_extra, to_onnx
+from assay._convert import needing_convert_extra, require_live, to_onnx
 from assay._http import T
 from assay._order import Order
 from assay.schemas.fair_training import FairRequest, FairResult
@@ -110,9 +111,10 @@ class Client(Api):
 def _converted(order: Order, example: Any) -> Iterator[Order]:
     """The order with a file in place of its live model."""
     model: Any = order.inputs.get("model")
-    if not is_live(model):
+    if model is None or isinstance(model, str | os.PathLike | Upload):
         yield order
         return
+    require_live(model)
     with TemporaryDirectory(prefix="assay-") as scratch:
         file = Path(scratch, "model.onnx")
         with needing_convert_extra():

@@ -53,7 +53,8 @@ def write_zip(members: Mapping[str, Path], target: Path) -> Path:
 
 def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     """With no trace of when or where it was written, and stored: deflating is slower than sending."""
-    info = zipfile.ZipInfo(name)
+    # A file's name need not be UTF-8, but a member's must.
+    info = zipfile.ZipInfo(name.encode(errors="backslashreplace").decode())
     info.create_system = 3
     return archive.open(info, "w", force_zip64=True)
 

@@ -1,9 +1,11 @@
 """Progress on stderr: bars on a terminal, a few plain lines in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 Update = Callable[[str, float | None, str], None]
 """Takes a task's title, the share of it that is done (None if unknown) and a message."""
@@ -27,6 +29,14 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def write_line(text: str, stream: TextIO) -> None:
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        # A reader such as `head` has seen enough. The exit code must not change, now or at the last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _lines() -> Update:
     last: dict[str, tuple[float, str]] = {}
 
@@ -35,7 +45,7 @@ def _lines() -> Update:
         now = time.monotonic()
         if title not in last or (now - last[title][0] >= SECONDS_BETWEEN_LINES and line != last[title][1]):
             last[title] = now, line
-            print(line, file=sys.stderr, flush=True)
+            write_line(line, sys.stderr)
 
     return update
 

@@ -29,11 +29,11 @@ def upload(connection: Connection, route: str, file: Path, update: Update) -> Up
 
     def chunks() -> Iterator[bytes]:
         with file.open("rb") as stream:
-            if file.stat().st_size != size:
-                raise changed
             while chunk := stream.read(min(CHUNK_BYTES, size - stream.tell())):
                 update(name, (stream.tell() - len(chunk)) / size, f"uploading {filesize.decimal(size)}")
                 yield chunk
+            if stream.tell() < size:
+                raise changed
 
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
     stored = connection.fetch(Upload, "POST", route, params={"name": name}, headers=headers, body=chunks)

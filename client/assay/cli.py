@@ -4,6 +4,7 @@ import atexit
 import functools
 import gc
 import importlib
+import io
 import signal
 import sys
 import traceback
@@ -50,6 +51,9 @@ class Terminated(KeyboardInterrupt):
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A Windows log's own encoding lacks most of what a group's name may hold, and JSON is UTF-8.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Most of a short command is imports, whose objects live to the end: collecting among them, on the way
     # and again at exit, took a quarter of its time.
     gc.set_threshold(100_000)
@@ -148,7 +152,7 @@ def _explain(error: BaseException) -> int:
     if isinstance(error, OSError) and error.filename:
         complain(f"Error: cannot use {error.filename}: {error.strerror}.")
         return InputError.exit_code
-    traceback.print_exception(error)
+    complain("".join(traceback.format_exception(error)))
     return ServiceError.exit_code
 
 

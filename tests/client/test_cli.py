@@ -76,6 +76,7 @@ def test_exit_codes(assay, stand_in, ending, code):
         ([*FAIRNESS, "--min-impact-ratio", "nan", "--favourable", "1"], "finite"),
         ([*FAIRNESS, "--html", "table.csv"], "would overwrite table.csv"),
         ([*FAIRNESS, "--html", "out", "--junit", "out"], "would overwrite out"),
+        (["sources", ".", "--label", "hired", "--output", "kept"], "next run would read it as data"),
         ([*FAIRNESS, "--output", "table.csv"], "cannot use table.csv"),
         (["robustness", "table.csv", "table.csv", "--norm", "linf"], "needs --eps"),
     ],
@@ -159,21 +160,32 @@ def test_an_interrupt_cancels_the_job_even_before_its_id_is_known(stand_in, numb
     assert len({request.headers["Idempotency-Key"] for request in stand_in.requests("POST /v1/jobs")}) == 1
 
 
-def test_a_terminal_gets_bars_and_a_closed_pipe_keeps_the_verdict(stand_in):
+@pytest.mark.parametrize(("ending", "code"), [(job(verdict="pass"), 0), (problem(404), 2)])
+def test_closed_pipes_do_not_change_the_exit_code(stand_in, ending, code):
+    stand_in.answer("GET /v1/jobs/job_1", job("running"), ending)
+    with subprocess.Popen([*COMMAND, *FAIRNESS], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+    assert process.returncode == code
+
+
+def test_a_terminal_gets_bars_and_the_summary_is_utf_8_in_any_locale(stand_in):
     stand_in.answer("GET /v1/datasets", page())
     stand_in.answer("POST /v1/datasets", upload(hashlib.sha256(b"sex,hired").hexdigest()))
     running = job("running", progress={"fraction": 0.5, "message": "[/bold]"})
     stand_in.answer("GET /v1/jobs/job_1", running, job(verdict="inconclusive"))
+    stand_in.answer("GET /v1/jobs/job_1/report", "女性".encode())
     terminal, stderr = pty.openpty()
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONIOENCODING": "cp1252"}
     with subprocess.Popen(
         [*COMMAND, *FAIRNESS], stdout=subprocess.PIPE, stderr=stderr, env=environment
     ) as process:
         os.close(stderr)
-        process.stdout.close()
         shown = b""
         with suppress(OSError), os.fdopen(terminal, "rb", buffering=0) as screen:
             while chunk := screen.read(4096):
                 shown += chunk
+        assert process.stdout.read().decode() == "女性\n"
     assert process.returncode == 4
-    assert all(text in shown.decode() for text in ("━", "table.csv", "uploading", "fairness"))
+    assert all(
+        text in shown.decode("cp1252") for text in ("50%", "[/bold]", "table.csv", "uploading", "fairness")
+    )

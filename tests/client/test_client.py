@@ -60,6 +60,11 @@ def test_the_same_data_is_uploaded_once_and_changed_data_again(client, people):
     assert client.upload_dataset(people).id != first.id
 
 
+def test_what_is_not_a_model_says_what_is(client, people):
+    with pytest.raises(InputError, match="Cannot use a function as a model"):
+        client.fairness(people, model=lambda rows: 1, protected="sex")
+
+
 def test_a_wrong_key(service):
     with pytest.raises(AuthenticationError):
         next(package.Client(service.url, "wrong").jobs())

@@ -25,20 +25,16 @@ def to_onnx(model: LiveModel, example: Any, path: str | os.PathLike[str]) -> Pat
 
     `example` is a batch as the model takes it. The file must agree with the model on all of it.
     """
+    require_live(model)
     with needing_convert_extra():
         if is_module(model):
             from assay._convert.module import convert_module
 
             content = convert_module(model, example)
-        elif is_estimator(model):
+        else:
             from assay._convert.estimator import convert_estimator
 
             content = convert_estimator(model, example)
-        else:
-            raise InputError(
-                f"Cannot use a {type(model).__name__} as a model. Give the path of an ONNX file, "
-                "a torch module or a fitted scikit-learn classifier."
-            )
     Path(path).write_bytes(content)
     return Path(path)
 
@@ -47,12 +43,12 @@ def is_module(model: object) -> TypeGuard["torch.nn.Module"]:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
-def is_estimator(model: object) -> bool:
-    return not is_module(model) and hasattr(model, "predict")
-
-
-def is_live(model: object) -> bool:
-    return is_module(model) or is_estimator(model)
+def require_live(model: object) -> None:
+    if not (is_module(model) or hasattr(model, "predict")):
+        raise InputError(
+            f"Cannot use a {type(model).__name__} as a model. Give the path of an ONNX file, "
+            "a torch module or a fitted scikit-learn classifier."
+        )
 
 
 @contextmanager

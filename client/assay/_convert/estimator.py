@@ -17,11 +17,13 @@ Feed = dict[str, NDArray[Any]]
 
 def predictions_of(estimator: Any, features: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Its decisions, and its probabilities (rows, classes) if it has any."""
-    if is_frame(features) and not hasattr(estimator, "feature_names_in_"):
+    is_plain = is_frame(features) and all(dtype.kind in "biuf" for dtype in features.dtypes)
+    if is_plain and not hasattr(estimator, "feature_names_in_") and hasattr(estimator, "n_features_in_"):
+        # It was fitted on an array, and would warn of the names.
         features = features.to_numpy()
     try:
         probabilities = estimator.predict_proba(features) if hasattr(estimator, "predict_proba") else None
-        return np.asarray(estimator.predict(features)), probabilities
+        return np.asarray(estimator.predict(features)).reshape(np.shape(features)[0]), probabilities
     except Exception as error:
         raise InputError(f"The {type(estimator).__name__} fails on this data: {first_line(error)}") from error
 
@@ -40,7 +42,7 @@ def convert_estimator(
     name = type(estimator).__name__
     layout = _columns if is_frame(features) and _takes_columns(estimator, features) else _matrix
     failures = []
-    for precision in (np.float32, np.float64):
+    for precision in _precisions(estimator):
         try:
             feed = layout(features, precision)
             prepared = _convertible_copy(estimator)
@@ -60,6 +62,13 @@ def convert_estimator(
     raise ConversionError(f"The {name} does not convert to ONNX: {first_line(failures[0])}") from failures[0]
 
 
+def _precisions(estimator: Any) -> tuple[type[np.floating[Any]], ...]:
+    """The likelier to agree first: a large forest takes seconds to convert."""
+    _, *steps = (type(part).__module__ for part in _parts(estimator))
+    trees_after_steps = any(module.startswith(("sklearn.tree", "sklearn.ensemble")) for module in steps)
+    return (np.float64, np.float32) if trees_after_steps else (np.float32, np.float64)
+
+
 def _rounding_last(estimator: Any) -> Any:
     """Preprocess in float64, then round, as scikit-learn does: scaling in float32 crosses trees' splits."""
     from skl2onnx.sklapi import CastTransformer
@@ -70,20 +79,20 @@ def _rounding_last(estimator: Any) -> Any:
 
 
 def _parts(estimator: Any) -> Iterator[Any]:
-    """It, and the fitted steps within its pipelines and column transformers."""
+    """The fitted estimator, and the steps within its pipelines and column transformers."""
+    estimator = getattr(estimator, "best_estimator_", estimator)
     yield estimator
     for _, part, *_ in getattr(estimator, "steps", getattr(estimator, "transformers_", [])):
         yield from _parts(part)
 
 
 def _takes_columns(estimator: Any, features: Any) -> bool:
-    parts = _parts(getattr(estimator, "best_estimator_", estimator))
     has_text = any(dtype.kind not in "biuf" for dtype in features.dtypes)
-    return has_text or any(hasattr(part, "transformers_") for part in parts)
+    return has_text or any(hasattr(part, "transformers_") for part in _parts(estimator))
 
 
 def _convertible_copy(estimator: Any) -> Any:
-    estimator = copy.deepcopy(getattr(estimator, "best_estimator_", estimator))
+    estimator = copy.deepcopy(next(_parts(estimator)))
     for part in _parts(estimator):
         # ONNX text has no NaN. Missing text is fed as the empty text, so that is what an imputer must fill.
         if any(isinstance(fill, str) for fill in getattr(part, "statistics_", [])):

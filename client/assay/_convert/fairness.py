@@ -43,7 +43,7 @@ def fairness_order(order: Order, file: Path) -> Order:
         if is_module(model):
             from assay._convert.module import convert_module
 
-            file.write_bytes(convert_module(model, features))
+            file.write_bytes(convert_module(model, features.to_numpy(float)))
         else:
             assert predicted.decisions is not None
             known = predicted.decisions, predicted.scores

@@ -48,6 +48,10 @@ class Outputs:
     def prepare(self, inputs: Iterable[Path] = ()) -> None:
         """Refuse now, not after the job, a place that cannot take a result or that holds an input."""
         taken = {path.resolve() for path in inputs}
+        folders = [path for path in taken if path.is_dir()]
+        for path in filter(None, [self.output, *self.files.values()]):
+            if folder := next((it for it in folders if path.resolve().is_relative_to(it)), None):
+                raise InputError(f"{path} is inside {folder}, where the next run would read it as data.")
         for format, path in self.files.items():
             if path.is_dir():
                 raise InputError(f"--{format} takes a file, and {path} is a folder.")
@@ -96,7 +100,7 @@ def recording_errors(title: str, outputs: Outputs) -> Iterator[None]:
     """Put an error where the report would have gone, so that CI never publishes an earlier run's pass."""
     try:
         yield
-    except (AssayError, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as error:
         for format, path in outputs.files.items():
             path.write_text(
                 merging.error_document(format, title, str(error) or "Interrupted."), encoding="utf-8"
