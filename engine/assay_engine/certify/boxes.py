@@ -1,5 +1,6 @@
 """Intervals for every neuron of a batch of examples, each with its own eps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -31,7 +32,7 @@ class Boxes:
 
 
 class Intervals:
-    """Interval arithmetic, one block at a time, so that the caller can tighten a block before it is used."""
+    """Interval arithmetic through a program."""
 
     def __init__(self, program: Program, boxes: Boxes) -> None:
         self.program, self.boxes = program, boxes
@@ -39,7 +40,14 @@ class Intervals:
         self.radii: list[Tensor] = []
         self._keep(boxes.low[0], boxes.high[0])
 
-    def open(self, position: int) -> None:
+    def __iter__(self) -> Iterator[int]:
+        """Fills in the boxes, and stops at each block so that the caller can narrow it before it is used."""
+        for position in range(1, len(self.program.blocks)):
+            self._open(position)
+            yield position
+            self._close(position)
+
+    def _open(self, position: int) -> None:
         """Bound the next block by W·middle ± |W|·radius, and in L2 by its reach."""
         block, boxes = self.program.blocks[position], self.boxes
         middle, radius = block.linear(self.middles), self.program.absolute.blocks[position].linear(self.radii)
@@ -51,7 +59,7 @@ class Intervals:
         boxes.low.append(low - widen)
         boxes.high.append(high + widen)
 
-    def close(self, position: int) -> None:
+    def _close(self, position: int) -> None:
         activation = self.program.blocks[position].activation
         z, low, high = self.boxes.z[position], self.boxes.low[position], self.boxes.high[position]
         if activation:

@@ -6,7 +6,9 @@ import torch
 
 from assay_engine.certify.crown import Refiner
 from assay_engine.certify.ellipsoids import Gain, gains
-from assay_engine.certify.local import LocalStage, Setting
+from assay_engine.certify.local import LocalStage, Setting, leave_as_they_are
+from assay_engine.certify.operators import Convolution
+from assay_engine.certify.sectors import Sectors
 from assay_engine.certify.lowering import lower
 from assay_engine.certify.rows import Judge
 from assay_engine.certify.lipschitz import NoBoundError, node_bounds
@@ -18,6 +20,10 @@ from assay_engine.networks.graph import Network
 __all__ = ["ARITHMETIC", "Certifier", "Proof", "Stage"]
 
 _MOST_NEURONS = 2**21
+"""Past this many in all, only the global bound is tried: one example's boxes would take gigabytes."""
+
+_LEAST_LOOSENESS = 25
+"""In L2 the balls do well on convolutions, and a dearer method pays only once they are this far off."""
 
 
 class Certifier:
@@ -49,7 +55,7 @@ class Certifier:
 def _setting(network: Network, region: Region, device: str, slack: float) -> Setting:
     program = lower(network)
     judge = Judge(program.to(torch.float64, device), network.final_relu, slack)
-    setting = Setting(network.to(torch.float32, device), region, judge, None, None)
+    setting = Setting(network.to(torch.float32, device), region, judge)
     if region.norm == "linf":
         return setting
     found, head = gains(program)
@@ -59,7 +65,13 @@ def _setting(network: Network, region: Region, device: str, slack: float) -> Set
 
 def _local_stages(setting: Setting) -> list[Stage]:
     program = setting.judge.program
-    stages = [LocalStage("interval", setting, lambda x, y: setting.linear_radius(x, y)[0] * 1.25)]
-    if any(block.activation for block in program.blocks[2:]):
-        stages.append(LocalStage("crown", setting, stages[0].reach, Refiner(program, setting.region)))
-    return stages
+    stages: list[Stage] = [LocalStage("interval", setting, leave_as_they_are)]
+    if not any(block.activation for block in program.blocks[2:]):
+        return stages
+    refiner, sectors = Refiner(program, setting.region), Sectors(program)
+    convolves = any(isinstance(op, Convolution) for block in program.blocks for _, op in block.terms)
+    if setting.region.norm == "linf" or not convolves:
+        return [*stages, LocalStage("crown", setting, refiner)]
+    if sectors.applies:
+        return [*stages, LocalStage("ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=8)]
+    return [*stages, LocalStage("crown", setting, refiner, _LEAST_LOOSENESS)]

@@ -96,7 +96,11 @@ class Refiner:
     region: Region
     _cones: dict[int, list[Cone]] = field(default_factory=dict)
 
-    def __call__(self, boxes: Boxes, position: int, deadline: float) -> None:
+    def __call__(self, boxes: Boxes, positions: Iterator[int], deadline: float) -> None:
+        for position in positions:
+            self._narrow_block(boxes, position, deadline)
+
+    def _narrow_block(self, boxes: Boxes, position: int, deadline: float) -> None:
         blocks, z = self.program.blocks, boxes.z[position]
         block, pools = blocks[position], [later for later in blocks if isinstance(later.activation, Pool)]
         pooled = any(at == position for pool in pools for at, _ in pool.terms)

@@ -21,9 +21,8 @@ from assay_engine.certify.program import Block, Program
 _WORK = 2e9
 """Frequencies × channels³ above which a block is bounded by the product of norms instead."""
 
-_INFLATION = 1.5
+_INFLATION = 1.35
 """The multiplier of an activation, over the least that is valid."""
-_POWER = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +75,7 @@ def _slopes(block: Block) -> tuple[float, float]:
 def _enclosing(gram: Tensor, radius: float) -> tuple[Tensor, Tensor]:
     """The axes of an enclosing ellipsoid that is aligned with the channels, and each channel's reach."""
     variance = gram.diagonal(dim1=2, dim2=3).real.mean((0, 1)) + 1e-12 * radius**2
-    scale = variance.clamp(min=1e-200) ** (_POWER / 2)
+    scale = variance.clamp(min=1e-200) ** 0.25
     return scale * math.sqrt(top_eigenvalue(gram / scale / scale[:, None])), variance.sqrt() * ROUND_UP
 
 

@@ -1,4 +1,7 @@
-"""Local certificates: a search along each example's curve, one attempt at one eps at a time."""
+"""Local certificates: a search along each example's curve, one attempt at one eps at a time.
+
+The guesses here choose what to attempt. They can lose a proof, but never make one.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,16 +11,25 @@ from torch import Tensor
 
 from assay_engine.certify.boxes import Boxes, Intervals
 from assay_engine.certify.ellipsoids import Gain
+from assay_engine.certify.margin import pair_rates
 from assay_engine.certify.region import Region
 from assay_engine.certify.rows import Judge
 from assay_engine.certify.stage import OutOfTimeError, Proof, batch_elements, check_deadline
 from assay_engine.networks.graph import Network
 
+_BEYOND_LINEAR = 1.5
+"""No eps is tried past this many times the radius that an example would have if the network were linear."""
+
 _HEADROOM = 1.6
 """Losses grow about as fast as eps or faster, and further tuning seldom divides one by this much."""
 
-Tightener = Callable[[Boxes, int, float], None]
-"""Narrows a block's intervals in place. It is called on each block in turn, with the deadline."""
+Tightener = Callable[[Boxes, Iterator[int], float], None]
+"""Runs through the positions, narrowing each block's intervals in place, until the deadline."""
+
+
+def leave_as_they_are(boxes: Boxes, positions: Iterator[int], deadline: float) -> None:
+    for _ in positions:
+        check_deadline(deadline)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,62 +40,44 @@ class Setting:
     """In float32."""
     region: Region
     judge: Judge
-    gains: list[Gain] | None
-    head: Tensor | None
+    gains: list[Gain] | None = None
+    head: Tensor | None = None
 
-    def linear_radius(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Where the nearest rival's gap would close if the network were linear, and that gap. A guess only."""
+    def linearised(self, x: Tensor, y: Tensor) -> Tensor:
+        """(2, examples): where the nearest rival's gap would close at its clean slope, and the looseness.
+
+        The looseness is the global bound on that slope, over the slope.
+        """
         with torch.enable_grad():
             x = x.detach().float().requires_grad_()
             logits = self.network(x)
-            gap = logits.gather(1, y[:, None])[:, 0] - logits.scatter(1, y[:, None], -torch.inf).amax(1)
+            nearest, rival = logits.scatter(1, y[:, None], -torch.inf).max(1)
+            gap = logits.gather(1, y[:, None])[:, 0] - nearest
             (gradient,) = torch.autograd.grad(gap.sum(), x)
         down, up = self.region.room(x.detach())
-        gradient = gradient * (torch.where(gradient > 0, down, up) > 0)
-        return gap.detach() / gradient.norm(2 if self.region.norm == "l2" else 1, dim=1), gap.detach()
+        free = gradient * (torch.where(gradient > 0, down, up) > 0)
+        radius = gap.detach() / free.norm(2 if self.region.norm == "l2" else 1, dim=1)
+        rate = torch.inf if self.head is None else pair_rates(self.head, y).gather(1, rival[:, None])[:, 0]
+        return torch.stack([radius, (rate / gradient.norm(dim=1)).float()]).nan_to_num(torch.inf)
 
 
 @dataclass(frozen=True, eq=False)
 class LocalStage:
-    """Bounds every neuron, with `tightener` where there is one, and hands the boxes to the judge."""
+    """Bounds every neuron, lets `tightener` narrow the bounds, and hands them to the judge."""
 
     method: str
     setting: Setting
-    reach: Callable[[Tensor, Tensor], Tensor]
-    """The largest eps worth trying on each example."""
-    tightener: Tightener | None = None
+    tightener: Tightener
+    least_looseness: float = 0
+    """The stage does nothing where the median looseness is below this."""
     most_examples: int = 4096
 
     def prove(
         self, x: Tensor, y: Tensor, curve: Sequence[float], proved: Tensor, ceiling: Tensor, deadline: float
     ) -> Proof:
-        """Bisect each example's undecided eps: a proof holds for all smaller ones, and a failure ends the larger."""
         radius = proved.to("cpu", torch.float64, copy=True)
-        points = torch.tensor(curve, dtype=torch.float64)
-        first = torch.searchsorted(points, radius, right=True)
-        end = torch.searchsorted(points, ceiling.to(points).contiguous())
-        like, program = self.setting.judge.program.blocks[0].bias, self.setting.judge.program
-        batch = max(1, min(self.most_examples, 4 * batch_elements(like.device) // program.neurons))
-
-        def batches() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-            parts = (first < end).nonzero()[:, 0].split(batch)
-            return (
-                (part, x[part].flatten(1).to(like), y[part].to(like.device)) for part in parts if len(part)
-            )
-
         try:
-            for part, inputs, labels in batches():
-                check_deadline(deadline)
-                worthwhile = self.reach(inputs, labels).to(points).nan_to_num(torch.inf)
-                end[part] = torch.minimum(end[part], torch.searchsorted(points, worthwhile, right=True))
-            while (first < end).any():
-                for part, inputs, labels in batches():
-                    middle = (first[part] + end[part] - 1) // 2
-                    eps = points[middle]
-                    won, headroom = self._attempt(inputs, labels, eps.to(like), deadline)
-                    radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
-                    hopeful = torch.searchsorted(points, eps * headroom * _HEADROOM, right=True)
-                    end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
+            self._search(x.flatten(1), y, radius.new_tensor(curve), radius, ceiling, deadline)
         except OutOfTimeError:
             return Proof(radius, finished=False)
         return Proof(radius)
@@ -93,16 +87,37 @@ class LocalStage:
         down, up = (torch.minimum(program.columns(room), eps) for room in setting.region.room(x))
         z = program.pre_activations(program.columns(x))
         boxes = Boxes(eps, z, [-down], [up], {}, setting.gains, setting.head)
-        intervals = Intervals(program, boxes)
-        for position in range(1, len(z)):
-            check_deadline(deadline)
-            intervals.open(position)
-            if self.tightener:
-                self.tightener(boxes, position, deadline)
-            intervals.close(position)
+        self.tightener(boxes, iter(Intervals(program, boxes)), deadline)
         return boxes
 
     @torch.no_grad()
-    def _attempt(self, x: Tensor, y: Tensor, eps: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
-        won, headroom = self.setting.judge.proves(self.boxes(x, eps, deadline), y, deadline)
-        return won.cpu(), headroom.cpu()
+    def _search(
+        self, x: Tensor, y: Tensor, curve: Tensor, radius: Tensor, ceiling: Tensor, deadline: float
+    ) -> None:
+        """Raise `radius` by bisecting curve[first:end]: a proof settles all smaller eps, a failure all larger."""
+        first = torch.searchsorted(curve, radius, right=True)
+        end = torch.searchsorted(curve, ceiling.to(curve).contiguous())
+        judge, like = self.setting.judge, self.setting.judge.program.blocks[0].bias
+        size = max(1, min(self.most_examples, 8 * batch_elements(like.device) // judge.program.neurons))
+
+        def batches() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+            for part in (first < end).nonzero()[:, 0].split(size):
+                check_deadline(deadline)
+                if len(part):
+                    yield part, x[part].to(like), y[part].to(like.device)
+
+        guesses = torch.full((2, len(y)), torch.nan, dtype=curve.dtype)
+        for part, inputs, labels in batches():
+            guesses[:, part] = self.setting.linearised(inputs, labels).to(curve)
+        if not (first < end).any() or guesses[1].nanmedian() < self.least_looseness:
+            return
+        end.clamp_(max=torch.searchsorted(curve, guesses[0] * _BEYOND_LINEAR, right=True))
+        while (first < end).any():
+            for part, inputs, labels in batches():
+                middle = (first[part] + end[part] - 1) // 2
+                eps = curve[middle]
+                boxes = self.boxes(inputs, eps.to(like), deadline)
+                won, headroom = (result.cpu() for result in judge.proves(boxes, labels, deadline))
+                radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
+                hopeful = torch.searchsorted(curve, eps * headroom * _HEADROOM, right=True)
+                end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))

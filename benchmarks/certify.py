@@ -1,0 +1,134 @@
+"""Certified counts and times beside auto_LiRPA's CROWN, on the same threads.
+
+    python -m benchmarks.certify [GROUP or MODEL]... [--share F] [--device cuda] [--no-peer]
+
+Our time is the whole job with `only="certify"`: reading both files, checking the model against onnxruntime,
+proving, the self-check and the artefacts. The peer's is its bounds alone, after a warm-up.
+"""
+
+import argparse
+import importlib.util
+import json
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from assay.schemas.limits import Limits
+from assay.schemas.robustness import RobustnessOptions
+from assay_engine.job import Context, InputFile
+from assay_engine.networks.layers import Affine
+from assay_engine.networks.loading import load_model
+from assay_engine.networks.simplify import with_input
+from assay_engine.robustness.job import run_robustness
+from benchmarks.crown_peer import crown_counts
+from benchmarks.harness import REFERENCE_DATA, print_table, timed
+
+
+class Case(NamedTuple):
+    group: str
+    model: str
+    examples: int
+    norm: str
+    curve: list[float]
+    peer_batch: int
+    """The batch size at which the peer ran fastest on a CPU."""
+
+
+def over_255(*levels):
+    return [level / 255 for level in levels]
+
+
+CASES = [
+    Case("dense", "fashion_mlp_plain", 1000, "l2", over_255(36, 72, 108, 255), 25),
+    Case("dense", "fashion_mlp_pgd", 1000, "l2", over_255(36, 72, 108, 255), 25),
+    Case("dense", "mnist-net_256x2", 500, "l2", [0.25, 0.5], 25),
+    Case("dense", "mnist-net_256x2", 500, "linf", [0.01, 0.02, 0.03], 25),
+    Case("conv-l2", "fashion_cnn_plain", 200, "l2", over_255(36, 72, 108), 5),
+    Case("conv-l2", "fashion_cnn_pgd", 200, "l2", over_255(36, 72, 108), 5),
+    Case("conv-l2", "cifar_base_kw", 100, "l2", over_255(18, 36), 5),
+    Case("conv-l2", "resnet_2b", 100, "l2", over_255(18, 36), 2),
+    Case("conv-linf", "cifar_base_kw", 100, "linf", over_255(1, 2), 10),
+    Case("conv-linf", "resnet_2b", 100, "linf", over_255(1, 2), 2),
+    Case("others", "mnist_relu_9_200", 100, "linf", [0.005, 0.01, 0.015], 10),
+    Case("others", "ffnnSIGMOID__Point_6x200", 100, "linf", [0.005, 0.01, 0.015], 10),
+    Case("others", "fashion_cnn_pgd", 100, "linf", [0.01, 0.02, 0.04], 10),
+    Case("others", "Convnet_maxpool", 100, "linf", [0.005, 0.01, 0.02], 5),
+    Case("others", "zoo_mnist", 40, "linf", [0.005, 0.01, 0.02], 5),
+]
+
+
+def files(case):
+    about = json.loads((REFERENCE_DATA / "models.json").read_text())[f"{case.model}.onnx"]
+    model, data = REFERENCE_DATA / "models" / f"{case.model}.onnx", REFERENCE_DATA / "images" / about["data"]
+    return (
+        InputFile(model, model.name),
+        InputFile(data, data.name),
+        about.get("mean", []),
+        about.get("std", []),
+    )
+
+
+def ours(case, device):
+    model, data, mean, std = files(case)
+    options = RobustnessOptions(
+        norm=case.norm, eps=case.curve, mean=mean, std=std, limit=case.examples, only="certify"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = run_robustness(model, data, options, Context(Path(folder), device=device))
+    return [point.certified for point in outcome.result.curve]
+
+
+def peer(case, device, conv_mode):
+    """A call that gives the peer's counts."""
+    model, data, mean, std = files(case)
+    network = load_model(model, Limits()).network
+    with np.load(data.path) as arrays:
+        x, y = (torch.tensor(arrays[name][: case.examples], device=device) for name in "xy")
+    if std:
+        scale = 1 / torch.tensor(std, dtype=torch.float64).view(-1, 1, 1)
+        network = with_input(network, network.input_shape, [Affine(scale, 0 * scale)])
+    mean = torch.tensor(mean or [0.0], device=device).view(-1, 1, 1)
+    batch = case.peer_batch if device == "cpu" else 50
+    count = partial(crown_counts, network, norm=case.norm, mean=mean, conv_mode=conv_mode, batch=batch)
+    count(x[:2] / 255, y[:2], curve=case.curve[:1])
+    return partial(count, x / 255, y, curve=case.curve)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="groups or models; with both, those that match both")
+    parser.add_argument("--share", type=float, default=1, help="the share of each case's examples to use")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--conv-mode", default="patches", choices=["patches", "matrix"], help="the peer's")
+    parser.add_argument("--no-peer", action="store_true")
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    groups = {case.group for case in CASES} & set(given.names)
+    models = set(given.names) - groups
+    rows = []
+    for case in CASES:
+        if (groups and case.group not in groups) or (models and case.model not in models):
+            continue
+        case = case._replace(examples=round(case.examples * given.share))
+        ours(case._replace(examples=2), given.device)
+        counts, seconds = timed(partial(ours, case, given.device))
+        row = {"model": case.model, "first": case.examples, "norm": case.norm}
+        row |= {"eps": " ".join(f"{eps:.3g}" for eps in case.curve), "Assay": _spaced(counts), "s": seconds}
+        if not given.no_peer and importlib.util.find_spec("auto_LiRPA"):
+            counts, peer_seconds = timed(peer(case, given.device, given.conv_mode))
+            row |= {"CROWN": _spaced(counts), "CROWN s": peer_seconds, "speed-up": peer_seconds / seconds}
+        rows.append(row)
+    print_table(rows)
+
+
+def _spaced(counts):
+    return " ".join(map(str, counts))
+
+
+if __name__ == "__main__":
+    main()
