@@ -113,7 +113,7 @@ def test_untidy_text_does_not_change_what_the_model_predicts(client, people, tra
 
 @pytest.mark.parametrize(
     ("converts", "options"),
-    [(True, {"threshold": 0}), (False, {"threshold": 0}), (False, {"classes": [0, 1]})],
+    [(True, {"threshold": 0}), (False, {"threshold": 0}), (True, {}), (False, {})],
 )
 def test_a_module_with_one_logit(client, people, monkeypatch, converts, options):
     if not converts:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Predicted:
     classes: list[Any]
     decisions: NDArray[Any] | None
-    """None for a module with one score, which only a threshold turns into a decision."""
+    """None for a module with one score, which the user's threshold turns into a decision."""
     scores: NDArray[Any] | None
     """Probabilities (rows, classes), or that one score (rows, 1)."""
 
@@ -43,6 +43,7 @@ def fairness_order(order: Order, file: Path) -> Order:
         if is_module(model):
             from assay._convert.module import convert_module
 
+            order = replace(order, options={**order.options, "classes": predicted.classes})
             file.write_bytes(convert_module(model, features.to_numpy(float)))
         else:
             assert predicted.decisions is not None
@@ -109,7 +110,7 @@ def _run_module(module: Any, features: "pd.DataFrame", options: FairnessOptions)
     if text := [name for name, values in features.items() if values.dtype.kind not in "biuf"]:
         raise InputError(f"A torch module takes numbers, and column {text[0]!r} holds something else.")
     scores = scores_of(frozen_copy(module), features.to_numpy(float)).reshape(len(features), -1).astype(float)
-    if scores.shape[1] == 1 and not options.classes:
+    if scores.shape[1] == 1 and options.threshold is not None and not options.classes:
         return Predicted([], None, scores)
     probabilities = _as_probabilities(scores)
     classes: list[Any] = options.classes or list(range(probabilities.shape[1]))
@@ -139,11 +140,7 @@ def _with_predictions(
         raise InputError(
             "threshold needs a model with probabilities, and positive to name one of its classes."
         )
-    if options.threshold is None:
-        if predicted.decisions is None:
-            raise InputError(
-                "The module gives one score. Pass threshold: 0 for a logit, 0.5 for a probability."
-            )
+    if options.threshold is None and predicted.decisions is not None:
         columns["prediction"] = predicted.decisions
     names = {role: _unused(f"model_{role}", table) for role in columns}
     return Order(
