@@ -15,6 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from torch import nn
+from torch.nn.utils.parametrizations import orthogonal
 
 from assay import to_onnx
 from assay._convert.samples import sample_for
@@ -33,7 +34,7 @@ def run(path, *inputs):
 def small_cnn(channels=1):
     torch.manual_seed(0)
     layers = [nn.Conv2d(channels, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.Flatten()]
-    return nn.Sequential(*layers, nn.utils.spectral_norm(nn.Linear(144, 10)))
+    return nn.Sequential(*layers, nn.utils.spectral_norm(nn.Linear(144, 10)), orthogonal(nn.Linear(10, 10)))
 
 
 def test_a_module_is_exported_as_it_evaluates_and_is_left_as_it_was(tmp_path):
@@ -45,7 +46,7 @@ def test_a_module_is_exported_as_it_evaluates_and_is_left_as_it_was(tmp_path):
 
     path = to_onnx(module, batch, tmp_path / "model.onnx")
 
-    assert [layer.training for layer in module] == [True, True, True, False, True, True]
+    assert [layer.training for layer in module] == [True, True, True, False, True, True, True]
     assert all(torch.equal(value, state[name]) for name, value in module.state_dict().items())
     assert torch.equal(torch.get_rng_state(), generator)
     assert to_onnx(module, batch, tmp_path / "again.onnx").read_bytes() == path.read_bytes()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.utils import parametrize
 
 from assay._convert import first_line
 from assay._data import as_array
@@ -32,11 +33,26 @@ def frozen_copy(module: torch.nn.Module) -> torch.nn.Module:
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
     try:
-        return copy.deepcopy(module, memo).cpu().eval()
+        module = copy.deepcopy(module, memo).cpu().eval()
     except Exception as error:
         raise InputError(
             f"The module cannot be copied ({first_line(error)}). Export it to ONNX yourself."
         ) from error
+    # ONNX lacks the matrix exponential behind an orthogonal weight, so each parametrised one is computed now.
+    # Not by `remove_parametrizations`: that edits a class which the copy shares with the user's module.
+    for part in [part for part in module.modules() if parametrize.is_parametrized(part)]:
+        weights: Any = part.parametrizations
+        weights.update({name: _Computed(getattr(part, name)) for name in weights})
+    return module
+
+
+class _Computed(torch.nn.Module):
+    def __init__(self, value: torch.Tensor) -> None:
+        super().__init__()
+        self.value = torch.nn.Parameter(value.detach())
+
+    def forward(self) -> torch.Tensor:
+        return self.value
 
 
 def as_input(module: torch.nn.Module, batch: Any) -> torch.Tensor:

@@ -45,7 +45,10 @@ def sample_for(model: Any, data: Any, options: Mapping[str, Any]) -> Any:
 
 def _first_rows(model: Any, data: Any, label: str | None) -> Any:
     if is_frame(data):
-        features = flat_frame(data.head(SAMPLE_ROWS)).drop(columns=label or [], errors="ignore")
+        table = flat_frame(data.head(SAMPLE_ROWS))
+        if label not in table.columns:
+            raise InputError(f"Pass label=, the column of classes: one of {list(table.columns)!r:.300}.")
+        features = table.drop(columns=[label])
         trained_on = list(getattr(model, "feature_names_in_", features.columns))
         if trained_on != list(features.columns):
             raise InputError(

@@ -92,6 +92,8 @@ def deliver(api: Api, ending: Job | AssayError, outputs: Outputs, inputs: Iterab
     if outputs.output:
         for path in api.download(job.id, outputs.output, keep=tuple(inputs)):
             complain(f"Saved {path}")
+    elif job.kind == "train":
+        complain(f"To save the model: assay jobs show {job.id} --output DIR")
     return EXIT_CODES[job.verdict]
 
 
