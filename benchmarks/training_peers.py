@@ -1,7 +1,7 @@
 """The presets' shapes in deel-torchlip, and in the AOL modules under plain Adam.
 
-Both get all that is not the layers from Assay's recipe: centred inputs, a head of unit rows, the per-pair loss
-and certificate, and a triangular schedule. Their bodies are taken at their word to be 1-Lipschitz.
+Both get the rest of Assay's recipe: centred inputs, a head of unit rows, the per-pair loss and
+certificate, and a triangular schedule. Their bodies are taken at their word to be 1-Lipschitz.
 """
 
 import math
@@ -14,7 +14,6 @@ from assay_engine.training.aol import PRESETS
 from assay_engine.training.layers import AOLConv2d, AOLLinear, MaxMin
 from assay_engine.training.loss import MarginLoss
 
-BATCH = 256
 LOSS = MarginLoss(offset=1.06, temperature=0.2)
 """What Assay derives for Fashion-MNIST and the default eps."""
 
@@ -46,7 +45,7 @@ def _body(library, preset, shape):
     return nn.Sequential(*layers)
 
 
-def train_peer(library, preset, split, seconds, rate):
+def train_peer(library, preset, split, seconds, rate, batch_size):
     """The epochs trained, and each test example's certified radius (negative where it is misclassified)."""
     torch.manual_seed(0)
     x, y = torch.from_numpy(split.train.floats()), torch.from_numpy(split.train.y)
@@ -61,7 +60,7 @@ def train_peer(library, preset, split, seconds, rate):
 
     start, steps, batches = time.monotonic(), 0, []
     while (share := (time.monotonic() - start) / seconds) < 1:
-        batches = batches or list(torch.randperm(len(y)).split(BATCH))
+        batches = batches or list(torch.randperm(len(y)).split(batch_size))
         batch = batches.pop()
         optimiser.param_groups[0]["lr"] = rate * min(share / 0.1, (1 - share) / 0.9)
         logits, rows = forward(x[batch])
@@ -75,4 +74,4 @@ def train_peer(library, preset, split, seconds, rate):
     logits, rows = torch.cat([part[0] for part in parts]), parts[0][1]
     labels = torch.from_numpy(split.test.y)[:, None]
     radii = (logits.gather(1, labels) - logits) / torch.cdist(rows, rows)[labels[:, 0]]
-    return steps * BATCH / len(y), radii.scatter(1, labels, math.inf).amin(1)
+    return steps * batch_size / len(y), radii.scatter(1, labels, math.inf).amin(1)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from assay_engine.networks.layers import Conv, Dense
-from assay_engine.training import aol, blocks
+from assay_engine.training import aol, blocks, defaults
 from assay_engine.training.data import Statistics
 from assay_engine.training.layers import MaxMin
 from tests.training.test_layers import operator_norm
@@ -35,7 +35,10 @@ def test_the_exported_network_is_the_trained_one(preset, shape):
                 torch.nn.init.orthogonal_(matrix)
         x = torch.randn(4, *shape)
         torch.testing.assert_close(
-            learner.network()(x.double()).float(), learner.logits(x), atol=2e-4, rtol=0
+            learner.network()(learner.standardisation(x).double()).float(),
+            learner.logits(x),
+            atol=2e-4,
+            rtol=0,
         )
 
 
@@ -84,4 +87,4 @@ def test_the_papers_presets_have_its_shapes(name, width):
     ],
 )
 def test_the_default_follows_the_data_and_the_device(shape, examples, device, preset):
-    assert aol.default_preset(shape, examples, torch.device(device)) == preset
+    assert defaults.aol_preset(shape, examples, torch.device(device)) == preset

@@ -10,6 +10,7 @@ from assay_engine.networks import layers
 from assay_engine.networks.graph import Node, connect, sequential
 from assay_engine.networks.loading import import_model, load_model
 from assay_engine.training.export import PLAIN_ACTIVATIONS, to_onnx
+from assay_engine.training.standardisation import Standardisation
 from tests.needs import reference
 
 SHAPE = (4, 5, 6)
@@ -20,13 +21,15 @@ def random(*shape):
 
 
 def assert_same_function(network):
-    model = to_onnx(network)
+    model = to_onnx(network, Standardisation(torch.tensor(0.5), torch.tensor(2.0)))
     onnx.checker.check_model(model, full_check=True)
     x = random(3, *network.input_shape)
     (logits,) = onnxruntime.InferenceSession(model.SerializeToString()).run(
         None, {"input": x.float().numpy()}
     )
-    np.testing.assert_allclose(logits, network(x).flatten(1).numpy(), atol=1e-4 * np.abs(logits).max())
+    np.testing.assert_allclose(
+        logits, network(2 * x - 1).flatten(1).numpy(), atol=1e-4 * np.abs(logits).max()
+    )
     assert not import_model(model, Limits()).network.opaque
 
 

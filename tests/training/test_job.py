@@ -79,8 +79,10 @@ def test_a_convolutional_network_is_certified_as_tightly_as_it_is_built(tmp_path
 @pytest.mark.parametrize("run", [run_aol, run_adversarial])
 def test_a_table_of_unlike_scales_is_learnt_and_named(tmp_path, run):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"age": rng.normal(40, 10, 600), "income": rng.normal(5e4, 2e4, 600), "same": 7})
-    frame["outcome"] = np.where((frame.age - 40) / 10 + (frame.income - 5e4) / 2e4 > 0, "paid", "late")
+    frame = pd.DataFrame(
+        {"day": rng.normal(40, 10, 600) + 1e6, "income": rng.normal(5e4, 2e4, 600), "same": 7}
+    )
+    frame["outcome"] = np.where((frame.day - 40 - 1e6) / 10 + (frame.income - 5e4) / 2e4 > 0, "paid", "late")
     options = (AolOptions if run is run_aol else AdversarialOptions)(epochs=8, eps=[0.5], label="outcome")
     context = context_in(tmp_path)
     result = run(table(tmp_path, frame), options, context).result
@@ -92,7 +94,7 @@ def test_a_table_of_unlike_scales_is_learnt_and_named(tmp_path, run):
     metadata = {
         entry.key: json.loads(entry.value) for entry in onnx.load(exported(context).path).metadata_props
     }
-    assert metadata == {"classes": ["late", "paid"], "features": ["age", "income", "same"]}
+    assert metadata == {"classes": ["late", "paid"], "features": ["day", "income", "same"]}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -108,6 +110,21 @@ def test_adversarial_training_of_an_upload_leaves_more_unbroken(tmp_path, halves
     assert plain.test.accuracy.value > 0.9
     assert hardened.preset is None
     assert hardened.test.curve[0].unbroken_accuracy.value > plain.test.curve[0].unbroken_accuracy.value + 0.1
+
+
+def test_adversarial_training_relies_on_a_frozen_feature_and_not_on_a_fragile_one(tmp_path):
+    rng = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    # `fragile` settles the class, but moves by far less than eps. `firm` alone is right 84% of the time.
+    file = table(tmp_path, pd.DataFrame({"fragile": y * 0.5, "firm": rng.normal(20.0 * y, 10), "label": y}))
+    free, frozen = (
+        run_adversarial(
+            file, AdversarialOptions(epochs=20, eps=[1], frozen=names), context_in(tmp_path, folder)
+        ).result.test
+        for folder, names in (("a", []), ("b", ["fragile"]))
+    )
+    assert 0.7 < free.curve[0].unbroken_accuracy.value < 0.9
+    assert frozen.curve[0].unbroken_accuracy.value > 0.95
 
 
 def test_an_uploads_mean_and_std_end_up_inside_the_file(tmp_path):
@@ -179,6 +196,8 @@ def test_a_checkpoint_of_another_network_is_left_aside(tmp_path, few, monkeypatc
     [
         ({"preset": "conv"}, {}, "--preset conv is for images"),
         ({"augment": "shift"}, {}, "--augment shift is for images"),
+        ({"frozen": ["age"]}, {}, "have no names"),
+        ({"range": {"*": "0:0.5"}}, {}, "outside its range"),
         ({}, {"eps_values": 3}, "ASSAY_LIMITS__EPS_VALUES"),
     ],
 )
@@ -188,6 +207,15 @@ def test_what_cannot_work_is_refused_before_training(tmp_path, options, limits, 
     with pytest.raises(InputError, match=message):
         run_aol(file, AolOptions(**options), context)
     assert not list(context.output.iterdir())
+
+
+def test_advice_names_the_options_of_training(tmp_path):
+    rng = np.random.default_rng(0)
+    noise = arrays(tmp_path, rng.random((400, 4)), np.arange(400) % 4)
+    outcome = run_adversarial(noise, AdversarialOptions(seconds=1e-9, test_budget=1e-9), context_in(tmp_path))
+    text = " ".join([outcome.headline, *outcome.notes])
+    assert set(re.findall(r"--[a-z-]+", text)) == {"--eps", "--seconds", "--test-budget"}
+    assert "normalisation" not in text
 
 
 def test_an_upload_with_too_few_outputs_is_refused(tmp_path, few):

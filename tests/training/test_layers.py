@@ -11,7 +11,7 @@ seeded = settings(max_examples=80, derandomize=True, deadline=None)
 
 @st.composite
 def weights(draw, *sides):
-    """Any scale, with zero columns, zero rows and equal entries: the cases where a bound is tight or divides by 0."""
+    """Any scale, with zero columns, zero rows and equal entries: where a bound is tight or divides by 0."""
     shape = [draw(st.integers(1, side)) for side in sides]
     generator = torch.Generator().manual_seed(draw(st.integers(0, 2**16)))
     weight = torch.randn(shape, generator=generator, dtype=torch.float64)

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from assay.schemas.base import Id, Record
 from assay.schemas.reading import ReadingOptions
-from assay.schemas.robustness import Eps, Norm, RobustnessOptions, RobustnessResult
+from assay.schemas.robustness import Eps, Norm, Range, RobustnessOptions, RobustnessResult
 
 AolPreset = Literal["dense", "conv", "small", "medium", "large"]
 OrdinaryPreset = Literal["dense", "conv"]
@@ -27,6 +27,11 @@ class TrainingOptions(ReadingOptions):
     """Train for this many passes over the data. On a CPU, the same seed then gives the same model."""
     label: str | None = Field(None, min_length=1, max_length=1000)
     """The label column of a table."""
+    frozen: list[str] = Field([], max_length=20_000)
+    """Features of a table that an attacker cannot change, by column name or position from 0."""
+    range: dict[str, Range] = Field({}, max_length=20_000)
+    """The values that an attacker can give a feature, as FEATURE=LOW:HIGH; * stands for every other feature,
+    and for all pixels. Pixels stored as uint8 stay in 0:1."""
     holdout: float = Field(0.2, gt=0, lt=1)
     """Without --test, the share of each class kept out of training and used for the report, up to 10,000
     examples in all."""
@@ -76,6 +81,11 @@ class AdversarialOptions(TrainingOptions):
     """What --model expects the data to be divided by. The trained model does that itself."""
     layout: Literal["channels-first", "channels-last"] | None = None
     """The order in which --model takes a colour image, where its input's shape leaves that open."""
+
+    @property
+    def attack_eps(self) -> float:
+        """The radius of the attack during training; 0 in ordinary training."""
+        return self.evaluation().radii[-1] if self.steps else 0.0
 
     def evaluation(self) -> RobustnessOptions:
         return super().evaluation().model_copy(update={"mean": [], "std": []})

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from assay.schemas.training import AdversarialOptions, OrdinaryPreset
 from assay_engine.attack.pgd import pgd
+from assay_engine.certify.region import Region
 from assay_engine.errors import InputError
 from assay_engine.networks.graph import Network, sequential
 from assay_engine.networks.layers import Activation, Affine, Conv, Dense, Layer, Shape
@@ -17,6 +18,7 @@ from assay_engine.networks.simplify import with_input
 from assay_engine.training.data import Statistics
 from assay_engine.training.hardware import working_dtype
 from assay_engine.training.optimisers import Adam, Optimiser
+from assay_engine.training.standardisation import Standardisation
 
 PRESET_RATE = 5e-3
 UPLOAD_RATE = 1e-3
@@ -24,10 +26,6 @@ USUAL_WEIGHT = 0.05
 """The size of weight that the rates suit. An uploaded layer's steps are in proportion to its own."""
 EPS_RAMP = 0.15
 """The share of training over which eps grows from 0: a large eps at once can leave the network constant."""
-
-
-def default_preset(shape: Shape) -> OrdinaryPreset:
-    return "conv" if len(shape) > 1 and min(shape[1:]) >= 16 else "dense"
 
 
 def ordinary_network(preset: OrdinaryPreset, shape: Shape, classes: int) -> Network:
@@ -66,14 +64,15 @@ class AdversarialLearner:
         start: OrdinaryPreset | Network,
         data: Statistics,
         options: AdversarialOptions,
+        region: Region,
         device: torch.device,
-        *,
-        pixels: bool,
     ) -> None:
         """`start` is a preset, or a network that takes the data as they are."""
-        self.options, self.eps = options, options.evaluation().radii[-1]
-        self.range = (0.0, 1.0) if pixels else (-math.inf, math.inf)
+        self.region, self.steps, self.eps = region, options.steps, options.attack_eps
         mean, std = data.channel_mean, torch.where(data.std > 0, data.std, data.narrowest)
+        if len(data.shape) == 1:
+            # To standardise a feature that varies by less than eps would only amplify the attack on it.
+            std = std.clamp_min(self.eps)
         if isinstance(start, str):
             body = ordinary_network(start, data.shape, data.classes)
         elif len(data.shape) == 1:
@@ -81,8 +80,7 @@ class AdversarialLearner:
             body = with_input(start, data.shape, [Affine(std, mean)])
         else:
             body, mean, std = start, torch.zeros_like(mean), torch.ones_like(std)
-        self.front = Affine(1 / std, -mean / std)
-        self.mean, self.std = mean.float().to(device), std.float().to(device)
+        self.standardisation = Standardisation.on(device, mean, 1 / std)
         # An upload may rely on differences that bfloat16 cannot hold.
         self.dtype = working_dtype(device) if isinstance(start, str) else torch.float32
         self.body, weighted = _trainable(body.to(torch.float32, device))
@@ -95,19 +93,20 @@ class AdversarialLearner:
         body = self.body.to(self.dtype, x.device)
 
         def model(x: Tensor) -> Tensor:
-            return body(((x - self.mean) / self.std).to(self.dtype)).float()
+            return body(self.standardisation(x).to(self.dtype)).float()
 
-        eps, (low, high) = self.eps * min(1.0, share / EPS_RAMP), self.range
-        attacked = pgd(
-            model, x, y, norm=self.options.norm, eps=eps, steps=self.options.steps, low=low, high=high
-        )
-        logits = model(attacked)
+        if eps := self.eps * min(1.0, share / EPS_RAMP):
+            flat = x.flatten(1)
+            down, up = self.region.room(flat)
+            x = pgd(
+                model, x, y, norm=self.region.norm, eps=eps, steps=self.steps, low=flat - down, high=flat + up
+            )
+        logits = model(x)
         return F.cross_entropy(logits, y), logits
 
     @torch.no_grad()
     def network(self) -> Network:
-        body = self.body.to(torch.float64, "cpu")
-        return with_input(body, body.input_shape, [self.front])
+        return self.body.to(torch.float64, "cpu")
 
 
 def _trainable(network: Network) -> tuple[Network, list[tuple[Tensor, Tensor]]]:

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from assay.schemas.training import AolPreset
 from assay_engine.networks.graph import Network, sequential
-from assay_engine.networks.layers import Affine, Dense, Layer, Shape
+from assay_engine.networks.layers import Dense, Layer, Shape
 from assay_engine.training.blocks import Block, Convolutions, Narrowing, Patches
 from assay_engine.training.data import Statistics
 from assay_engine.training.hardware import working_dtype
 from assay_engine.training.loss import MarginLoss
 from assay_engine.training.optimisers import Adam, Optimiser, OrthogonalDescent, straighten
+from assay_engine.training.standardisation import Standardisation
 
 GRID = 8
 """Images are cut into at most this many patches a side."""
@@ -49,15 +50,6 @@ PRESETS: dict[AolPreset, Preset] = {
 }
 
 
-def default_preset(shape: Shape, examples: int, device: torch.device) -> AolPreset:
-    """Convolutions repay their cost on a CPU only for colour or large images, and depth only on much data."""
-    if len(shape) == 1 or min(shape[1:]) < 16:
-        return "dense"
-    if device.type == "cuda":
-        return "small" if examples >= 10_000 else "conv"
-    return "conv" if math.prod(shape) > 1024 else "dense"
-
-
 class AolLearner:
     """A 1-Lipschitz body, in the data's own units, under a head of unit rows."""
 
@@ -73,8 +65,7 @@ class AolLearner:
         scale = 1 / (data.std / (WIDEST_SPREAD * aim)).clamp_min(1)
         spread = float((data.std * scale).square().mean().sqrt())
         mean = data.channel_mean if preset.convolutions else data.mean
-        self.front = Affine(scale, -mean * scale)
-        self.mean, self.scale = mean.float().to(device), scale.float().to(device)
+        self.standardisation = Standardisation.on(device, mean, scale)
         # Held-out margins fall short of those in training, so aim past eps, as far as the data leave room.
         slack = min(2.5 * aim, 1.4 * spread)
         self.margin_loss = MarginLoss(offset=aim + slack, temperature=0.4 * slack)
@@ -91,7 +82,7 @@ class AolLearner:
         ]
 
     def logits(self, x: Tensor) -> Tensor:
-        x = (x - self.mean).mul_(self.scale).to(self.dtype)
+        x = self.standardisation(x).to(self.dtype)
         x = x if isinstance(self.blocks[0], Patches) else x.flatten(1)
         for block in self.blocks:
             x = block(x)
@@ -103,7 +94,7 @@ class AolLearner:
 
     @torch.no_grad()
     def network(self) -> Network:
-        layers: list[Layer] = [self.front]
+        layers: list[Layer] = []
         for block in self.blocks:
             weight = block.weight.double()
             # bfloat16 leaves them a few thousandths from orthogonal, which the rescaling would add up.

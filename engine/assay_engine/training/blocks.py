@@ -100,7 +100,7 @@ class Narrowing(Block):
 def orthogonal_kernels(factors: Tensor, taps: Tensor) -> Tensor:
     """Kernels (layers, c, c, 3, 3) of the maps C·S·B·S⁻¹·A, from factors (3·layers, c, c).
 
-    A, B and C act on each pixel's channels. S moves the four quarters of the channels to the four corners of a
+    A, B and C act on each pixel's channels. S moves the quarters of the channels to the four corners of a
     2×2 square. If the factors are orthogonal, so is the convolution: the correlations that the AOL rescaling
     sums are then 1 for a channel with itself and 0 elsewhere. Identity factors give the identity.
     """
@@ -109,7 +109,7 @@ def orthogonal_kernels(factors: Tensor, taps: Tensor) -> Tensor:
     quarters = middle.view(-1, 4, width // 4, 4, width // 4)
     paths = torch.einsum("lgphq,lhqi->lgphi", quarters, first.view(-1, 4, width // 4, width))
     placed = torch.einsum("lgphi,ghyx->lgpyxi", paths, taps).reshape(-1, width, 9 * width)
-    return (last @ placed).view(-1, width, 3, 3, width).permute(0, 1, 4, 2, 3)
+    return torch.bmm(last, placed).view(-1, width, 3, 3, width).permute(0, 1, 4, 2, 3)
 
 
 def _taps() -> Tensor:

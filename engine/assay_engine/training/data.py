@@ -18,7 +18,7 @@ from assay_engine.networks.layers import Shape
 MOST_HELD_OUT = 10_000
 """Enough for an accuracy within a point at 95%; the rest is better spent on training."""
 SAMPLED_VALUES = 2**22
-CHANNEL_COUNTS = (1, 3, 4)
+MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class Split:
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of the training examples alone, in the units of eps. The tensors are float64 and broadcast to `shape`."""
+    """Of the training examples alone, in the units of eps. Tensors are float64 and broadcast to `shape`."""
 
     shape: Shape
     classes: int
     mean: Tensor
     channel_mean: Tensor
     std: Tensor
-    """Of each feature of a vector, or each channel of an image."""
+    """Of each feature of a table, or each channel of an image."""
 
     @property
     def narrowest(self) -> float:
@@ -82,6 +82,9 @@ def statistics(split: Split) -> Statistics:
     mean = x.mean(0, dtype=np.float64)
     channel_mean = x.mean(axes, dtype=np.float64, keepdims=True)[0]
     std = x.std(axes, dtype=np.float64, keepdims=True)[0]
+    if examples.pixels and len(shape) == 1:
+        # A flattened image's pixels share one scale, however rarely one of them is lit.
+        std = np.sqrt(np.square(std).mean(keepdims=True))
     if not std.any():
         raise InputError("The training examples are all the same, so there is nothing to learn.")
     return Statistics(shape, split.classes, *map(torch.from_numpy, (mean, channel_mean, std)))
@@ -91,11 +94,11 @@ def _in_standard_layout(examples: Examples) -> Examples:
     x = examples.x
     if x.ndim == 3:
         x = x[:, None]
-    elif x.ndim == 4 and x.shape[3] in CHANNEL_COUNTS and x.shape[1] not in CHANNEL_COUNTS:
+    elif x.ndim == 4 and x.shape[3] <= MOST_CHANNELS < x.shape[1]:
         x = x.transpose(0, 3, 1, 2)
     elif x.ndim > 4:
         x = x.reshape(len(x), -1)
-    return replace(examples, x=np.require(x, requirements="CW"))
+    return replace(examples, x=np.require(x, requirements=("C", "W")))
 
 
 def _held_out(labels: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:
@@ -118,7 +121,7 @@ def _matched(test: Examples, train: Examples, name: str, classes: int) -> Exampl
         test = replace(test, x=np.ascontiguousarray(test.x[:, columns]), feature_names=train.feature_names)
     if test.x.shape[1:] != train.x.shape[1:]:
         raise InputError(
-            f"The examples in {name} have shape {test.x.shape[1:]}, the training examples {train.x.shape[1:]}."
+            f"The examples in {name} have shape {test.x.shape[1:]}; those to train on, {train.x.shape[1:]}."
         )
     if test.pixels != train.pixels:
         raise InputError(

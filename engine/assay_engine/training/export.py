@@ -13,6 +13,7 @@ from torch import Tensor
 from assay_engine.networks import layers
 from assay_engine.networks.graph import Network, Node
 from assay_engine.networks.layers import Shape
+from assay_engine.training.standardisation import Standardisation
 
 OPSET = 20
 IR_VERSION = 9
@@ -23,7 +24,11 @@ PLAIN_ACTIVATIONS = {
 
 
 def to_onnx(
-    network: Network, *, class_names: Sequence[str] | None = None, feature_names: Sequence[str] | None = None
+    network: Network,
+    standardisation: Standardisation,
+    *,
+    class_names: Sequence[str] | None = None,
+    feature_names: Sequence[str] | None = None,
 ) -> onnx.ModelProto:
     """The network must have no opaque layer. The names go into the file's metadata, as JSON lists."""
     model = helper.make_model(
@@ -33,7 +38,7 @@ def to_onnx(
         producer_name="assay",
     )
     writer = _Writer(model.graph)
-    values = ["input"]
+    values = [writer.add("Mul", writer.add("Sub", "input", standardisation.mean), standardisation.scale)]
     for node in network.nodes[1:]:
         inputs = [values[source] for source in node.inputs]
         value, shape = writer.layer(node, inputs, network.nodes[node.inputs[0]].shape)
@@ -70,7 +75,9 @@ class _Writer:
     def _name(self, value: str | Tensor | Sequence[int]) -> str:
         if isinstance(value, str):
             return value
-        array = value.detach().float().numpy() if isinstance(value, Tensor) else np.array(value, np.int64)
+        array = (
+            value.detach().cpu().float().numpy() if isinstance(value, Tensor) else np.array(value, np.int64)
+        )
         name = f"constant_{len(self.graph.initializer)}"
         self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name

@@ -52,7 +52,7 @@ def set_random_state(state: torch.Tensor, device: torch.device) -> None:
 
 
 class Replayed:
-    """Calls `step`, and from its fourth call replays it as one CUDA graph: one launch for a thousand kernels."""
+    """Calls `step`, and from its fourth call replays it as a CUDA graph: one launch for all its kernels."""
 
     def __init__(self, step: Callable[[], None]) -> None:
         self.step = step

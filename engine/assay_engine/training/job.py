@@ -1,6 +1,5 @@
 """The training jobs. Each trains, exports, and then has the robustness job judge the exported file."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -18,6 +17,7 @@ from assay.schemas.training import (
     TrainingOptions,
     TrainingResult,
 )
+from assay_engine.certify.region import Region
 from assay_engine.datasets.writing import write_csv
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import Context, InputFile, Outcome
@@ -25,7 +25,8 @@ from assay_engine.networks.graph import Network
 from assay_engine.networks.simplify import with_input
 from assay_engine.robustness.job import assess
 from assay_engine.robustness.matching import match
-from assay_engine.training import adversarial, aol
+from assay_engine.robustness.threat import EVERY_OTHER, allowed_region
+from assay_engine.training import adversarial, aol, defaults
 from assay_engine.training.data import Split, read_split, statistics
 from assay_engine.training.export import to_onnx
 from assay_engine.training.hardware import training_state
@@ -34,8 +35,14 @@ from assay_engine.training.schedule import schedule_for
 
 TRAINING_SHARE = 0.9
 """Of the progress bar; the held-out test takes the rest."""
-BATCH_VALUES = 2**25
-"""The most input values in a default batch, which keeps large images within memory."""
+OTHER_ADVICE = {
+    "--budget": "--test-budget",
+    " (check the normalisation and the layout)": "",
+    "Does it expect another normalisation (--mean and --std), layout or order of classes?": (
+        "Train for longer, or with a smaller --eps."
+    ),
+}
+"""Where the robustness job's advice does not fit a model that was trained here."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +60,12 @@ def run_aol(
     data: InputFile, options: AolOptions, context: Context, *, test: InputFile | None = None
 ) -> Outcome[TrainingResult]:
     split, device = read_split(data, test, options, context), torch.device(context.device)
-    name = options.preset or aol.default_preset(split.shape, len(split.train.y), device)
+    _threat(split, options, context)
+    name = options.preset or defaults.aol_preset(split.shape, len(split.train.y), device)
     preset = aol.PRESETS[name]
     largest_batch = 512 if preset.convolutions and device.type == "cpu" else 1024
-    batch_size, augment = _batch_size(options, split, largest_batch), _augmentation(options, split, name)
+    batch_size = defaults.batch_size(options, split.shape, len(split.train.y), largest_batch)
+    augment = defaults.augmentation(options, split.shape, name)
     recipe = Recipe("aol", name, f"an AOL network ({name})", preset.rate, batch_size, augment)
     with training_state(device, context.seed):
         learner = aol.AolLearner(preset, statistics(split), options.evaluation().radii, device)
@@ -73,19 +82,22 @@ def run_adversarial(
     model: InputFile | None = None,
 ) -> Outcome[TrainingResult]:
     split, device = read_split(data, test, options, context), torch.device(context.device)
-    preset = options.preset or adversarial.default_preset(split.shape)
+    preset = options.preset or defaults.ordinary_preset(split.shape, device)
     start: OrdinaryPreset | Network = preset
     if model:
         start, split = _uploaded(model, split, options, context)
     name, rate = (None, adversarial.UPLOAD_RATE) if model else (preset, adversarial.PRESET_RATE)
-    attacked = options.steps and options.evaluation().radii[-1]
-    title = f"{model.name if model else f'an ordinary network ({name})'}{' under attack' if attacked else ''}"
-    batch_size = _batch_size(options, split, 256 if device.type == "cpu" else 1024)
-    recipe = Recipe("adversarial", name, title, rate, batch_size, _augmentation(options, split, name))
+    region = _threat(split, options, context)
+    title = model.name if model else f"an ordinary network ({name})"
+    title += " under attack" if options.attack_eps else ""
+    batch_size = defaults.batch_size(
+        options, split.shape, len(split.train.y), 256 if device.type == "cpu" else 1024
+    )
+    recipe = Recipe(
+        "adversarial", name, title, rate, batch_size, defaults.augmentation(options, split.shape, name)
+    )
     with training_state(device, context.seed):
-        learner = adversarial.AdversarialLearner(
-            start, statistics(split), options, device, pixels=split.train.pixels
-        )
+        learner = adversarial.AdversarialLearner(start, statistics(split), options, region, device)
         trained = _train(learner, recipe, split, options, context)
     return _judge(*trained, recipe, split, options, context)
 
@@ -99,45 +111,40 @@ def _uploaded(
     # Only the test examples' columns and labels are wanted, and those are the same in either layout.
     test = match(model, split.test, RobustnessOptions(layout="channels-first"), context.limits).examples
     train, network = matched.examples, matched.network()
-    split = replace(
-        split,
-        train=train,
-        test=replace(test, notes=()),
-        classes=network.classes,
-        notes=(*split.notes, *train.notes),
-    )
+    notes = (*split.notes, *train.notes)
+    if split.held_out_rows is not None:
+        notes += (
+            f"If {model.name} was first trained on this data, it has seen the held-out examples, and these "
+            "figures flatter it. Give --test.",
+        )
+    split = replace(split, train=train, test=replace(test, notes=()), classes=network.classes, notes=notes)
     return with_input(network, split.shape, []), split
 
 
-def _batch_size(options: TrainingOptions, split: Split, largest: int) -> int:
-    """By default a power of two that leaves at least 16 steps an epoch."""
-    examples = len(split.train.y)
-    suited = min(largest, max(32, examples // 16), max(1, BATCH_VALUES // math.prod(split.shape)))
-    return min(examples, options.batch_size or 2 ** int(math.log2(suited)))
-
-
-def _augmentation(options: TrainingOptions, split: Split, preset: str | None) -> Augmentation:
-    convolutional = preset not in ("dense", None)
-    if len(split.shape) == 1 and (convolutional or options.augment not in ("none", None)):
-        option = f"--preset {preset}" if convolutional else f"--augment {options.augment}"
-        raise InputError(
-            f"{option} is for images, but each example here is a row of {split.shape[0]:,} numbers."
-        )
-    return options.augment or ("photo" if convolutional and split.shape[0] == 3 else "none")
+def _threat(split: Split, options: TrainingOptions, context: Context) -> Region:
+    """What an attacker may do. It refuses before training what the robustness job would refuse after it."""
+    evaluation = options.evaluation()
+    check_limit(context.limits, "eps_values", len(evaluation.radii), "values of eps")
+    # Images may have been transposed, so a position could mean another pixel than the user's.
+    if len(split.shape) > 1 and (options.frozen or set(options.range) - {EVERY_OTHER}):
+        raise InputError("Training on images takes no --frozen, and --range only for all pixels, as '*=0:1'.")
+    allowed_region(split.test, evaluation)
+    return allowed_region(split.train, evaluation)
 
 
 def _train(
     learner: Learner, recipe: Recipe, split: Split, options: TrainingOptions, context: Context
 ) -> tuple[History, float]:
     """Writes `model.onnx`. Gives the run's history and its peak learning rate."""
-    # What the robustness job would refuse after training is refused before it.
-    check_limit(context.limits, "eps_values", len(options.evaluation().radii), "values of eps")
     loop = Loop(learner, split.train, recipe.batch_size, recipe.augment, _within(context, 0, TRAINING_SHARE))
     schedule = schedule_for(options, loop.steps_per_epoch, recipe.rate)
     history = loop.run(schedule)
     context.progress(TRAINING_SHARE, "exporting the model")
     model = to_onnx(
-        learner.network(), class_names=split.train.class_names, feature_names=split.train.feature_names
+        learner.network(),
+        learner.standardisation,
+        class_names=split.train.class_names,
+        feature_names=split.train.feature_names,
     )
     onnx.save(model, context.output / "model.onnx")
     return history, schedule.peak(history.step, 1.0)
@@ -169,10 +176,16 @@ def _judge(
         learning_curve=curve,
         test=tested.result,
     )
-    notes = [*split.notes, *tested.notes]
+    notes = [*split.notes, *map(_reworded, tested.notes)]
     if result.epochs < 1:
         notes.append(f"The time was enough for only {result.epochs:.0%} of the examples. Raise --seconds.")
-    return Outcome(result, f"Trained {recipe.title}. {tested.headline}", tested.checks, notes)
+    return Outcome(result, f"Trained {recipe.title}. {_reworded(tested.headline)}", tested.checks, notes)
+
+
+def _reworded(text: str) -> str:
+    for advice, instead in OTHER_ADVICE.items():
+        text = text.replace(advice, instead)
+    return text
 
 
 def _within(context: Context, start: float, end: float) -> Context:

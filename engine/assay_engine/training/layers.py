@@ -14,8 +14,8 @@ FLOOR = 1e-6
 def rescale_matrix(weight: Tensor) -> Tensor:
     """P·D with d_i = (Σ_j |PᵀP|_ij + floor)^(−1/2), for P (out, in). Its spectral norm is at most 1.
 
-    ‖PDx‖² = Σ_ij (PᵀP)_ij d_i x_i d_j x_j ≤ Σ_ij |PᵀP|_ij d_i² x_i² ≤ ‖x‖², as 2|ab| ≤ a² + b². Nothing is lost
-    where the columns are orthogonal. Those of a layer that narrows cannot be, so its rows are rescaled
+    ‖PDx‖² = Σ_ij (PᵀP)_ij d_i x_i d_j x_j ≤ Σ_ij |PᵀP|_ij d_i² x_i² ≤ ‖x‖², as 2|ab| ≤ a² + b². Nothing is
+    lost where the columns are orthogonal. Those of a layer that narrows cannot be, so its rows are rescaled
     instead: a matrix and its transpose have one norm.
     """
     if weight.shape[0] < weight.shape[1]:
@@ -28,7 +28,7 @@ def rescale_kernel(kernel: Tensor) -> Tensor:
     """`rescale_matrix` for the convolution by a kernel (out, in, height, width), at any image size.
 
     On an unbounded image, the entries of JᵀJ for input channels i and j are the correlations of their kernel
-    slices, summed over output channels. Zero padding, cropping and striding only remove rows and columns of J.
+    slices, summed over output channels. Zero padding, cropping and strides only remove rows and columns of J.
     Jᵀ is the convolution by the transposed, mirrored kernel, and mirroring leaves these sums as they are.
     """
     if kernel.shape[0] < kernel.shape[1]:

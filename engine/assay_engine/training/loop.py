@@ -20,6 +20,7 @@ from assay_engine.training.augment import augmented
 from assay_engine.training.hardware import EAGER_STEPS, Replayed, random_state, set_random_state
 from assay_engine.training.optimisers import Optimiser
 from assay_engine.training.schedule import Schedule
+from assay_engine.training.standardisation import Standardisation
 
 CURVE_POINTS = 100
 CHECKPOINT_SECONDS = 15.0
@@ -30,6 +31,7 @@ CHECKPOINT_COST = 0.02
 class Learner(Protocol):
     """A network with its loss and its optimisers."""
 
+    standardisation: Standardisation
     optimisers: Sequence[Optimiser]
     replayable: bool
     """Whether every step runs the same kernels, as a CUDA graph needs."""
@@ -38,7 +40,7 @@ class Learner(Protocol):
         """A batch's mean loss and its logits, when `share` of the training is done."""
 
     def network(self) -> Network:
-        """What was learnt, with its preprocessing, in float64 on the CPU."""
+        """What was learnt, for standardised inputs, in float64 on the CPU."""
 
 
 @dataclass
@@ -101,7 +103,7 @@ class Loop:
             history.share = max(before, schedule.share(history.step, history.seconds, setup))
             if int(history.share * CURVE_POINTS) > int(before * CURVE_POINTS) or history.step == 1:
                 self._record()
-            self._report()
+            self._report(setup)
             if history.seconds >= next_checkpoint and history.share < 1:
                 self.context.save_checkpoint(self._checkpoint())
                 took = time.monotonic() - start - history.seconds
@@ -109,7 +111,7 @@ class Loop:
         return history
 
     def _batches(self, epoch: int) -> Tensor:
-        """Row numbers (steps, batch). They depend on the seed and the epoch alone, so a resumed run agrees."""
+        """Row numbers (steps, batch). The seed and the epoch settle them, so a resumed run agrees."""
         # A CPU generator keeps only the low 32 bits of its seed.
         generator = torch.Generator().manual_seed((self.context.seed * 1_000_003 + epoch) % 2**32)
         order = torch.randperm(len(self.y), generator=generator)[: self.steps_per_epoch * len(self.rows)]
@@ -134,13 +136,13 @@ class Loop:
         point = {"epoch": epoch, "seconds": seconds, "loss": loss / steps, "accuracy": accuracy / steps}
         self.history.curve.append(point)
 
-    def _report(self) -> None:
+    def _report(self, setup: float) -> None:
         history = self.history
         message = (
             f"epoch {math.ceil(history.step / self.steps_per_epoch)}, loss {history.curve[-1]['loss']:.3g}"
         )
         if history.share:
-            message += f", {history.seconds * (1 - history.share) / history.share:.0f} s left"
+            message += f", {(history.seconds - setup) * (1 - history.share) / history.share:.0f} s left"
         self.context.progress(history.share, message)
 
     def _checkpoint(self) -> bytes:

@@ -21,7 +21,7 @@ class Optimiser(Protocol):
 
 
 class Adam:
-    """Fused Adam at `scale` times the rate. `torch.optim.Adam` would import the compiler, which takes seconds."""
+    """Fused Adam at `scale` times the rate. `torch.optim.Adam` would spend seconds on its imports."""
 
     def __init__(self, parameters: Sequence[Tensor], scale: float = 1.0) -> None:
         self.parameters = list(parameters)

@@ -22,7 +22,7 @@ class Schedule:
     """Whether the peak follows the length of the run: a longer one does best with smaller steps."""
 
     def share(self, step: int, seconds: float, setup: float) -> float:
-        """The share done, in [0, 1]. The first `setup` seconds count against the budget but move no schedule."""
+        """The share done. The first `setup` seconds count against the budget but do not move the schedule."""
         by_steps = step / self.steps if self.steps else 0.0
         if self.seconds is None:
             return by_steps
