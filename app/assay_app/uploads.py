@@ -5,13 +5,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from assay.schemas.reading import Preview
+from assay.schemas.reading import Dialect, Preview
 from assay.schemas.resources import Page, Upload
 from assay_app.context import Cursor, Limit, given, project_of
 from assay_app.downloads import BINARY, download
 from assay_app.model_intake import check_model
 from assay_app.problems import documented
 from assay_app.receiving import base_name, receive
+from assay_engine.datasets.preview import preview
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 from assay_store import uploads
@@ -105,12 +106,10 @@ def download_model(request: Request, id: str) -> Response:
 
 
 @router.get("/datasets/{id}/preview", tags=["datasets"], responses=documented(404))
-def preview_dataset(request: Request, id: str) -> Preview:
+def preview_dataset(request: Request, id: str, dialect: Annotated[Dialect, Query()]) -> Preview:
     """The columns and first rows, to choose a job's options from."""
-    from assay_engine.datasets.preview import preview
-
     store, project_id = project_of(request)
     dataset = uploads.get_upload(store, project_id, "dataset", id)
     with store.folder() as folder:
         path = store.blobs.fetch(blob_key(project_id, dataset.sha256), folder)
-        return preview(InputFile(path, dataset.name), store.settings.limits)
+        return preview(InputFile(path, dataset.name), store.settings.limits, dialect)
