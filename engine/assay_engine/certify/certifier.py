@@ -4,23 +4,20 @@ from dataclasses import replace
 
 import torch
 
-from assay_engine.certify.crown import Refiner
 from assay_engine.certify.ellipsoids import Gain, gains
-from assay_engine.certify.local import LocalStage, Setting, leave_as_they_are
-from assay_engine.certify.operators import Convolution
-from assay_engine.certify.sectors import Sectors
-from assay_engine.certify.lowering import lower
-from assay_engine.certify.rows import Judge
 from assay_engine.certify.lipschitz import NoBoundError, node_bounds
+from assay_engine.certify.local import LocalStage, Setting, leave_as_they_are
+from assay_engine.certify.lowering import can_lower, lower
 from assay_engine.certify.margin import MarginStage, head_gram
+from assay_engine.certify.operators import Convolution
+from assay_engine.certify.refiner import Refiner
 from assay_engine.certify.region import Region
+from assay_engine.certify.rows import Judge
+from assay_engine.certify.sectors import Sectors
 from assay_engine.certify.stage import ARITHMETIC, Proof, Stage
 from assay_engine.networks.graph import Network
 
 __all__ = ["ARITHMETIC", "Certifier", "Proof", "Stage"]
-
-_MOST_NEURONS = 2**21
-"""Past this many in all, only the global bound is tried: one example's boxes would take gigabytes."""
 
 _LEAST_LOOSENESS = 25
 """In L2 the balls do well on convolutions, and a dearer method pays only once they are this far off."""
@@ -44,7 +41,7 @@ class Certifier:
             return
         self.lipschitz_bound = bounds[-1]
         grams, local = [head_gram(network, bounds)], []
-        if sum(node.size for node in network.nodes) <= _MOST_NEURONS:
+        if can_lower(network):
             setting = _setting(network, region, device, slack)
             grams += [] if setting.head is None else [setting.head.cpu()]
             local = _local_stages(setting)

@@ -57,7 +57,7 @@ def gains(program: Program) -> tuple[list[Gain], Tensor]:
         radii.append(radius * max(-low, high))
         if position == len(program.blocks) - 1:
             break
-        if state is not None and 0 < radius < math.inf and not isinstance(block.activation, Pool):
+        if state is not None and 1e-100 < radius < 1e100 and not isinstance(block.activation, Pool):
             low = min(low, 0.0) if state.gram.shape[:2] != block.grid[:2] else low
             state = _advance(program, position, _activated(state, axes, low, high))
         else:
@@ -74,7 +74,7 @@ def _slopes(block: Block) -> tuple[float, float]:
 
 def _enclosing(gram: Tensor, radius: float) -> tuple[Tensor, Tensor]:
     """The axes of an enclosing ellipsoid that is aligned with the channels, and each channel's reach."""
-    variance = gram.diagonal(dim1=2, dim2=3).real.mean((0, 1)) + 1e-12 * radius**2
+    variance = gram.diagonal(dim1=2, dim2=3).real.mean((0, 1)) + 1e-12 * radius * radius
     scale = variance.clamp(min=1e-200) ** 0.25
     return scale * math.sqrt(top_eigenvalue(gram / scale / scale[:, None])), variance.sqrt() * ROUND_UP
 
@@ -105,11 +105,18 @@ def _restart(program: Program, position: int, radius: float) -> _Ellipsoid | Non
     channels = program.blocks[position].grid.channels
     if any(at < position for block in later for at, _ in block.terms):
         return None
+    (reader, operator), *others = _readers(program, position)
+    if isinstance(operator, Matrix) and not others and len(operator.weight) ** 3 <= _WORK:
+        return _Ellipsoid((operator.weight @ operator.weight.T * (radius * radius))[None, None], [reader])
     torus = _torus(program, position)
     if math.prod(torus) * channels**3 > _WORK or not math.isfinite(radius * radius):
         return None
     gram = torch.eye(channels, dtype=torch.float64) * radius**2
     return _advance(program, position, _Ellipsoid(gram.expand(*torus, -1, -1), [position]))
+
+
+def _readers(program: Program, position: int) -> list[tuple[int, Operator]]:
+    return [(to, op) for to, block in enumerate(program.blocks) for at, op in block.terms if at == position]
 
 
 def _torus(program: Program, position: int) -> list[int]:
@@ -137,7 +144,7 @@ def _least_torus(operator: Convolution, axis: int) -> int:
 def _advance(program: Program, position: int, state: _Ellipsoid) -> _Ellipsoid | None:
     """Add the first member, now an output, to its readers' sums. None where that does not split by frequency."""
     blocks, torus, waiting = program.blocks, state.gram.shape[:2], state.members[1:]
-    reads = [(to, op) for to, block in enumerate(blocks) for at, op in block.terms if at == position]
+    reads = _readers(program, position)
     members = sorted({*waiting, *(to for to, _ in reads)})
     ends = torch.tensor([0] + [blocks[at].grid.channels for at in members]).cumsum(0).tolist()
     places = {at: slice(start, end) for at, start, end in zip(members, ends, ends[1:], strict=False)}

@@ -15,6 +15,7 @@ from assay_engine.certify.margin import pair_rates
 from assay_engine.certify.region import Region
 from assay_engine.certify.rows import Judge
 from assay_engine.certify.stage import OutOfTimeError, Proof, batch_elements, check_deadline
+from assay_engine.certify.threads import in_batches
 from assay_engine.networks.graph import Network
 
 _BEYOND_LINEAR = 1.5
@@ -90,7 +91,6 @@ class LocalStage:
         self.tightener(boxes, iter(Intervals(program, boxes)), deadline)
         return boxes
 
-    @torch.no_grad()
     def _search(
         self, x: Tensor, y: Tensor, curve: Tensor, radius: Tensor, ceiling: Tensor, deadline: float
     ) -> None:
@@ -100,24 +100,26 @@ class LocalStage:
         judge, like = self.setting.judge, self.setting.judge.program.blocks[0].bias
         size = max(1, min(self.most_examples, 8 * batch_elements(like.device) // judge.program.neurons))
 
-        def batches() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-            for part in (first < end).nonzero()[:, 0].split(size):
-                check_deadline(deadline)
-                if len(part):
-                    yield part, x[part].to(like), y[part].to(like.device)
-
         guesses = torch.full((2, len(y)), torch.nan, dtype=curve.dtype)
-        for part, inputs, labels in batches():
-            guesses[:, part] = self.setting.linearised(inputs, labels).to(curve)
-        if not (first < end).any() or guesses[1].nanmedian() < self.least_looseness:
+        if not (first < end).any():
+            return
+        for part in (first < end).nonzero()[:, 0].split(size):
+            check_deadline(deadline)
+            guesses[:, part] = self.setting.linearised(x[part].to(like), y[part].to(like.device)).to(curve)
+        if guesses[1].nanmedian() < self.least_looseness:
             return
         end.clamp_(max=torch.searchsorted(curve, guesses[0] * _BEYOND_LINEAR, right=True))
-        while (first < end).any():
-            for part, inputs, labels in batches():
-                middle = (first[part] + end[part] - 1) // 2
-                eps = curve[middle]
-                boxes = self.boxes(inputs, eps.to(like), deadline)
-                won, headroom = (result.cpu() for result in judge.proves(boxes, labels, deadline))
-                radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
-                hopeful = torch.searchsorted(curve, eps * headroom * _HEADROOM, right=True)
-                end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
+
+        def attempt(part: Tensor) -> None:
+            middle = (first[part] + end[part] - 1) // 2
+            eps = curve[middle]
+            boxes = self.boxes(x[part].to(like), eps.to(like), deadline)
+            won, headroom = (
+                result.cpu() for result in judge.proves(boxes, y[part].to(like.device), deadline)
+            )
+            radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
+            hopeful = torch.searchsorted(curve, eps * headroom * _HEADROOM, right=True)
+            end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
+
+        while len(waiting := (first < end).nonzero()[:, 0]):
+            in_batches(attempt, waiting, size, like.device)

@@ -53,6 +53,20 @@ class _Value:
         return _Value(parts, self.shift + other.shift)
 
 
+def can_lower(network: Network) -> bool:
+    """Whether the program is of a size to work with: one example's boxes take about 100 bytes a neuron."""
+    blocks = neurons = weights = 0
+    for node in network.nodes:
+        rounds = node.layer.size if isinstance(node.layer, layers.GroupSort) else 1
+        members = (
+            math.prod(node.layer.kernel) if isinstance(node.layer, layers.MaxPool | layers.AvgPool) else 1
+        )
+        blocks, neurons = blocks + rounds, neurons + node.size * rounds * members
+        if isinstance(node.layer, layers.Conv):
+            weights += node.layer.weight.numel() * node.layer.groups * math.prod(node.layer.dilation)
+    return blocks <= 500 and neurons <= 2**21 and weights <= 2**25
+
+
 def lower(network: Network) -> Program:
     """The same function as a float64 network that has no opaque layer."""
     builder = _Builder()

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from assay_engine.certify import crown
 from assay_engine.certify.boxes import Boxes
+from assay_engine.certify.crown import Crown
 from assay_engine.certify.dual import Choices, Dual
 from assay_engine.certify.margin import pair_rates
 from assay_engine.certify.program import Program
@@ -43,21 +43,20 @@ class Judge:
         losses = boxes.high[-1] * rivals - boxes.low[-1].gather(0, own)
         if boxes.head is not None:
             losses = torch.fmin(losses, pair_rates(boxes.head, y).T * boxes.eps)
-        found = crown.lower_bounds(
-            self.program, boxes, self.program.whole, ~_covers(gaps, losses), -rivals, label
-        )
+        crown = Crown(self.program, boxes, self.program.whole)
+        found = crown.lower_bounds(~_covers(gaps, losses), -rivals, deadline, anchor=label)
         losses = torch.fmin(losses, -found)
         unproved = ~_covers(gaps, losses)
         worst = torch.where(unproved, gaps / losses, torch.inf).argmin(0, keepdim=True)
         first = torch.zeros_like(unproved).scatter_(0, worst, True)
-        alive = (gaps > 0).all(0)
+        # NaN fails every comparison, and so could have passed for a dead neuron on the way here.
+        widths = torch.stack([(high - low).sum(0) for low, high in zip(boxes.low, boxes.high, strict=True)])
+        alive = (gaps > 0).all(0) & widths.isfinite().all(0)
+        size = max(16, batch_elements(y.device) // max(block.grid.size for block in self.program.blocks))
         for turn in (first, ~first):
             rival, examples = (unproved & turn & alive).nonzero(as_tuple=True)
             rows = label[:, examples] - F.one_hot(rival, len(label)).T * rivals[:, examples]
-            width = max(block.grid.size for block in self.program.blocks)
-            for part in torch.arange(len(rival), device=y.device).split(
-                max(16, batch_elements(y.device) // width)
-            ):
+            for part in torch.arange(len(rival), device=y.device).split(size):
                 check_deadline(deadline)
                 row = rival[part], examples[part]
                 losses[row] = self._tuned(boxes, examples[part], rows[:, part], gaps[row])

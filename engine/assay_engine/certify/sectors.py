@@ -115,7 +115,7 @@ class Sectors:
         """These neurons of the block's linear map, applied to `columns` whose rows are the state's neurons."""
         blocks, spans = self.program.blocks, state.spans()
         mapped = columns.new_zeros(len(neurons), columns.shape[1])
-        for at, operator in blocks[position].terms:
+        for at, operator in blocks[position].terms if mapped.numel() else ():
             width = max(16, batch_elements(columns.device) // blocks[at].grid.size)
             for part, into in zip(columns[spans[at]].split(width, 1), mapped.split(width, 1), strict=True):
                 full = part.new_zeros(blocks[at].grid.size, part.shape[1])

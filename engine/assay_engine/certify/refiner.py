@@ -1,0 +1,104 @@
+"""Narrow the hidden neurons' intervals by CROWN, where that can change a line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from assay_engine.certify.activations import Pool
+from assay_engine.certify.boxes import Boxes
+from assay_engine.certify.crown import Crown
+from assay_engine.certify.norms import ROUND_UP
+from assay_engine.certify.operators import Grid, Matrix, Window
+from assay_engine.certify.program import Cone, Program
+from assay_engine.certify.region import Region
+from assay_engine.networks.layers import PRelu
+
+_TILES = 8
+"""At most this many tiles along each side of an image."""
+
+_HOPELESS_SHARE, _HOPELESS_NEURONS = 0.9, 64
+"""An example is given up once this share of a block's ReLUs, and at least this many, stay unstable."""
+
+
+@dataclass(frozen=True, eq=False)
+class Refiner:
+    """An image is done tile by tile, each on the part of the network that it depends on."""
+
+    program: Program
+    region: Region
+    _cones: dict[int, list[Cone]] = field(default_factory=dict)
+
+    def __call__(self, boxes: Boxes, positions: Iterator[int], deadline: float) -> None:
+        hopeful = torch.ones_like(boxes.eps, dtype=torch.bool)
+        for position in positions:
+            block, z = self.program.blocks[position], boxes.z[position]
+            # The first block's intervals are exact, and a pool's are those of the block that it reads.
+            if position == 1 or isinstance(block.activation, Pool):
+                continue
+            if block.activation is None and position not in self._pooled:
+                continue
+            # The end nearer to a kink goes first: if that settles the neuron's side, the other is not needed.
+            towards_kink = torch.where(z > 0, 1.0, -1.0).to(z)
+            for signs in (towards_kink, -towards_kink):
+                self._narrow(boxes, position, self._matters(boxes, position) & hopeful, signs, deadline)
+            if isinstance(block.activation, PRelu) and position not in self._pooled:
+                most = max(_HOPELESS_SHARE * len(z), _HOPELESS_NEURONS)
+                hopeful &= self._matters(boxes, position).sum(0) < most
+
+    @cached_property
+    def _pooled(self) -> set[int]:
+        pools = (block for block in self.program.blocks if isinstance(block.activation, Pool))
+        return {at for pool in pools for at, _ in pool.terms}
+
+    def _matters(self, boxes: Boxes, position: int) -> Tensor:
+        """Where a narrower interval would bring the lines closer, here or in a pool that follows."""
+        block, z = self.program.blocks[position], boxes.z[position]
+        low, high = z + boxes.low[position], z + boxes.high[position]
+        if isinstance(block.activation, PRelu) and position not in self._pooled:
+            return (low < 0) & (high > 0) & (block.activation.slope != 1)
+        if isinstance(block.activation, PRelu) and block.leak is None:
+            return high > low.clamp(min=0)
+        return high > low
+
+    def _narrow(self, boxes: Boxes, position: int, wanted: Tensor, signs: Tensor, deadline: float) -> None:
+        """`signs` is 1 for the lower end and −1 for the upper."""
+        found = torch.empty_like(signs)
+        for cone in self._tiles(position):
+            crown = Crown(self.program, boxes, cone)
+            here, sign, into = (crown.crop(position, values) for values in (wanted, signs, found))
+            into.copy_(crown.lower_bounds(here.flatten(0, 1), sign.flatten(0, 1), deadline).view(into.shape))
+        boxes.low[position].clamp_(min=torch.where(signs > 0, found, -torch.inf))
+        boxes.high[position].clamp_(max=torch.where(signs < 0, -found, torch.inf))
+
+    def _tiles(self, position: int) -> list[Cone]:
+        if position not in self._cones:
+            height, width, _ = self.program.blocks[position].grid
+            side = max(2, -(-max(height, width) // _TILES))
+            self._cones[position] = [
+                self._cone(position, Window(top, min(top + side, height), left, min(left + side, width)))
+                for top in range(0, height, side)
+                for left in range(0, width, side)
+            ]
+        return self._cones[position]
+
+    def _cone(self, position: int, window: Window) -> Cone:
+        cone = self.program.cone(position, window)
+        if self._square_first is None:
+            return cone
+        return replace(cone, terms=cone.terms | {1: ((0, self._square_first),)}, rotated=True)
+
+    @cached_property
+    def _square_first(self) -> Matrix | None:
+        """For a wide first layer Wᵀ = QR, the square Rᵀ: it maps the L2 ball to the same set, at less cost."""
+        first, *others = [op for block in self.program.blocks for at, op in block.terms if at == 0]
+        if others or not isinstance(first, Matrix) or self.region.norm != "l2":
+            return None
+        weight = first.weight
+        if weight.shape[1] < 2 * len(weight):
+            return None
+        if self.region.frozen is not None:
+            weight = weight * self.program.columns(~self.region.frozen[None].to(weight.device)).T
+        return Matrix(torch.linalg.qr(weight.T, mode="r").R.T * ROUND_UP, Grid(1, 1, len(weight)))
