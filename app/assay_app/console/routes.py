@@ -9,7 +9,9 @@ router = APIRouter(include_in_schema=False)
 
 # Stated here, since the system's own table can be wrong and browsers refuse a module of another type.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_FILES = {path.name: path for path in (Path(__file__).parent / "static").iterdir() if path.suffix in _MEDIA_TYPES}
+_FILES = {
+    path.name: path for path in (Path(__file__).parent / "static").iterdir() if path.suffix in _MEDIA_TYPES
+}
 
 
 @router.get("/")

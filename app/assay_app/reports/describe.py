@@ -1,10 +1,11 @@
 """A report as a document: the verdict, the evidence, then method, limits and provenance."""
 
-import json
 from datetime import UTC
+from typing import Any
 
 from assay.schemas.fair_training import FairResult
 from assay.schemas.kinds import AnyReport
+from assay.schemas.robustness import format_eps
 from assay_app.reports.document import Account, Cell, Document, Facts, Paragraph, Section, Table
 from assay_app.reports.kinds.fairness import describe_fairness
 from assay_app.reports.kinds.robustness import describe_robustness
@@ -50,6 +51,14 @@ def _account(report: AnyReport) -> Account:
     return describe_training(report.result, report.model_id)
 
 
+def _written(name: str, value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(_written(name, item) for item in value)
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_written(name, item)}" for key, item in value.items())
+    return format_eps(value) if name == "eps" else str(value)
+
+
 def _provenance(report: AnyReport) -> Section:
     files = [*report.inputs.items(), *(("artefact", file) for file in report.artefacts)]
     rows: list[list[str | Cell]] = [
@@ -57,9 +66,9 @@ def _provenance(report: AnyReport) -> Section:
         for role, file in files
     ]
     parameters = [
-        f"{name} = {shorten(json.dumps(value, ensure_ascii=False), 400)}"
+        f"{name} = {shorten(_written(name, value), 400)}"
         for name, value in report.parameters.items()
-        if value not in (None, [], {}) and name != "kind" and not name.endswith("_id")
+        if value not in (None, [], {}) and name not in ("kind", "seed") and not name.endswith("_id")
     ]
     facts = [
         ("Job", report.job_id),

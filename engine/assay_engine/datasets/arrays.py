@@ -2,6 +2,7 @@
 
 import io
 import math
+import sys
 import tokenize
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +79,8 @@ def read_array(archive: Archive, header: ArrayHeader, max_rows: int | None = Non
         for start in range(0, len(buffer), _BLOCK_BYTES):
             block = buffer[start : start + _BLOCK_BYTES]
             block[:] = np.frombuffer(stream.read(len(block)), np.uint8, len(block))
+        if array.dtype.kind == "U" and buffer.view(f"{array.dtype.byteorder}u4").max() > sys.maxunicode:
+            raise ValueError("its text is not Unicode")
         if array.dtype.kind in "US":
             return np.array((array.T if header.fortran_order else array)[:rows].astype(str).tolist())
     return np.ascontiguousarray(

@@ -18,8 +18,7 @@ from assay_engine.datasets.blobs import Blob, in_memory, recognise, upload_blob
 from assay_engine.datasets.examples import read_features
 from assay_engine.datasets.header import Request
 from assay_engine.datasets.names import listing, name_key, quoted
-from assay_engine.datasets.numbers import Notation
-from assay_engine.datasets.table import Table
+from assay_engine.datasets.table import Part, Table
 from assay_engine.datasets.tables import load_table
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
@@ -157,15 +156,9 @@ def _pool_tables(name: str, tables: list[Table]) -> Table:
         name,
         {name: concatenate([table.columns[table.resolve(name)] for table in tables]) for name in model.names},
         sum(table.rows for table in tables),
-        notation=_pool_notations({table.notation for table in tables}),
-        parts=tuple((table.name, table.rows) for table in tables),
+        notation=model.notation,
+        parts=tuple(Part(table.name, table.rows, table.notation) for table in tables),
     )
-
-
-def _pool_notations(notations: set[Notation]) -> Notation:
-    if len(notations) == 1:
-        return notations.pop()
-    return Notation(next(iter(notations)).decimal, None, any(each.point_may_group for each in notations))
 
 
 def _pool_arrays(tables: list[Table], arrays: list[NDArray[Any] | None]) -> NDArray[Any] | None:

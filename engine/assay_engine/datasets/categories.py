@@ -91,7 +91,7 @@ def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32
     words = sorted(commonest.keys() - set(numbers))
     if all(word in _TRUTH or _MISSING.fullmatch(word) for word in words):
         truths = [word for word in words if word in _TRUTH]
-        words = truths if numbers or truths else words
+        words = truths if numbers or truths or words == ["nan"] else words
     labels = numbers + [tidy(texts[commonest[word]]) for word in words]
     code_of = {key: code for code, key in enumerate(numbers + words)}
     recode = np.array([*(code_of.get(key, -1) for key in keys), -1], np.int32)

@@ -33,6 +33,8 @@ def image_classes(archive: Archive) -> dict[str, str]:
     depth = min(len(posixpath.commonprefix(list(folders.values()))), min(depths) - 1)
     classes = {path: folders[path][depth] for path in paths}
     names = sorted(set(classes.values()))
+    if len(names) == 1 and not names[0].isdigit():
+        raise InputError(f"All images of {archive.name} are in {listing(names)}. Use one sub-folder a class.")
     if min(depths) > depth + 1 and {"train", "test", "val", "valid"} & {name.lower() for name in names}:
         raise InputError(f"{archive.name} holds the splits {listing(names)}, not classes. Send one of them.")
     return dict(sorted(classes.items(), key=lambda item: (item[1], item[0])))

@@ -17,6 +17,15 @@ from assay_engine.errors import InputError
 
 
 @dataclass(frozen=True)
+class Part:
+    """One file of a pooled table."""
+
+    name: str
+    rows: int
+    notation: Notation
+
+
+@dataclass(frozen=True)
 class Table:
     """Every method takes a column's name as a user would type it."""
 
@@ -30,8 +39,8 @@ class Table:
     notation: Notation = field(default_factory=Notation)
     row_numbers: NDArray[np.int64] | None = None
     """After `take`, where each row stood in the file."""
-    parts: tuple[tuple[str, int], ...] = ()
-    """In a pooled table, each file's name and number of rows."""
+    parts: tuple[Part, ...] = ()
+    """In a pooled table, the files that its rows come from, in order."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -65,7 +74,7 @@ class Table:
         name = self.resolve(name)
         column = self.columns[name]
         # The first rows give away most columns of words.
-        if parse_numbers(column[:64].cast(pa.string()), self.notation).invalid.any():
+        if parse_numbers(column[:64].cast(pa.string()), Notation()).invalid.any():
             return False
         parsed = self._parse(name)
         if parsed.invalid.any() or (np.isnan(parsed.numbers) & ~parsed.ambiguous).all():
@@ -89,15 +98,30 @@ class Table:
             row_numbers=rows if self.row_numbers is None else self.row_numbers[rows],
         )
 
+    def with_decimal_points(self) -> "Table":
+        """Numbers in another notation become plain, so that they mean the same in any file."""
+        notations = [self.notation, *(part.notation for part in self.parts)]
+        if not any(notation.point_may_group or notation.decimal for notation in notations):
+            return self
+        plain = {
+            name: pa.chunked_array([from_numpy(parsed.numbers)])
+            for name, column in self.columns.items()
+            if self.is_numeric(name)
+            and matches(column.cast(pa.string()), ".*[.,].*").any()
+            and not (parsed := self._parse(name)).ambiguous.any()
+        }
+        return replace(self, columns=self.columns | plain)
+
     def cell(self, name: str, row: int) -> str:
         """The start of a message about one cell: where it is and what it holds."""
         name = self.resolve(name)
         value = self.columns[name].slice(row, 1).cast(pa.string()).to_pylist()[0]
         file, row = self.name, row if self.row_numbers is None else int(self.row_numbers[row])
-        for file, rows in self.parts:  # noqa: B007
-            if row < rows:
+        for part in self.parts:
+            file = part.name
+            if row < part.rows:
                 break
-            row -= rows
+            row -= part.rows
         return f"In {file}, data row {row + 1:,}, column {quoted(name)} holds {quoted(value or '')}"
 
     def _parse(self, name: str) -> Parsed:
@@ -108,6 +132,8 @@ class Table:
         if is_number_type(column.type):
             numbers = to_numpy(column, np.float64, np.nan)
             return Parsed(numbers, np.isinf(numbers), np.zeros(self.rows, bool))
+        if len({part.notation for part in self.parts}) > 1:
+            return self._parse_by_notation(name)
         if not pa.types.is_dictionary(column.type):
             return parse_numbers(column, self.notation)
         texts, indices = encode(column)
@@ -117,3 +143,18 @@ class Table:
             for flag in (parsed.invalid, parsed.ambiguous)
         ]
         return Parsed(look_up(np.append(parsed.numbers, np.nan), indices), *flags)
+
+    def _parse_by_notation(self, name: str) -> Parsed:
+        """One source's decimal mark says nothing of another's."""
+        notations = list({part.notation for part in self.parts})
+        codes = np.repeat(
+            [notations.index(part.notation) for part in self.parts], [part.rows for part in self.parts]
+        )
+        codes = codes if self.row_numbers is None else codes[self.row_numbers]
+        whole = Parsed(np.empty(self.rows), np.empty(self.rows, bool), np.empty(self.rows, bool))
+        for code, notation in enumerate(notations):
+            rows = codes == code
+            parsed = replace(self.select([name]), notation=notation, parts=()).take(rows)._parse(name)
+            whole.numbers[rows], whole.invalid[rows] = parsed.numbers, parsed.invalid
+            whole.ambiguous[rows] = parsed.ambiguous
+        return whole

@@ -27,22 +27,8 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
     sampled = request.max_rows and request.max_rows + head
     with blob.open() as stream, reading(blob.name, CalamineError, OSError, ValueError):
         workbook = CalamineWorkbook.from_filelike(stream)
-        if request.options.sheet is not None:
-            names = [
-                workbook.sheet_names[
-                    find_name(request.options.sheet, workbook.sheet_names, blob.name, "sheet")
-                ]
-            ]
-        else:
-            names = [
-                sheet.name
-                for sheet in workbook.sheets_metadata
-                if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-            ]
-        sheets = {}
-        for name in names:
-            cells = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=sampled)
-            sheets[name] = [list(map(_text, row)) for row in cells]
+        names = _candidates(workbook, request.options.sheet, blob.name)
+        sheets = {name: _rows(workbook, name, sampled) for name in names}
     name = _choose_sheet(sheets, request, blob.name)
     rows = sheets[name]
     before_data, header = find_header(rows[:head], request, blob.name)
@@ -57,6 +43,29 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
         notes.append(f"{blob.name}: sheet {quoted(name)} was read.")
     notation = notation_of(chain(*body[:_SAMPLE_ROWS]), request.options.decimal)
     return Table(blob.name, columns, len(body), tuple(notes), notation)
+
+
+def _candidates(workbook: CalamineWorkbook, chosen: str | None, file: str) -> list[str]:
+    if chosen is not None:
+        return [workbook.sheet_names[find_name(chosen, workbook.sheet_names, file, "sheet")]]
+    return [
+        sheet.name
+        for sheet in workbook.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    ]
+
+
+def _rows(workbook: CalamineWorkbook, name: str, count: int | None) -> list[list[str]]:
+    """A cell that is merged down a column counts for each of its rows."""
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=count)]
+    filled_to: dict[int, int] = {}
+    for (top, left), (bottom, right) in sorted(sheet.merged_cell_ranges):
+        if left == right and filled_to.get(left, -1) < top < len(rows) and left < len(rows[top]):
+            filled_to[left] = bottom
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return rows
 
 
 def _pay_for_grids(blob: Blob, archive: Archive) -> None:

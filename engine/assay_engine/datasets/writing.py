@@ -23,9 +23,9 @@ _NUMBER = r"\s*[+-][\d.,]+(e[+-]?\d+)?%?\s*"
 def write_csv(path: Path, columns: Table | Mapping[str, Column]) -> None:
     """UTF-8, quoted only where needed. None and NaN are left empty.
 
-    Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers are untouched.
+    Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers do not.
     """
-    named = columns.columns if isinstance(columns, Table) else columns
+    named = columns.with_decimal_points().columns if isinstance(columns, Table) else columns
     table = pa.table([_to_arrow(column) for column in named.values()], names=list(named))
     comma, newline, nothing = map(text_scalar, (",", "\n", ""))
     with path.open("wb") as file:

@@ -24,7 +24,7 @@ export async function list(path, count, signal) {
   const items = [];
   let cursor;
   do {
-    const query = new URLSearchParams({ limit: Math.min(100, count - items.length), ...(cursor && { cursor }) });
+    const query = new URLSearchParams({ limit: Math.min(500, count - items.length), ...(cursor && { cursor }) });
     const page = await get(`${path}${path.includes("?") ? "&" : "?"}${query}`, signal);
     items.push(...page.items);
     cursor = page.next_cursor;

@@ -25,7 +25,7 @@ export async function comparePage(signal, ...ids) {
     rows.length > ROWS && element("p.muted", `The first ${ROWS} of ${rows.length} figures are shown.`),
     element("p.muted", "Small numbers are 95% intervals. A change within them may be chance."),
     element("h2", "What was set differently"),
-    settings.length ? table(["Setting", "First", "Second"], settings, "compared") : element("p.muted", "Nothing."),
+    settings.length ? table(["Setting", "First", "Second"], settings, "settings") : element("p.muted", "Nothing."),
     element("div.pair", ids.map(reportFrame)),
   ];
 }
@@ -39,11 +39,18 @@ function paired(lists) {
 
 const checks = (report) => report.checks.map((check) => [`Gate: ${check.name}`, check]);
 
+function written(value) {
+  if (Array.isArray(value)) return value.map(written).join(", ");
+  if (value?.constructor === Object) return Object.entries(value).map(([key, item]) => `${key}: ${written(item)}`).join(", ");
+  const levels = typeof value === "number" && Number(value.toFixed(4)) !== value && Number((value * 255).toFixed(9));
+  return Number.isInteger(levels) && levels ? `${levels}/255` : String(value);
+}
+
 function setup({ inputs, parameters, versions, device }) {
   const given = ([name, value]) => !name.endsWith("_id") && !["null", "[]", "{}"].includes(JSON.stringify(value));
   return [
     ...Object.entries(inputs).map(([role, file]) => [words(role), `${file.name} (${file.sha256.slice(0, 8)})`]),
-    ...Object.entries(parameters).filter(given).map(([name, value]) => [words(name), JSON.stringify(value)]),
+    ...Object.entries(parameters).filter(given).map(([name, value]) => [words(name), written(value)]),
     ...Object.entries(versions).map(([name, version]) => [`Version of ${name}`, version]),
     ["Device", device],
   ];
@@ -59,7 +66,7 @@ function figures(result) {
   const share = (interval) => interval && { ...interval, digits: 3 };
   if (result.curve) {
     const points = result.curve.flatMap((point) => {
-      const at = `at ${result.norm} eps ${Number(point.eps.toPrecision(5))}`;
+      const at = `at ${result.norm.toUpperCase()} eps ${written(point.eps)}`;
       return [
         [`Certified ${at}`, share(point.certified_accuracy)],
         [`Not broken ${at}`, share(point.unbroken_accuracy)],

@@ -28,7 +28,7 @@ async function signIn(key) {
 
 function signInPage() {
   document.title = "Sign in · Assay";
-  const key = element("input", { type: "password", required: true, autocomplete: "current-password" });
+  const key = element("input", { type: "password", required: true, autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
     signIn(key.value.trim()).then(show, refused);

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from assay.schemas.fairness import Attribute, FairnessResult, Gap, Individual, Metric, Remedy
+from assay.schemas.fairness import Attribute, CalibrationBin, FairnessResult, Gap, Individual, Metric, Remedy
 from assay_app.reports.document import (
     Account,
     Block,
@@ -22,6 +22,7 @@ from assay_app.reports.kinds.fairness_groups import (
     detail_tables,
     group_name,
     impact_table,
+    in_reading_order,
     rates_table,
 )
 from assay_app.reports.wording import (
@@ -37,6 +38,8 @@ from assay_app.reports.wording import (
 )
 
 _CURVES = 6
+_CURVE_ROWS = 100
+"""The curve of a smaller group is noise, and hides the others."""
 _CLASSES = 20
 _METHOD = (
     "A gap is the largest difference in a rate between two groups. Demographic parity compares how often "
@@ -54,7 +57,7 @@ _LIMITS = (
 
 def describe_fairness(result: FairnessResult) -> Account:
     evidence = [Section("Overview", _overview(result))]
-    for attribute in result.attributes:
+    for attribute in map(in_reading_order, result.attributes):
         evidence.append(Section(f"By {attribute_name(attribute)}", _attribute(attribute, result)))
     if result.individual:
         evidence.append(Section("Similar people", _individual(result.individual)))
@@ -90,14 +93,14 @@ def _overview(result: FairnessResult) -> list[Block]:
     ]
     headings = ["Attribute", *map(words, metrics), *["Impact ratio"] * ratios]
     caption = "A gap of 0 is equal treatment, as is an impact ratio of 1. Under each is its 95% interval."
-    return [Tiles(tiles), Table("Largest gaps between groups", headings, rows, caption=caption, brief=True)]
+    return [Tiles(tiles), Table("Largest gaps between groups", headings, rows, caption=caption)]
 
 
 def _attribute(attribute: Attribute, result: FairnessResult) -> list[Block]:
     alone = len(attribute.columns) == 1
     blocks: list[Block] = [
         *rates_table(f"Rates by {attribute_name(attribute)}", attribute.groups, brief=alone),
-        *_gaps("Gaps", attribute.gaps, attribute.impact_ratio),
+        *_gaps(f"Gaps by {attribute_name(attribute)}", attribute.gaps, attribute.impact_ratio, brief=alone),
         *_changes(attribute),
         *([Paragraph(attribute.conflict)] if attribute.conflict else []),
         *impact_table(attribute, result.favourable),
@@ -115,7 +118,12 @@ def _attribute(attribute: Attribute, result: FairnessResult) -> list[Block]:
 
 
 def _gaps(
-    title: str, gaps: Mapping[Metric, Gap | None], ratio: Gap | None, folded: bool = False
+    title: str,
+    gaps: Mapping[Metric, Gap | None],
+    ratio: Gap | None,
+    *,
+    brief: bool = False,
+    folded: bool = False,
 ) -> list[Table]:
     rows: list[list[str | Cell]] = [
         [
@@ -129,7 +137,7 @@ def _gaps(
         if gap
     ]
     headings = ["Metric", "Value", "95% interval", "Highest group", "Lowest group"]
-    return [Table(title, headings, rows, words=(0, 3, 4), folded=folded)] if rows else []
+    return [Table(title, headings, rows, words=(0, 3, 4), brief=brief, folded=folded)] if rows else []
 
 
 def _changes(attribute: Attribute) -> list[Table]:
@@ -149,29 +157,28 @@ def _changes(attribute: Attribute) -> list[Table]:
     return [Table(title, headings, rows, brief=len(attribute.columns) == 1)] if rows else []
 
 
+def _calibration_curve(name: str, bins: list[CalibrationBin]) -> Series:
+    observed = [each.observed for each in bins]
+    return Series(name, [each.score for each in bins], [share.value for share in observed], observed)
+
+
 def _curves(attribute: Attribute, threshold: float | None) -> list[Charts]:
     charts: list[Chart] = []
     captions = []
     calibration = [
-        Series(
-            group_name(group.values),
-            [bin.score for bin in bins],
-            [bin.observed.value for bin in bins],
-            [bin.observed for bin in bins],
-        )
+        (group.rows, _calibration_curve(group_name(group.values), group.calibration.bins))
         for group in sorted(attribute.groups, key=lambda group: -group.rows)
-        if group.calibration and (bins := group.calibration.bins)
+        if group.calibration and group.calibration.bins
     ]
-    if calibration:
-        probabilities = all(0 <= score <= 1 for series in calibration for score in series.x)
-        charts.append(
-            Lines(
-                "Calibration: share that is positive", "Score", calibration[:_CURVES], diagonal=probabilities
-            )
-        )
+    drawn = [
+        curve for rank, (rows, curve) in enumerate(calibration[:_CURVES]) if rank < 2 or rows >= _CURVE_ROWS
+    ]
+    if drawn:
+        probabilities = all(0 <= score <= 1 for curve in drawn for score in curve.x)
+        charts.append(Lines("Calibration: share that is positive", "Score", drawn, diagonal=probabilities))
         captions.append("Where the groups' curves agree, a score means the same for each.")
-        if len(calibration) > _CURVES:
-            captions.append(f"The {_CURVES} largest groups are drawn.")
+        if len(drawn) < len(calibration):
+            captions.append(f"The {len(drawn)} largest groups are drawn.")
     if points := attribute.thresholds:
         curves = {"Accuracy": [point.accuracy for point in points]}
         curves |= {

@@ -21,11 +21,21 @@ _OTHER_RATES: tuple[Rate, ...] = (
     "negative_predictive_value",
 )
 
+_FEW_GROUPS = 12
+
 _Columns = dict[str, Callable[[Group], str | Cell]]
 
 
 def group_name(values: Sequence[str]) -> str:
     return " / ".join(values)
+
+
+def in_reading_order(attribute: Attribute) -> Attribute:
+    """The largest group first. Among many, those at the ends of a gap come before it."""
+    gaps = [*attribute.gaps.values(), attribute.impact_ratio] if len(attribute.groups) > _FEW_GROUPS else []
+    ends = [values for gap in gaps if gap for values in (gap.highest, gap.lowest)]
+    groups = sorted(attribute.groups, key=lambda group: (group.values not in ends, -group.rows))
+    return attribute.model_copy(update={"groups": groups})
 
 
 def rates_table(
@@ -111,8 +121,7 @@ def _table(
     brief: bool = False,
     folded: bool = False,
 ) -> list[Table]:
-    """The largest group first. A column with nothing in it is left out, and so is such a table."""
-    groups = sorted(groups, key=lambda group: -group.rows)
+    """A column with nothing in it is left out, and so is such a table."""
     cells = {heading: [column(group) for group in groups] for heading, column in columns.items()}
     filled = {heading: column for heading, column in cells.items() if set(column) - {NONE, Cell(NONE)}}
     if not filled:

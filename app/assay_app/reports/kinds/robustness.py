@@ -1,6 +1,6 @@
 """The robustness report."""
 
-from assay.schemas.robustness import ClassResult, Counts, RobustnessResult, format_eps
+from assay.schemas.robustness import ClassResult, Counts, CurvePoint, RobustnessResult, format_eps
 from assay_app.reports.document import (
     Account,
     Bands,
@@ -44,13 +44,16 @@ def describe_robustness(result: RobustnessResult, title: str = "Robustness") -> 
 def _curve(result: RobustnessResult) -> list[Block]:
     eps_label = f"eps ({_NORMS[result.norm]})"
     first, last = result.curve[0], result.curve[-1]
+
+    def tile(point: CurvePoint) -> tuple[str, Cell]:
+        if result.only == "attack":
+            return f"Not broken at {format_eps(point.eps)}", share_cell(point.unbroken_accuracy)
+        return f"Certified at {format_eps(point.eps)}", share_cell(point.certified_accuracy)
+
     tiles = [
         ("Examples", Cell(count(result.examples))),
         ("Accuracy", share_cell(result.accuracy)),
-        *{
-            f"Certified at {format_eps(point.eps)}": share_cell(point.certified_accuracy)
-            for point in (first, last)
-        }.items(),
+        *dict(map(tile, (first, last))).items(),
     ]
     clean = Counts(
         eps=0, certified=result.correct, unknown=0, broken=0, misclassified=result.examples - result.correct
@@ -65,12 +68,12 @@ def _curve(result: RobustnessResult) -> list[Block]:
             for status, tone in _BANDS.items()
         ],
     )
-    radii = [point.eps for point in result.curve]
+    radii, start = [point.eps for point in points], [result.accuracy] if first.eps else []
     brackets = [
         Series(name, radii, [share.value for share in shares], shares)
         for name, shares in {
-            "At least (certified)": [point.certified_accuracy for point in result.curve],
-            "At most (not broken)": [point.unbroken_accuracy for point in result.curve],
+            "At least (certified)": start + [point.certified_accuracy for point in result.curve],
+            "At most (not broken)": start + [point.unbroken_accuracy for point in result.curve],
         }.items()
     ]
     rows: list[list[str | Cell]] = [
@@ -86,7 +89,7 @@ def _curve(result: RobustnessResult) -> list[Block]:
     ]
     return [
         Tiles(tiles),
-        Paragraph(result.threat_model),
+        Paragraph(f"Allowed: {result.threat_model[:1].lower()}{result.threat_model[1:]}"),
         Charts(
             [bands, Lines("Accuracy under the worst change", eps_label, brackets)],
             "Certified: proved to keep its class. Broken: a change that fools the model was found. "

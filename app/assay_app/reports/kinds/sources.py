@@ -133,21 +133,34 @@ def _distances(result: SourcesResult) -> Charts:
     caption = (
         "How much two sources can differ. Darker is further apart, so an odd source shows as a dark cross."
     )
-    if len(distances.sources) < len(result.sources):
-        caption += f" {len(distances.sources)} of the {count(len(result.sources))} sources are shown."
+    # Sampling noise would make the smallest sources the darkest.
+    small = {source.name for source in result.sources if source.status == "too_small"}
+    shown = [index for index, name in enumerate(distances.sources) if name not in small]
+    if len(shown) < 3:
+        shown = list(range(len(distances.sources)))
+    elif len(shown) < len(distances.sources):
+        caption += " Sources that are too small to judge are left out."
+    names = [distances.sources[index] for index in shown]
+    if len(shown) < len(result.sources):
+        caption += f" {len(shown)} of the {count(len(result.sources))} sources are shown."
     return Charts(
-        [HeatMap(title, distances.sources, values) for title, values in matrices.items() if values], caption
+        [
+            HeatMap(title, names, [[values[row][column] for column in shown] for row in shown])
+            for title, values in matrices.items()
+            if values
+        ],
+        caption,
     )
 
 
 def _what_if(attacks: list[WhatIf]) -> Table:
     rows = [
         [
-            Cell(attack.adversary, attack.description),
+            Cell(attack.description.rstrip("."), attack.adversary),
             f"{attack.caught} of {attack.attacked}",
             f"{attack.wrongly_rejected} of {attack.untouched}",
         ]
-        for attack in attacks
+        for attack in sorted(attacks, key=lambda attack: attack.caught - attack.attacked)
     ]
     headings = ["Attack", "Attacked sources caught", "Untouched sources rejected"]
     return Table("Simulated attacks on a minority of the kept sources", headings, rows, brief=True)

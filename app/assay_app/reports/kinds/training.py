@@ -70,6 +70,7 @@ def describe_fair_training(result: FairResult, model_id: str | None) -> Account:
             count(row.train_rows),
             percent(row.accuracy),
             percent(row.worst_group_accuracy),
+            percent(row.worst_cell_accuracy),
             decimal(row.gap),
         ]
         for row in result.comparison
@@ -78,7 +79,8 @@ def describe_fair_training(result: FairResult, model_id: str | None) -> Account:
         "Model",
         "Training rows",
         "Accuracy",
-        "Worst group's accuracy",
+        "In the worst group",
+        "In the worst group and label",
         f"{words(result.constraint)} gap",
     ]
     comparison = Table("On the held-out rows", headings, rows, brief=True)

@@ -1,0 +1,209 @@
+import gzip
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from assay_engine.errors import InputError
+from tests.datasets.files import parquet, texts, xlsx, zipped
+
+NAMES = ["home town", "zip", "score", "label"]
+ROWS = [["Zürich", "01234", 0.25, 1], ["NA", "90210", 1234.5, 0], ["Zürich", "01234", -3.125, 1]]
+CLEAN = "home town,zip,score,label\nZürich,01234,0.25,1\nNA,90210,1234.5,0\nZürich,01234,-3.125,1\n"
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+JSON_LINES = "".join(json.dumps(dict(zip(NAMES, row, strict=True))) + "\n" for row in ROWS)
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1234,5", "1.234,5"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "thousands spaces and a real minus": GERMAN.replace("1234,5", "1\u202f234,5").replace("-", "\u2212"),
+    "percentages": CLEAN.replace("0.25", "25%"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "Excel on Windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "blank rows": CLEAN.replace("\nNA", "\n\n,,,\n  \nNA") + ",,,\n\n",
+    "title": "Loans, first quarter\n\n" + GERMAN,
+    "padded title": "Loans,,,\n,,,\n" + CLEAN,
+    "separator hint": "sep=;\n" + GERMAN,
+    "spaces": CLEAN.replace(",", " , "),
+    "delimiter after each row": CLEAN.replace("1\n", "1,\n").replace("0\n", "0,\n"),
+    "names in another case": CLEAN.replace("home town", "HOME_TOWN"),
+    "values in other spellings": CLEAN.replace("Zürich,01234,-3.125,1", "zu\u0308rich.,01234,-3.125,1.0"),
+    "two files joined": CLEAN.replace("NA,", "home town,zip,score,label\nNA,"),
+    "pandas' index": "".join(f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "zipped on macOS": zipped({"a.csv": CLEAN, "__MACOSX/._a.csv": b"\0\5"}),
+    "JSON Lines": JSON_LINES,
+    "JSON Lines of mixed types": JSON_LINES.replace('"label": 0', '"label": "0.0"').replace("\n", "\r\n\r\n"),
+    "gzipped JSON Lines": gzip.compress(JSON_LINES.encode("utf-8-sig")),
+    "Parquet": parquet(**dict(zip(NAMES, zip(*ROWS, strict=True), strict=True))),
+    "workbook": xlsx(Cover=[["Read me"], ["Later"]], Data=[["Loans"], [], NAMES, *ROWS[:2], [], ROWS[2]]),
+}
+
+
+@pytest.mark.parametrize("columns", [None, NAMES])
+@pytest.mark.parametrize("how", SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(read, how, columns):
+    table = read(SAVED[how], columns=columns)
+    assert len(table.names) == 4
+    assert texts(table, "Home Town") == ["Zürich", "NA", "Zürich"]
+    assert texts(table, "zip") == ["01234", "90210", "01234"]
+    assert texts(table, "label") == ["1", "0", "1"]
+    assert table.numbers("score").tolist() == [0.25, 1234.5, -3.125]
+    assert [table.is_numeric(name) for name in NAMES] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "expected"),
+    [
+        ('x,y\n"1,234",a\n5,b\n', "row 1, column 'x' holds '1,234'.*--decimal", {"decimal": "."}, [1234, 5]),
+        ('x,y\n"1,234",a\n5,b\n', "--decimal", {"decimal": ","}, [1.234, 5]),
+        ("x;y\n1.234;a\n5;b\n", "--decimal", {"decimal": ","}, [1234, 5]),
+        ("x\ty\n1.234\t0,5\n5\t1,5\n", "--decimal", {"decimal": ","}, [1234, 5]),
+        ("x y\n1 a\n5 b\n", "--delimiter", {"delimiter": "space"}, [1, 5]),
+        ("x,y\n1,a\n5,b\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, [1, 5]),
+        (xlsx(A=[["x", "y"], [1, 2]], B=[["x", "y"], [3, 4]]), "'A', 'B'.*--sheet", {"sheet": "b"}, [3]),
+    ],
+    ids=range(7),
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, message, options, expected):
+    with pytest.raises(InputError, match=message):
+        read(content).numbers("x")
+    assert read(content, **options).numbers("x").tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x,y\n1.234,a\n5,b\n", [1.234, 5]),
+        ('x,y\n"1,234",0.5\n5,0.25\n', [1234, 5]),
+        ("x;y\n1.234;0,5\n5;0,25\n", [1234, 5]),
+        ("x;y\n1,234;a\n0,5;b\n", [1.234, 0.5]),
+        ("x;y\n1.234;a\n0.5;b\n", [1.234, 0.5]),
+        (xlsx(A=[["x", "y"], [1.234, "0,5"], [5, "1,5"]]), [1.234, 5]),
+        (parquet(x=pa.array([0.7, 0.1], pa.float32())), [0.7, 0.1]),
+    ],
+    ids=range(7),
+)
+def test_other_values_settle_a_mark(read, content, expected):
+    assert read(content).numbers("x").tolist() == expected
+
+
+def test_an_encoding_that_shows_only_late_is_named(read):
+    content = ("town,y\n" + "Bern,1\n" * 160_000 + "Zürich,0\n").encode("cp1252")
+    with pytest.raises(InputError, match="--encoding"):
+        read(content)
+    assert read(content, encoding="cp1252").categories("town").labels == ("Bern", "Zürich")
+
+
+def test_missing_words_are_groups_but_missing_numbers_are_missing(read):
+    table = read("group,age,flag\nNA,NA,true\nNone,?,N/A\n,7,FALSE\nEU,,TRUE\n")
+    assert texts(table, "group") == ["NA", "None", None, "EU"]
+    assert texts(table, "age") == [None, None, "7", None]
+    assert texts(table, "flag") == ["TRUE", None, "FALSE", "TRUE"]
+    np.testing.assert_equal(table.numbers("age"), [np.nan, np.nan, 7, np.nan])
+    assert table.categories("flag").find("1") == 1
+
+
+def test_labels_sort_by_size_and_codes_stay_apart(read):
+    column = read("x,y\n10,a\n9.0,a\n09,a\n1E5,a\n9,a\n1.000000000000000000e+01,a\n").categories("x")
+    assert column.labels == ("9", "10", "09", "1E5")
+    assert column.counts.tolist() == [2, 2, 1, 1]
+    with pytest.raises(
+        InputError, match="--positive '8' does not occur in column 'x', which holds '9', '10'"
+    ):
+        column.find("8", "--positive")
+
+
+def test_a_row_that_is_blank_only_in_the_chosen_columns_is_counted(read):
+    assert texts(read("a,b,c\n1,2,x\n,,y\n,,\n", columns=["a", "b"]), "a") == ["1", None]
+
+
+def test_rows_and_quoted_line_ends_survive_many_blocks(read):
+    rows = 60_000
+    body = "".join(f'{row},"one\n{"two " * 9}",g{row % 7 + row // 50_000 * 7}\n' for row in range(rows))
+    table = read("id,text,group\n" + body)
+    assert table.numbers("id").tolist() == list(range(rows))
+    assert texts(table, "group") == [f"g{row % 7 + row // 50_000 * 7}" for row in range(rows)]
+    assert texts(table.take(np.array([59_999, 3])), "id") == ["59999", "3"]
+
+
+def test_a_cell_merged_down_counts_for_each_row(read):
+    frame = pd.DataFrame({"sex": ["F", "F", "M"], "id": [1, 2, 3], "pay": [4, 5, 6]}).set_index(["sex", "id"])
+    frame.to_excel(buffer := io.BytesIO(), merge_cells=True)
+    assert texts(read(buffer.getvalue()), "sex") == ["F", "F", "M"]
+
+
+def test_json_keys_may_come_and_go(read):
+    table = read('{"a": 0.5}\n' * 60_000 + '{"b": "x", "a": null}\n')
+    assert texts(table, "b") == [None] * 60_000 + ["x"]
+    assert np.nansum(table.numbers("a")) == 30_000
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("score,y\n", "no rows"),
+        ("scores,y\n1,2\n", "no column 'score'. Did you mean 'scores'"),
+        ("score,score\n1,2\n", "2 columns called 'score'"),
+        ("score,y\n1,a\n2,b,c\n3,d\n", "data row 2 has 3 cells where the header has 2: '2,b,c'"),
+        ("score,y\n1,a\n2,b\n3\n", "data row 3 has 1 cells"),
+        ('score,y\n1,a\n2,"b\n3,c\n', "quote that is never closed"),
+        ("score,y\n1,a\nhigh,b\n", "data row 2, column 'score' holds 'high', which is not a number"),
+        ("score,y\n1,a\n1e999,b\n", "holds '1e999', which is not a number"),
+        ('{"score": 1}\n\n{"score": \n', "Line 3"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (b"\x80\x04\x95", "pickle"),
+        ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (parquet(score=[[1], [2]]), "holds lists"),
+    ],
+    ids=range(14),
+)
+def test_a_refusal_names_the_cause(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, columns=["score"]).numbers("score")
+
+
+def test_a_message_gives_the_row_in_the_file_after_rows_are_taken(read):
+    with pytest.raises(InputError, match="data row 3"):
+        read("x,y\n1,a\n2,b\nz,c\n").take(np.array([False, True, True])).take(np.array([1])).numbers("x")
+
+
+def test_what_was_assumed_is_noted(read):
+    assert read(CLEAN).notes == ()
+    assert "header is row 3" in read(SAVED["title"]).notes[0]
+    assert "Windows-1252" in read(SAVED["Excel on Windows"]).notes[0]
+
+
+def test_header_row_zero_numbers_the_columns(read):
+    assert read("5,6\n7,8\n", header_row=0).numbers("2").tolist() == [6, 8]
+
+
+def test_reading_and_writing_import_neither_pandas_nor_torch(tmp_path):
+    (tmp_path / "csv").write_text(GERMAN + ";;;\n", "utf-8")
+    (tmp_path / "parquet").write_bytes(SAVED["Parquet"])
+    script = """
+import sys
+from pathlib import Path
+from assay.schemas.limits import Limits
+from assay.schemas.reading import ReadingOptions
+from assay_engine.datasets.bundles import read_bundle
+from assay_engine.datasets.writing import write_csv
+from assay_engine.job import InputFile
+for name in ("csv", "parquet"):
+    table = read_bundle(InputFile(Path(name), name), ReadingOptions(), Limits(), source_column="zip").table
+    write_csv(Path("out"), table.take(table.numbers("score") > 0))
+print({"pandas", "torch"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
