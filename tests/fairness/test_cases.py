@@ -171,6 +171,12 @@ def test_none_among_other_classes_is_asked_about(audit):
     assert parity(audit(table)) == 1
 
 
+def test_a_group_that_looks_like_a_missing_value_is_kept_and_noted(audit):
+    outcome = audit({"group": ["EU", "NA"], "prediction": [1, 0]})
+    assert (parity(outcome), first(outcome).unknown_rows) == (1, 0)
+    assert outcome.notes[0].startswith("'NA' in column group counts as a group.")
+
+
 def test_groups_as_numbers_or_text(audit, tmp_path):
     results = []
     for groups in ([1, 1, 2, 2], ['"1"', '"1"', '"2"', '"2"']):
@@ -208,6 +214,7 @@ def test_coded_predictions_of_named_labels(audit):
         ({"label": ["yes", "no"] * 2, "prediction": "yynn"}, {"positive": "yes"}, "same classes"),
         ({"label": [0, 1, 0, 1], "prediction": [1, 7, 9, 3]}, {}, "--threshold"),
         ({"label": [0, 1, 0, 1], "prediction": [1, "error", 0, 0]}, {"positive": 1}, "same classes"),
+        ({"label": [1, 2, 3, 1], "prediction": [0, 1, 2, 0]}, {}, "same classes"),
         ({"label": [1] * 4, "prediction": [2] * 4}, {"positive": 2}, "same classes"),
         ({"prediction": [1, 2, 1, 2]}, {}, "--positive"),
         ({"prediction": "yynn"}, {"positive": "yes"}, "none of the classes"),

@@ -61,6 +61,22 @@ def test_missing_predictions_cannot_hide_a_gap(audit, missing, verdict):
     assert verdicts(audit(table, max_gap=gates, **IMPACT)) == [verdict] * 5
 
 
+def test_missing_predictions_cannot_make_a_gap(audit):
+    """Had b's 400 missing predictions all been positive, both groups would select half."""
+    table = selections(a=(500, 1000), b=(100, 600))
+    table = {"group": table["group"] + ["b"] * 400, "prediction": table["prediction"] + [""] * 400}
+    outcome = audit(table, **PARITY, **IMPACT)
+    assert verdicts(outcome) == ["inconclusive"] * 2
+    assert (first(outcome).gaps["demographic_parity"].low, first(outcome).impact_ratio.high) == (0, 1)
+
+
+def test_a_gate_names_the_unlabelled_rows_that_it_did_not_see(audit):
+    table = confusion(a=(50, 50, 50, 50), b=(50, 50, 50, 50))
+    table["label"][:3] = [""] * 3
+    checks = audit(table, max_gap={"demographic_parity": 0.5, "accuracy": 0.5}).checks
+    assert ["Left out: 3 rows with no label." in check.detail for check in checks] == [False, True]
+
+
 def test_a_group_with_no_predictions_blocks_a_pass(audit):
     table = selections(**EVEN)
     table = {"group": [*table["group"], "c"], "prediction": [*table["prediction"], ""]}
@@ -148,6 +164,21 @@ class TestRegression:
         outcome = audit(selections(**EVEN), baseline=baseline)
         assert verdicts(outcome) == ["inconclusive"]
         assert "also compared c" in outcome.checks[0].detail
+
+    def test_an_intersection_that_has_gone_is_not_taken_for_its_mirror(self, audit):
+        def table(**groups):
+            rows = selections(**groups)
+            return rows | dict(zip(("group", "sex"), zip(*rows["group"], strict=True), strict=True))
+
+        even = dict.fromkeys(("yy", "yn", "nn"), (500, 1000))
+        options = {"protected": ["group", "sex"], "gate_intersections": True, "min_group": 1}
+        baseline = audit(table(**even, ny=(0, 1000)), **options).result
+        check = audit(table(**even), baseline=baseline, **options).checks[-1]
+        assert (check.verdict, "also compared n × y" in check.detail) == ("inconclusive", True)
+
+    def test_true_is_the_same_class_as_one(self, audit):
+        table = self.BEFORE | {"label": map(bool, self.BEFORE["label"])}
+        assert verdicts(audit(table, baseline=audit(self.BEFORE).result)) == ["pass", "pass"]
 
     def test_a_baseline_of_something_else(self, audit):
         table = selections(**EVEN) | {"sex": np.tile(["f", "m"], 1000)}

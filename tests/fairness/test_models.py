@@ -9,13 +9,17 @@ from scipy.spatial.distance import pdist
 from scipy.special import expit, softmax
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from assay_engine.errors import InputError
+from assay_engine.fairness import near_pairs
 from tests.fairness.tables import first
 
 
@@ -58,6 +62,78 @@ def test_a_pipeline_with_text_columns(audit, classifier, zipmap):
 
     strict = first(audit(table, model=model, positive="hired", threshold=0.83))
     assert sum(line.selected for line in strict.groups) == np.sum(score >= 0.83)
+
+
+def selected(outcome):
+    return sum(line.selected for line in first(outcome).groups)
+
+
+def encoded(frame, label, *steps):
+    columns = make_column_transformer(
+        (make_pipeline(*steps, OneHotEncoder(handle_unknown="ignore")), list(frame))
+    )
+    return to_onnx(make_pipeline(columns, LogisticRegression(C=100)).fit(frame, label), frame[:1])
+
+
+@pytest.mark.parametrize(
+    ("trained", "written", "steps"),
+    [
+        (["yes", "no"], ["yes", "no"], []),
+        (["yes", "no"], ["YES ", "No"], []),
+        (["yes", "no"], ["Yes", "No"], [SimpleImputer(missing_values="", strategy="constant")]),
+        (["a", "A", "b"], ["a", "A", "b"], []),
+        (["?", "1", "2"], ["?", "1.0", "2"], []),
+        ([np.nan, "own", "rent"], ["", "own", "rent"], []),
+        ([np.nan, "own", "rent"], ["NA", "own", "rent"], []),
+        ([None, "own", "rent"], ["", "own", "rent"], []),
+    ],
+)
+def test_each_column_is_spelt_as_its_own_encoder_knows_it(audit, trained, written, steps):
+    """The model selects the first value, so a misspelling changes the count."""
+    rows = range(120)
+    frame = {"group": [["Yes", "No"][row // 60] for row in rows]}
+    table = frame | {"text": [written[row % len(written)] for row in rows]}
+    frame |= {"text": [trained[row % len(trained)] for row in rows]}
+    model = encoded(pd.DataFrame(frame, dtype=object), [int(row % len(trained) == 0) for row in rows], *steps)
+    outcome = audit(table, model=model)
+    assert (selected(outcome), list(outcome.notes)) == (120 // len(trained), [])
+
+
+def test_a_coding_that_the_model_never_saw_cannot_pass(audit):
+    frame = pd.DataFrame({"group": ["Female", "Male", "Other"] * 20, "month": [*"123456"] * 10}, dtype=object)
+    model = encoded(frame, (frame["group"] == "Male") * 1)
+    with pytest.raises(InputError, match="knows only 'Female', 'Male', 'Other'"):
+        audit({"group": "FMFM", "month": "1234"}, model=model)
+    with pytest.raises(InputError, match="'month' holds 'a'"):
+        audit({"group": ["Female", "Male"] * 3, "month": "abcdef"}, model=model)
+    outcome = audit({"group": ["Female", "Male"], "month": "77"}, model=model)
+    assert (selected(outcome), outcome.notes[0]) == (
+        1,
+        "The model does not know these values of 'month': '7'.",
+    )
+
+
+@pytest.mark.parametrize(("positive", "threshold"), [(1, 0.7), (1, 0.9), (0, 0.3)])
+def test_votes_that_equal_the_threshold_reach_it(audit, positive, threshold):
+    x, table = measurements()
+    x = x.astype(np.float32)
+    forest = RandomForestClassifier(10, random_state=0).fit(x, np.arange(len(x)) % 2)
+    votes = sum(tree.predict(x) == positive for tree in forest.estimators_)
+    outcome = audit(table, model=to_onnx(forest, x[:1]), positive=positive, threshold=threshold)
+    assert selected(outcome) == np.sum(votes >= round(10 * threshold))
+
+
+@pytest.mark.filterwarnings("ignore:Attribute `prob[AB]_`:FutureWarning")
+@pytest.mark.parametrize("svm", [SVC(), LinearSVC()])
+def test_a_margin_is_that_of_the_positive_class(audit, svm):
+    x, table = measurements()
+    x = x.astype(np.float32)
+    label = np.where(x[:, 2] + 3 * x[:, 1] > 0, "yes", "no")
+    model = to_onnx(svm.fit(x, label), x[:1])
+    outcome = audit(table | {"label": label}, model=model, positive="yes", threshold=0.5)
+    margin, own = svm.decision_function(x), table["group"] == "a"
+    assert selected(outcome) == np.sum(margin >= 0.5)
+    assert first(outcome).groups[0].auc.value == pytest.approx(roc_auc_score(label[own], margin[own]))
 
 
 def network(outputs, ending=None, batch="rows"):
@@ -128,8 +204,26 @@ def test_a_fixed_batch_and_a_row_that_the_model_cannot_take(audit, batch):
     table["v"] = ["", *x[1:, 1]]
     outcome = audit(table, model=model)
     assert outcome.result.missing_predictions == 1
-    assert sum(line.selected for line in first(outcome).groups) == logits(x[1:]).argmax(1).sum()
+    assert selected(outcome) == logits(x[1:]).argmax(1).sum()
     assert "not an input" in first(outcome).reasons["flip_rate"]
+
+
+def test_the_certified_bound_does_not_depend_on_the_sample(audit, monkeypatch):
+    x, table = measurements()
+    whole = audit(table, model=network(2)[0]).result.individual
+    monkeypatch.setattr(near_pairs, "SAMPLE_ROWS", 20)
+    sampled = audit(table, model=network(2)[0]).result.individual
+    assert (sampled.rows, sampled.upper_bound) == (20, whole.upper_bound)
+    assert list(sampled.deviations.values()) == pytest.approx(x.std(0))
+    assert audit(table, model=network(2)[0], features=["u", "u", "w"]).result.individual.upper_bound is None
+
+
+def test_small_logits_are_not_taken_for_probabilities(audit):
+    model, logits = network(1)
+    x, _ = measurements()
+    x = x[(logits(x)[:, 0] > 0) & (logits(x)[:, 0] < 0.5)]
+    table = {"group": np.arange(len(x)) % 2, "u": x[:, 0], "v": x[:, 1], "w": x[:, 2]}
+    assert selected(audit(table, model=model, classes=["0", "1"])) == len(x) > 2
 
 
 def test_a_matrix_is_filled_only_where_its_columns_are_clear(audit):
@@ -140,7 +234,7 @@ def test_a_matrix_is_filled_only_where_its_columns_are_clear(audit):
         with pytest.raises(InputError, match="--features"):
             audit(unclear, model=model)
     outcome = audit(dict(reversed(table.items())), model=model, features=["u", "v", "w"])
-    assert sum(line.selected for line in first(outcome).groups) == logits(x).argmax(1).sum()
+    assert selected(outcome) == logits(x).argmax(1).sum()
     with pytest.raises(InputError, match="--threshold"):
         audit(table, model=network(1)[0])
 
@@ -174,6 +268,23 @@ def test_identical_rows_that_are_treated_differently(audit):
         ["group"],
     )
     assert individual.lower_bound == pytest.approx(1 / np.sqrt(1 + 4 / 6))
+
+
+def test_the_best_of_many_noise_columns_is_no_proxy(audit):
+    rng = np.random.default_rng(0)
+    table = {f"x{column}": rng.normal(size=400).round(2) for column in range(100)}
+    table |= {"group": rng.integers(2, size=400), "prediction": rng.integers(2, size=400)}
+    # Two and a half standard errors of an AUC on 200 rows.
+    assert first(audit(table)).proxies.auc == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_row_number_is_no_feature_and_splits_no_group_off(audit):
+    table = {"id": range(200), "group": "a" * 100 + "b" * 100, "job": "xy" * 100}
+    outcome = audit(table | {"prediction": [0] * 100 + [1] * 100})
+    assert [proxy.column for proxy in first(outcome).proxies.columns] == ["job"]
+    assert outcome.result.individual.identical_pairs == 200
+    alternating = {"person": range(200), "group": "ab" * 100, "job": "xy" * 100, "prediction": [1] * 200}
+    assert first(audit(alternating)).proxies.auc == 1
 
 
 def test_proxies_are_found_and_noise_is_not(audit):

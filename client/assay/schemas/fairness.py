@@ -40,7 +40,7 @@ class FairnessOptions(ReadingOptions):
     prediction: Column | None = None
     """Column of predicted classes."""
     score: Column | None = None
-    """Column of scores. With `threshold` it decides; beside `prediction` it is only analysed."""
+    """Column of scores. With a threshold it decides; beside a prediction column it is only analysed."""
     threshold: float | None = None
     """A score, or a model's probability of the positive class, predicts positive at or above this."""
     positive: Value | None = None
@@ -70,7 +70,7 @@ class FairnessOptions(ReadingOptions):
     features: list[Column] = Field(default_factory=list, max_length=20_000)
     """The model's columns, in the order of its input. Proxies and near pairs use them too."""
     ignore: list[Column] = Field(default_factory=list, max_length=20_000)
-    """Columns that are not features, where `features` is left out."""
+    """Columns that are not features, where the features are not named."""
     classes: list[Value] = Field(default_factory=list, max_length=10_000)
     """Names for a model's numbered classes, in order; or classes, such as None, that look missing."""
     predicted_locally: str | None = Field(None, max_length=1000)
@@ -299,6 +299,8 @@ class Individual(Record):
     """The size of the sample searched."""
     columns: list[str]
     """Those that d measures: Euclidean, numbers in standard deviations, a differing category counting 1."""
+    deviations: dict[str, float] = Field(default_factory=dict)
+    """Those standard deviations: of the whole table with a model, and of the sample without."""
     output: Literal["score", "decision"]
     pairs: list[NearPair]
     identical_pairs: int

@@ -105,7 +105,7 @@ def _caveat(parts: Sequence[Compared], values: Sequence[list[str]]) -> str | Non
                 f"The {spoken(part.rate)}{of_class} is undefined in {listed(lacking)}, where no row has "
                 f"{NEEDS[part.rate]}. Add rows, or leave small groups out with --min-group."
             )
-    if any((part.most.hits != part.least.hits).any() for part in parts):
+    if any(part.open for part in parts):
         return "The interval allows for whatever the missing predictions would have been."
     return None
 

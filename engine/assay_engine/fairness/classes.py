@@ -9,7 +9,7 @@ from assay_engine.datasets.categories import Categories, value_key
 from assay_engine.datasets.names import listing, quoted
 from assay_engine.errors import InputError
 
-TRUTH = {"0": 0, "false": 0, "1": 1, "true": 1}
+_TRUTH = {"0": 0, "false": 0, "1": 1, "true": 1}
 ASK_THRESHOLD = "If these are scores, give the column as --score, with a --threshold."
 
 
@@ -27,7 +27,7 @@ class Classes:
 
 def _truths(values: tuple[str, ...]) -> list[int] | None:
     """Each value as 0 or 1, if all are such."""
-    truths = [TRUTH.get(value_key(value), -1) for value in values]
+    truths = [_TRUTH.get(value_key(value), -1) for value in values]
     return None if -1 in truths else truths
 
 
@@ -75,6 +75,11 @@ def settle_classes(
         # Two labels, and predictions that stray from them, more likely mean two codings than a third class.
         if len(labels) <= 2 and (len(strangers) > 1 or options.positive or prediction_truths):
             raise _mismatch(labels, predictions)
+        # So do classes that only the labels have, beside others that only the predictions have: 1, 2, 3
+        # against 0, 1, 2.
+        named = set(map(value_key, options.classes)).issuperset(map(value_key, strangers))
+        if len(labels) > 2 and not set(prediction_class).issuperset(label_class) and not named:
+            raise _mismatch(labels, predictions)
         classes = replace(classes, notes=(f"No label has the predicted class {listing(strangers)}.",))
     return _choose_positive(classes, options)
 
@@ -115,5 +120,5 @@ def _bridge(labels: tuple[str, ...], predictions: tuple[str, ...], options: Fair
 def _mismatch(labels: tuple[str, ...], predictions: tuple[str, ...]) -> InputError:
     return InputError(
         f"The labels are {listing(labels)}, but the predictions are {listing(predictions)}. Write both "
-        f"with the same classes; --classes names a model's outputs. {ASK_THRESHOLD}"
+        f"with the same classes, or name a model's outputs, in order, with --classes. {ASK_THRESHOLD}"
     )

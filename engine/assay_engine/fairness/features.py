@@ -12,7 +12,7 @@ from assay_engine.errors import InputError
 from assay_engine.fairness.shares import Codes, Floats
 
 MOST_FEATURES = 300
-"""Columns searched for proxies and near pairs."""
+"""Columns of a table searched for proxies and near pairs."""
 NO_FEATURES = "The table has no other columns."
 
 
@@ -37,6 +37,15 @@ def other_columns(table: Table, options: FairnessOptions) -> list[str]:
     )
     taken = {table.resolve(name) for name in parts if name}
     return [name for name in table.names if name not in taken]
+
+
+def counts_rows(table: Table, name: str) -> bool:
+    """Whether the column is a running number, some rows of which may have been removed."""
+    head = table.select([name]).take(np.arange(min(table.rows, 100)))
+    numbers = _read_feature(head, name).numbers
+    if numbers is None or head.rows <= 10:
+        return False
+    return bool((numbers[1:] > numbers[:-1]).all() and np.median(numbers[1:] - numbers[:-1]) == 1)
 
 
 def sample_rows(rows: int, most: int, seed: int) -> Codes:

@@ -41,12 +41,23 @@ class Compared:
         )
 
     @property
+    def open(self) -> bool:
+        """Whether missing predictions could move the rate."""
+        return bool((self.most.hits != self.least.hits).any() or (self.most.total != self.least.total).any())
+
+    @property
     def comparable(self) -> bool:
         return int(self.seen.defined.sum()) >= 2
 
 
 def with_limits(shares: Shares, alpha: float = ALPHA) -> Limits:
     return shares.value, *shares.limits(alpha)
+
+
+def _filled_limits(part: Compared, alpha: float = ALPHA) -> tuple[Limits, Limits]:
+    """Of `least` and `most`, which are the same unless predictions are missing."""
+    least = with_limits(part.least, alpha)
+    return least, with_limits(part.most, alpha) if part.open else least
 
 
 def difference_high(first: Limits, second: Limits) -> Floats:
@@ -95,12 +106,12 @@ def complete(parts: Sequence[Compared]) -> bool:
 
 
 def gap_low(parts: Sequence[Compared]) -> float:
-    """The largest gap in any of the rates is at least this. An undefined rate can only add to it."""
+    """The largest gap is at least this, whatever the missing predictions. An undefined rate only adds."""
     alpha, low = _divided_alpha(parts), 0.0
     for part in parts:
         if part.comparable:
-            limits = with_limits(part.seen.take(part.seen.defined), alpha)
-            low = max(low, float(difference_low(column(limits), limits).max()))
+            least, most = _filled_limits(part.take(part.seen.defined), alpha)
+            low = max(low, float(difference_low(column(least), most).max()))
     return low
 
 
@@ -108,7 +119,7 @@ def gap_high(parts: Sequence[Compared]) -> float:
     """The largest gap is at most this, whatever the missing predictions. With a rate undefined, 1."""
     if not complete(parts):
         return 1.0
-    pairs = (difference_high(column(with_limits(part.most)), with_limits(part.least)) for part in parts)
+    pairs = (difference_high(column(most), least) for least, most in map(_filled_limits, parts))
     return min(1.0, max(float(distinct_pairs(matrix).max()) for matrix in pairs))
 
 
@@ -116,14 +127,15 @@ def impact_low(part: Compared) -> float:
     """The smallest ratio is at least this, whatever the missing predictions. With a rate undefined, 0."""
     if not complete([part]):
         return 0.0
-    return float(distinct_pairs(ratio_low(column(with_limits(part.least)), with_limits(part.most))).min())
+    least, most = _filled_limits(part)
+    return float(distinct_pairs(ratio_low(column(least), most)).min())
 
 
 def impact_high(part: Compared) -> float:
     if not part.comparable:
         return 1.0
-    limits = with_limits(part.seen.take(part.seen.defined), _divided_alpha([part]))
-    return min(1.0, float(ratio_high(column(limits), limits).min()))
+    least, most = _filled_limits(part.take(part.seen.defined), _divided_alpha([part]))
+    return min(1.0, float(ratio_high(column(most), least).min()))
 
 
 def _extremes(part: Compared) -> tuple[int, int]:

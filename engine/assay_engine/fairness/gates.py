@@ -26,18 +26,29 @@ class Evidence:
     favourable: Compared | None
 
 
+def verdict_on(low: float, high: float, tolerance: float) -> Verdict:
+    if low > tolerance:
+        return "fail"
+    return "pass" if high <= tolerance else "inconclusive"
+
+
+def against_tolerance(verdict: Verdict, tolerance: float) -> str:
+    relation = {"pass": "within", "fail": "above", "inconclusive": "not shown to be within"}[verdict]
+    return f"{relation} the tolerance of {tolerance:g}"
+
+
 def gap_check(attribute: Attribute, evidence: Evidence, metric: Metric, tolerance: float) -> Check:
     def decide(parts: Sequence[Compared]) -> Verdict:
-        if gaps.gap_low(parts) > tolerance:
-            return "fail"
-        return "pass" if gaps.gap_high(parts) <= tolerance else "inconclusive"
+        return verdict_on(gaps.gap_low(parts), gaps.gap_high(parts), tolerance)
 
-    gap, subject = attribute.gaps[metric], f"The {spoken(metric)} gap by {attribute_name(attribute)}"
+    gap, name = attribute.gaps[metric], attribute_name(attribute)
     verdict = decide(evidence.metrics[metric])
-    relation = {"pass": "within", "fail": "above", "inconclusive": "not shown to be within"}[verdict]
-    finding = f"{subject} is {_figures(gap)}: {relation} the tolerance of {tolerance:g}."
+    subject = f"The {spoken(metric)} gap by {name}"
+    finding = f"{subject} is {_figures(gap)}: {against_tolerance(verdict, tolerance)}."
+    if gap is None and verdict == "fail":
+        finding = f"{subject} is {against_tolerance(verdict, tolerance)} in the rate that can be compared."
     remarks = _remarks(attribute, evidence, metric, evidence.metrics[metric], verdict, decide)
-    return Check(name=f"{metric} by {attribute_name(attribute)}", verdict=verdict, detail=finding + remarks)
+    return Check(name=f"{metric} by {name}", verdict=verdict, detail=finding + remarks)
 
 
 def impact_check(attribute: Attribute, evidence: Evidence, minimum: float) -> Check:
@@ -75,12 +86,15 @@ def _remarks(
         remarks.append(attribute.reasons[field])
     if verdict == "inconclusive" and gaps.complete(parts):
         remarks.append(_rows_needed(evidence, parts, decide))
-    return "".join(f" {remark}" for remark in [*remarks, *left_out(attribute)])
+    return "".join(f" {remark}" for remark in [*remarks, *left_out(attribute, field)])
 
 
-def left_out(attribute: Attribute) -> list[str]:
+def left_out(attribute: Attribute, metric: str) -> list[str]:
     """A sentence on the rows that a gate did not see, if there are any."""
     omitted = [group_name(group.values) for group in attribute.groups if group.excluded and group.rows]
+    unlabelled = sum(group.missing_labels for group in attribute.groups if not group.excluded)
+    if unlabelled and metric not in ("demographic_parity", "impact_ratio"):
+        omitted.insert(0, f"{plural(unlabelled, 'row')} with no label")
     if attribute.unknown_rows:
         omitted.insert(0, f"{plural(attribute.unknown_rows, 'row')} of unknown {attribute_name(attribute)}")
     return [f"Left out: {listed(omitted)}."] if omitted else []

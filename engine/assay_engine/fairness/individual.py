@@ -12,9 +12,9 @@ from assay.schemas.fairness import Individual
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.table import Table
 from assay_engine.fairness import near_pairs
-from assay_engine.fairness.features import NO_FEATURES, read_features, sample_rows
+from assay_engine.fairness.features import MOST_FEATURES, NO_FEATURES, Feature, read_features, sample_rows
 from assay_engine.fairness.outcomes import ModelOutput, Outcomes
-from assay_engine.fairness.shares import estimate
+from assay_engine.fairness.shares import Codes, estimate
 from assay_engine.job import InputFile
 
 if TYPE_CHECKING:
@@ -42,45 +42,59 @@ def audit_individuals(
     run: ModelRun | None,
     seed: int,
 ) -> Individual | str:
-    """The bounds, or why there are none. With a model, `columns` are its inputs."""
+    """The bounds, or why there are none. The distance is over `columns`, or else all a model's inputs."""
     if outcomes.positive is None:
         return "Near pairs need a --positive class."
+    columns = list(run.values) if run else columns
     if not columns:
         return NO_FEATURES
-    rows = sample_rows(table.rows, near_pairs.SAMPLE_ROWS, seed)
+    # The search costs rows² × columns.
+    most = int(near_pairs.SAMPLE_ROWS * min(1, MOST_FEATURES / len(columns)) ** 0.5)
+    rows = sample_rows(table.rows, most, seed)
     rows = rows[outcomes.prediction[rows] >= 0]
     output = (outcomes.prediction[rows] == outcomes.positive).astype(np.float64)
     if outcomes.score is not None:
         rows = rows[~np.isnan(outcomes.score[rows])]
         output = outcomes.score[rows]
     sample = table.select([*protected, *columns]).take(rows)
-    # A name or an id differs in every pair, and says nothing of how alike two people are.
-    features = [
-        feature
-        for feature in read_features(sample, columns)
-        if run or feature.codes is None or feature.codes.max(initial=0) < max(len(rows) // 2, 10)
-    ]
+    features = _model_features(run.values, rows) if run else _table_features(sample, columns)
     if not features or len(rows) < 2:
         return "Near pairs need two rows and a column of features."
-    space = near_pairs.build_space(features, len(rows))
+    space = near_pairs.build_space(features, len(rows), run.values if run else {})
     found = near_pairs.find_near_pairs(
         sample, rows, space, output, scored=outcomes.score is not None, protected=protected
     )
 
-    bound: float | str = "Only a network, given with --model, has a certified bound."
-    if run and run.model.is_network and outcomes.score is not None and space.codes.size == 0:
+    bound: float | str = "Only a network with one matrix input, given with --model, has a certified bound."
+    # A column that is fed twice moves the input further than the distance shows.
+    if run and run.model.is_network and outcomes.score is not None and columns == run.model.columns:
         from assay_engine.fairness.lipschitz import certified_bound
 
-        matrix = np.stack([run.values[column][rows] for column in run.model.columns], axis=1)
-        deviation = dict(zip(space.columns, space.deviations, strict=True))
-        if deviation.keys() == set(run.model.columns):
-            scale = np.array([deviation[column] for column in run.model.columns])
-            bound = certified_bound(
-                run.file, run.model.limits, scale, outcomes.positive_output, matrix, output
-            )
+        matrix = np.stack([run.values[column][rows] for column in columns], axis=1)
+        scale = np.array([space.deviations[column] for column in columns])
+        bound = certified_bound(run.file, run.model.limits, scale, outcomes.positive_output, matrix, output)
     if isinstance(bound, str):
         return found.model_copy(update={"reasons": {"upper_bound": bound}})
     return found.model_copy(update={"upper_bound": bound})
+
+
+def _model_features(values: "Values", rows: Codes) -> list[Feature]:
+    """As the model sees them."""
+    return [
+        Feature(name, None, np.unique(column[rows], return_inverse=True)[1])
+        if column.dtype == object
+        else Feature(name, column[rows], None)
+        for name, column in values.items()
+    ]
+
+
+def _table_features(sample: Table, columns: Sequence[str]) -> list[Feature]:
+    """A name or an id differs in every pair, and says nothing of how alike two people are."""
+    return [
+        feature
+        for feature in read_features(sample, columns)
+        if feature.codes is None or feature.codes.max(initial=0) < max(sample.rows // 2, 10)
+    ]
 
 
 def flip_rate(

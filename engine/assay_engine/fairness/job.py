@@ -14,7 +14,13 @@ from assay_engine.datasets.table import Table
 from assay_engine.datasets.tables import read_table
 from assay_engine.errors import InputError
 from assay_engine.fairness import proxies
-from assay_engine.fairness.features import MOST_FEATURES, other_columns, read_features, sample_rows
+from assay_engine.fairness.features import (
+    MOST_FEATURES,
+    counts_rows,
+    other_columns,
+    read_features,
+    sample_rows,
+)
 from assay_engine.fairness.group_audit import audit_groups, with_findings
 from assay_engine.fairness.grouping import Grouping, read_groupings
 from assay_engine.fairness.individual import ModelRun, audit_individuals, flip_rate
@@ -53,10 +59,10 @@ def audit_table(
     except ValueError as error:
         raise InputError(str(error)) from error
     groupings, grouping_notes = read_groupings(table, options, context.limits)
-    run, model_notes = _run_model(model, table, options, context) if model else (None, [])
-    outcomes = read_outcomes(table, options, context.limits, run.output if run else None)
     singles = groupings[: len(options.protected)]
     protected = [grouping.columns[0] for grouping in singles]
+    run, model_notes = _run_model(model, table, protected, options, context) if model else (None, [])
+    outcomes = read_outcomes(table, options, context.limits, run.output if run else None)
     decisions = record_decisions(outcomes, singles)
     earlier = open_baseline(baseline, outcomes, decisions, options) if baseline else None
 
@@ -65,8 +71,12 @@ def audit_table(
     features = run.model.columns if run else [name for name in named if name not in protected]
     searched = list(dict.fromkeys(features))[:MOST_FEATURES]
     notes = [*table.notes, *model_notes, *outcomes.notes, *grouping_notes]
+    if not run and not options.features:
+        # In a sorted table, a row's number would be the best proxy of all.
+        searched = [name for name in searched if not counts_rows(table, name)]
     if len(features) > MOST_FEATURES:
-        notes.append(f"Proxies and near pairs use the first {MOST_FEATURES} of {len(features):,} features.")
+        searches = "Proxies" if run else "Proxies and near pairs"
+        notes.append(f"{searches} use the first {MOST_FEATURES} of {len(features):,} features.")
     findings = _column_findings(table, searched, singles, outcomes, run, options, context.seed)
     individual = audit_individuals(table, searched, protected, outcomes, run, context.seed)
     # The table's text is most of the memory, and sorting scores needs as much again.
@@ -104,13 +114,13 @@ def audit_table(
 
 
 def _run_model(
-    file: InputFile, table: Table, options: FairnessOptions, context: Context
+    file: InputFile, table: Table, protected: Sequence[str], options: FairnessOptions, context: Context
 ) -> tuple[ModelRun, list[str]]:
     from assay_engine.fairness.model import load_table_model
     from assay_engine.fairness.model_inputs import read_values
 
     model = load_table_model(file, table, options, context.limits)
-    values, notes = read_values(model.proto, model.inputs, table)
+    values, notes = read_values(model.proto, model.inputs, table, protected)
     if len(model.inputs) == 1 and not options.features:
         notes.append(f"The model was given the columns {listing(model.columns)}, in this order.")
     output = model.predict(values, lambda share: context.progress(0.1 + 0.4 * share, "Running the model"))

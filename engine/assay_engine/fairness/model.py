@@ -17,14 +17,16 @@ from assay_engine.datasets.names import listing
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
 from assay_engine.fairness.model_inputs import Input, Values, match_inputs
+from assay_engine.fairness.model_text import PASSES_VALUES_ON
 from assay_engine.fairness.outcomes import ModelOutput
-from assay_engine.fairness.shares import Mask
+from assay_engine.fairness.shares import Floats, Mask
 from assay_engine.job import InputFile
 from assay_engine.networks.onnx_file import listed_in_metadata, open_session, read_model, run_session
 
 BATCH_ROWS = 2**13
-PASSES_VALUES_ON = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 HANDLES_MISSING = {"Imputer", "IsNaN", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
+# How far float32 may move a score, as a share of it. A forest's votes are summed one tree at a time.
+ROUNDING, VOTE_ROUNDING = 5e-7, 1e-5
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class TableModel:
     """What, in the graph, may name the columns of its scores, the most trusted first."""
     classes: list[str]
     """What the user calls them, if anything."""
+    threshold: float | None
     limits: Limits
 
     @property
@@ -52,25 +55,35 @@ class TableModel:
 
     @property
     def last_operator(self) -> str:
-        """The one that makes the last output's values."""
+        """The one that makes the last output's values, but for a constant added to them."""
         makers = {name: node for node in self.proto.graph.node for name in node.output}
+        constants = {tensor.name for tensor in self.proto.graph.initializer}
         node = makers.get(self.proto.graph.output[-1].name)
-        while node is not None and node.op_type in PASSES_VALUES_ON:
+        while node is not None and (
+            node.op_type in PASSES_VALUES_ON or (node.op_type == "Add" and node.input[1] in constants)
+        ):
             node = makers.get(node.input[0])
         return "" if node is None else str(node.op_type)
 
     def predict(self, values: Values, progress: Callable[[float], None] = lambda share: None) -> ModelOutput:
-        labels, scores = self._run(values, progress)
+        labels, raw = self._run(values, progress)
         missing = self._unanswerable(values)
-        if scores is not None:
-            check_limit(self.limits, "classes", scores.shape[1], "outputs of the model")
-            scores = scores.astype(np.float64) if labels is not None else self._probabilities(scores)
+        scores = None
+        if raw is not None:
+            check_limit(self.limits, "classes", raw.shape[1], "outputs of the model")
+            scores = raw.astype(np.float64)
+            scores = scores if labels is not None else self._probabilities(scores)
             missing |= ~np.isfinite(scores).all(1)
             scores[missing] = np.nan
-        if labels is not None:
-            return self._labelled(labels, scores, missing)
-        assert scores is not None
-        if scores.shape[1] == 1:
+        output = (
+            self._likeliest(scores, missing) if labels is None else self._labelled(labels, scores, missing)
+        )
+        if output.scores is not None and raw is not None and raw.dtype == np.float32:
+            self._round_to_threshold(output.scores)
+        return output
+
+    def _likeliest(self, scores: Floats | None, missing: Mask) -> ModelOutput:
+        if scores is None or scores.shape[1] == 1:
             return ModelOutput(None, scores)
         names = self.classes or _numbered(scores.shape[1])
         if len(names) != scores.shape[1]:
@@ -78,6 +91,18 @@ class TableModel:
                 f"The model scores {scores.shape[1]} classes, but the classes are {listing(names)}."
             )
         return ModelOutput(_categories(scores.argmax(1), names, missing), scores)
+
+    def _round_to_threshold(self, scores: Floats) -> None:
+        """In float32, 9 votes of 10 fall just short of a threshold of 0.9, and many rows have just 9."""
+        if self.threshold is None:
+            return
+        votes = any(
+            node.op_type == "TreeEnsembleClassifier"
+            and all(each.s == b"NONE" for each in node.attribute if each.name == "post_transform")
+            for node in self.proto.graph.node
+        )
+        near = np.isclose(scores, self.threshold, rtol=VOTE_ROUNDING if votes else ROUNDING, atol=0)
+        scores[near] = self.threshold
 
     def _run(
         self, values: Values, progress: Callable[[float], None]
@@ -116,36 +141,50 @@ class TableModel:
                     missing |= np.isnan(values[column])
         return missing
 
-    def _probabilities(self, scores: NDArray[Any]) -> NDArray[np.float64]:
+    def _probabilities(self, scores: Floats) -> Floats:
         """Several outputs are logits, unless they are probabilities already. So is a lone one, if it
         is known to tell two classes apart; otherwise it is a score for a threshold."""
-        scores = scores.astype(np.float64)
         finite = scores[np.isfinite(scores).all(1)]
+        ending = self.last_operator
+        # A linear layer's logits may all lie in [0, 1] by chance.
+        bounded = ending not in ("Gemm", "MatMul") and ((finite >= 0) & (finite <= 1)).all()
         if scores.shape[1] == 1:
-            if self.last_operator != "Sigmoid" and not self.classes:
+            if ending != "Sigmoid" and not self.classes:
                 return scores
-            second = scores if ((finite >= 0) & (finite <= 1)).all() else expit(scores)
+            second = scores if bounded else expit(scores)
             return np.hstack([1 - second, second])
-        if (finite >= 0).all() and np.allclose(finite.sum(1), 1, atol=1e-2):
+        if ending == "Sigmoid" or (bounded and np.allclose(finite.sum(1), 1, atol=1e-2)):
             return scores
         with np.errstate(invalid="ignore"):
             return softmax(scores, axis=1)
 
-    def _labelled(
-        self, labels: NDArray[Any], scores: NDArray[np.float64] | None, missing: Mask
-    ) -> ModelOutput:
+    def _labelled(self, labels: NDArray[Any], scores: Floats | None, missing: Mask) -> ModelOutput:
         seen, codes = np.unique(
             labels.astype(str) if labels.dtype.kind == "O" else labels, return_inverse=True
         )
         found = [str(label) for label in seen.tolist()]
-        width = None if scores is None else scores.shape[1]
+        width = None if scores is None or scores.shape[1] == 1 else scores.shape[1]
         for names in (*self.class_lists, self.classes, _numbered(width or len(self.classes))):
             if set(found) <= set(names) and width in (None, len(names)):
                 recode = np.array([names.index(label) for label in found])
                 renamed = names == _numbered(len(self.classes)) and set(names) != set(self.classes)
                 prediction = _categories(recode[codes], self.classes if renamed else names, missing)
-                return ModelOutput(prediction, scores)
+                if scores is not None and len(names) == 2:
+                    scores = _as_margins(scores, prediction.codes)
+                return ModelOutput(prediction, scores if width or len(names) == 2 else None)
         return ModelOutput(_categories(codes, found, missing), None)
+
+
+def _as_margins(scores: Floats, predicted: NDArray[Any]) -> Floats | None:
+    """Two classes' scores, [rows, 2]. An SVM gives one margin, or ± it in either order: its decisions
+    show which sign is whose. A lone score that is no margin is of no use."""
+    margin = scores[:, -1]
+    if scores.shape[1] == 1 or np.array_equal(scores[:, 0], -margin, equal_nan=True):
+        clear = np.abs(margin) > 0
+        for second in (margin, -margin):
+            if ((second > 0) == (predicted == 1))[clear].all():
+                return np.stack([-second, second], axis=1)
+    return scores if scores.shape[1] == 2 else None
 
 
 def _numbered(classes: int) -> list[str]:
@@ -163,7 +202,8 @@ def load_table_model(file: InputFile, table: Table, options: FairnessOptions, li
     features = options.features or list(listed_in_metadata(proto, "features") or ())
     inputs = match_inputs(proto, table, options.model_copy(update={"features": features}))
     classes = options.classes or list(listed_in_metadata(proto, "classes") or ())
-    return TableModel(proto, open_session(proto, optimise=True), inputs, class_lists, classes, limits)
+    session = open_session(proto, optimise=True)
+    return TableModel(proto, session, inputs, class_lists, classes, options.threshold, limits)
 
 
 def _class_lists(proto: onnx.ModelProto) -> list[list[str]]:

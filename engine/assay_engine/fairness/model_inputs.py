@@ -10,12 +10,11 @@ import onnx
 from numpy.typing import NDArray
 
 from assay.schemas.fairness import FairnessOptions
-from assay_engine.datasets.categories import value_key
 from assay_engine.datasets.names import listing, name_key, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError
-from assay_engine.fairness.classes import TRUTH
-from assay_engine.fairness.features import other_columns
+from assay_engine.fairness.features import counts_rows, other_columns
+from assay_engine.fairness.model_text import find_vocabularies, read_texts
 from assay_engine.networks.onnx_file import model_inputs
 
 Values = dict[str, NDArray[Any]]
@@ -56,7 +55,8 @@ def match_inputs(model: onnx.ModelProto, table: Table, options: FairnessOptions)
         if not tensor.elem_type or len(shape) not in (1, 2):
             raise InputError(f"The model's input {quoted(value.name)} is not a column or a matrix of rows.")
         width = shape[1] if len(shape) == 2 else 1
-        column = _named_column(value.name, table) if width in (1, None) else None
+        listed = len(declared) == 1 and options.features
+        column = _named_column(value.name, table) if width in (1, None) and not listed else None
         if column is None and len(declared) > 1:
             raise InputError(
                 f"The model's input {quoted(value.name)} is none of the columns {listing(table.names)}."
@@ -87,7 +87,8 @@ def _matrix_columns(width: int | None, table: Table, options: FairnessOptions) -
         return [table.resolve(name) for name in options.features]
     others, protected = other_columns(table, options), set(map(table.resolve, options.protected))
     for columns in (others, [name for name in others if name not in protected]):
-        if len(columns) == width and not any(_counts_rows(table, name) for name in columns):
+        # A running number could make the count of columns fit by accident.
+        if len(columns) == width and not any(counts_rows(table, name) for name in columns):
             return columns
     raise InputError(
         f"The model takes a matrix of {width or 'some'} columns, and the table offers {listing(others)}. "
@@ -95,55 +96,28 @@ def _matrix_columns(width: int | None, table: Table, options: FairnessOptions) -
     )
 
 
-def _counts_rows(table: Table, name: str) -> bool:
-    """A running number, which could make the count of columns fit by accident."""
-    head = table.select([name]).take(np.arange(min(table.rows, 100)))
-    return head.rows > 10 and head.is_numeric(name) and bool((np.diff(head.numbers(name)) == 1).all())
-
-
-def read_values(model: onnx.ModelProto, inputs: Sequence[Input], table: Table) -> tuple[Values, list[str]]:
+def read_values(
+    model: onnx.ModelProto, inputs: Sequence[Input], table: Table, protected: Sequence[str] = ()
+) -> tuple[Values, list[str]]:
     """The model's columns, and notes on values that it has never seen."""
-    vocabularies = [
-        [text.decode(errors="replace") for text in attribute.strings]
-        for node in model.graph.node
-        for attribute in node.attribute
-        if attribute.name in ("cats_strings", "keys_strings")
-    ]
+    texts = {each.name: each.columns for each in inputs if each.dtype.kind == "O"}
+    vocabularies = find_vocabularies(model.graph, texts)
     values: Values = {}
     notes = []
     for each in inputs:
         for column in each.columns:
-            if each.dtype.kind != "O":
+            if each.name not in texts:
                 values[column] = _numbers(table, column, each.dtype)
                 continue
-            values[column], unseen = _texts(table, column, vocabularies)
+            vocabulary = vocabularies.get(column, [])
+            values[column], unseen = read_texts(table, column, vocabulary, protected=column in protected)
             if unseen:
                 notes.append(f"The model does not know these values of {quoted(column)}: {listing(unseen)}.")
     return values, notes
 
 
 def _numbers(table: Table, name: str, dtype: np.dtype[Any]) -> NDArray[np.float64]:
-    try:
-        numbers = table.numbers(name)
-    except InputError:
-        categories = table.categories(name)
-        truths = [TRUTH.get(value_key(label), -1) for label in categories.labels]
-        if -1 in truths:
-            raise
-        return np.array([*truths, np.nan])[categories.codes]
+    numbers = table.numbers(name)
     if dtype.kind in "biu" and (fraction := numbers % 1 > 0).any():
         raise InputError(f"{table.cell(name, int(fraction.argmax()))}, but the model takes whole numbers.")
     return numbers
-
-
-def _texts(table: Table, name: str, vocabularies: Sequence[list[str]]) -> tuple[NDArray[Any], list[str]]:
-    """Text as the model spells it. One trained on ` Male` would silently take `Male` for an unknown value."""
-    categories = table.categories(name)
-    keys = [value_key(label) for label in categories.labels]
-    spellings = [{value_key(text): text for text in vocabulary} for vocabulary in vocabularies]
-    known = max(spellings, key=lambda own: len(own.keys() & keys), default={})
-    if not known.keys() & keys:
-        known = {}
-    texts = [known.get(key, label) for key, label in zip(keys, categories.labels, strict=True)]
-    unseen = [label for key, label in zip(keys, categories.labels, strict=True) if known and key not in known]
-    return np.array([*texts, ""], object)[categories.codes], unseen

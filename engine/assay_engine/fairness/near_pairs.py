@@ -1,6 +1,6 @@
 """The most differently treated similar rows, and the lower bound on μ that they prove."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ class Space:
     """d² = Σ (Δ number / its standard deviation)² + the count of differing categories."""
 
     columns: list[str]
-    deviations: list[float]
+    deviations: dict[str, float]
     """Of the numeric columns."""
     numbers: Floats
     """[numeric columns, rows], in standard deviations."""
@@ -42,25 +42,30 @@ class Space:
         return squares + differing
 
 
-def build_space(features: Sequence[Feature], rows: int) -> Space:
-    deviations, numbers, codes = [], [], []
+def build_space(features: Sequence[Feature], rows: int, whole: Mapping[str, Floats]) -> Space:
+    """`whole` has every row of some columns, whose deviations then do not depend on the sample."""
+    deviations, numbers, codes = {}, [], []
     for feature in features:
         if feature.numbers is None:
             codes.append(feature.codes)
             continue
         missing = np.isnan(feature.numbers)
-        # Scaled first, so that no square overflows.
-        largest = float(np.nanmax(np.abs(feature.numbers))) or 1.0
-        scaled = feature.numbers / largest
-        spread = float(np.nanstd(scaled)) or 1.0
-        deviations.append(spread * largest)
-        numbers.append(np.where(missing, 0, scaled - np.nanmean(scaled)) / spread)
+        deviations[feature.name] = _deviation(whole.get(feature.name, feature.numbers))
+        scaled = feature.numbers / deviations[feature.name]
+        numbers.append(np.where(missing, 0 if missing.all() else np.nanmean(scaled), scaled))
         if missing.any():
             codes.append(missing)
     names = [feature.name for feature in features]
     return Space(
         names, deviations, np.reshape(numbers, (-1, rows)), np.array(codes, np.int16).reshape(-1, rows)
     )
+
+
+def _deviation(numbers: Floats) -> float:
+    """1 for a constant. The numbers are scaled first, so that no square overflows."""
+    numbers = numbers[~np.isnan(numbers)]
+    largest = np.abs(numbers).max(initial=0)
+    return (float((numbers / largest).std() * largest) if largest else 0.0) or 1.0
 
 
 def find_near_pairs(
@@ -106,6 +111,7 @@ def find_near_pairs(
     return Individual(
         rows=count,
         columns=space.columns,
+        deviations=space.deviations,
         output="score" if scored else "decision",
         pairs=[describe(*pair) for pair in found],
         identical_pairs=int(contradicted.sum()),

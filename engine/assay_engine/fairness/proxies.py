@@ -24,35 +24,46 @@ def find_proxies(features: Sequence[Feature], group: Codes, person: Codes | None
 
     The model is additive: each binned column adds a learnt amount to each group's indicator. Its score is the
     mean one-against-rest AUC of the largest groups, by size. A cleverer model could only find more.
+    Columns are chosen within the first half too: the best of many would look telling even on noise.
     """
-    sizes = np.bincount(group[group >= 0])
-    largest = [code for code in np.argsort(-sizes, kind="stable")[:MOST_GROUPS] if sizes[code] >= LEAST_ROWS]
     if not features:
         return NO_FEATURES
     known = np.flatnonzero(group >= 0)
-    # The sample is in random order, so parity splits it fairly. A person's rows stay together.
-    odd = (known if person is None else renumber(person[known])[0]) % 2 == 1
-    fit, held_out = known[~odd], known[odd]
-    largest = [code for code in largest if 0 < np.count_nonzero(group[held_out] == code) < len(held_out)]
-    if len(largest) < 2 or not len(fit):
+    # The sample is in random order, so positions split it fairly. A person's rows follow their first.
+    position = known
+    if person is not None:
+        _, first, own = np.unique(person[known], return_index=True, return_inverse=True)
+        position = first[own]
+    quarters = [known[position % 4 == quarter] for quarter in range(4)]
+    fit, held_out = np.concatenate(quarters[:2]), np.concatenate(quarters[2:])
+    sizes = np.bincount(group[known])
+    largest = [
+        code
+        for code in np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
+        if sizes[code] >= LEAST_ROWS and all((group[rows] == code).any() for rows in (quarters[1], held_out))
+    ]
+    if len(largest) < 2 or not len(quarters[0]):
         return f"It needs two groups with {LEAST_ROWS} rows each in the sample."
     # Of two groups, one's AUC is the other's.
     member = group == np.array(largest[:1] if len(sizes) == 2 else largest)[:, None]
+    binned = {feature.name: _levels(feature) for feature in features}
 
-    def score(columns: Sequence[Codes], passes: int) -> float:
+    def score(names: Sequence[str], learnt: Codes, tested: Codes) -> float:
+        columns = [binned[name] for name in names]
         effects = _backfit(
-            [levels[fit] for levels in columns], member[:, fit], [c.max() + 1 for c in columns], passes
+            [levels[learnt] for levels in columns],
+            member[:, learnt],
+            [levels.max() + 1 for levels in columns],
+            PASSES if len(names) > 1 else 1,
         )
-        guesses = sum(effect[:, levels[held_out]] for effect, levels in zip(effects, columns, strict=True))
-        truth = member[:, held_out]
+        guesses = sum(effect[:, levels[tested]] for effect, levels in zip(effects, columns, strict=True))
+        truth = member[:, tested]
         return float(np.average(list(map(_auc, np.asarray(guesses), truth)), weights=truth.sum(1)))
 
-    binned = {feature.name: _levels(feature) for feature in features}
-    alone = sorted(
-        (Proxy(column=name, auc=score([binned[name]], 1)) for name in binned), key=lambda p: -p.auc
-    )
-    together = score([binned[proxy.column] for proxy in alone[:COMBINED]], PASSES)
-    return Proxies(rows=len(known), auc=max(together, alone[0].auc), columns=alone[:COMBINED])
+    chosen = sorted(binned, key=lambda name: -score([name], quarters[0], quarters[1]))[:COMBINED]
+    alone = [Proxy(column=name, auc=score([name], fit, held_out)) for name in chosen]
+    together = max(score(chosen, fit, held_out), alone[0].auc)
+    return Proxies(rows=len(known), auc=together, columns=sorted(alone, key=lambda proxy: -proxy.auc))
 
 
 def _levels(feature: Feature) -> Codes:

@@ -9,10 +9,12 @@ import numpy as np
 
 from assay.schemas.base import Check, Verdict
 from assay.schemas.fairness import Attribute, Change, Decisions, FairnessOptions, FairnessResult, Gap, Metric
+from assay_engine.datasets.categories import value_key
 from assay_engine.errors import InputError
 from assay_engine.fairness import gaps
 from assay_engine.fairness.cells import METRIC_RATES, RATES
-from assay_engine.fairness.gates import Evidence, left_out
+from assay_engine.fairness.classes import class_index
+from assay_engine.fairness.gates import Evidence, against_tolerance, left_out, verdict_on
 from assay_engine.fairness.grouping import Grouping
 from assay_engine.fairness.outcomes import Outcomes
 from assay_engine.fairness.shares import Mask, estimate, quotient
@@ -52,10 +54,15 @@ def _folded(names: Sequence[str]) -> list[str]:
     return sorted(name.casefold() for name in names)
 
 
+def _identity(attribute: Attribute, values: Sequence[str]) -> frozenset[tuple[str, str]]:
+    """Equal for one group in two jobs, in whatever order they name the columns."""
+    return frozenset(zip(map(str.casefold, attribute.columns), map(value_key, values), strict=True))
+
+
 def open_baseline(
     result: FairnessResult, outcomes: Outcomes, decisions: Decisions | None, options: FairnessOptions
 ) -> Baseline:
-    if _folded([result.positive or ""]) != _folded([outcomes.positive_name or ""]):
+    if class_index(result.positive or "", (outcomes.positive_name or "",)) is None:
         raise InputError(
             f"The baseline's positive class is {result.positive}, and this job's is "
             f"{outcomes.positive_name}. Gaps can only be compared for the same class."
@@ -81,9 +88,9 @@ def compare(
         reasons["changes"] = f"The baseline did not audit {attribute_name(attribute)}."
         return attribute.model_copy(update={"changes": changes, "reasons": reasons})
 
-    compared = {tuple(_folded(values)) for values in evidence.values}
+    compared = {_identity(attribute, values) for values in evidence.values}
     was_compared = [group.values for group in earlier.groups if group.rows and not group.excluded]
-    gone = [group_name(values) for values in was_compared if tuple(_folded(values)) not in compared]
+    gone = [group_name(values) for values in was_compared if _identity(earlier, values) not in compared]
     if gone:
         reasons["changes"] = f"The baseline also compared {listed(gone)}, so a smaller gap shows nothing."
     included = np.array([not group.excluded for group in attribute.groups])
@@ -157,14 +164,10 @@ def regression_check(attribute: Attribute, metric: Metric, tolerance: float) -> 
     if change is None:
         sentences = [f"{subject} is undefined here or in the baseline."]
     else:
-        if change.low > tolerance:
-            verdict = "fail"
-        elif change.high <= tolerance:
-            verdict = "pass"
-        relation = {"pass": "within", "fail": "above", "inconclusive": "not shown to be within"}[verdict]
+        verdict = verdict_on(change.low, change.high, tolerance)
         sentences = [
             f"{subject} went from {change.before:.3f} to {change.after:.3f}, a change of {span(change)}: "
-            f"{relation} the tolerance of {tolerance:g}."
+            f"{against_tolerance(verdict, tolerance)}."
         ]
     if verdict == "inconclusive":
         smallest = sorted(
@@ -174,5 +177,5 @@ def regression_check(attribute: Attribute, metric: Metric, tolerance: float) -> 
         sentences += causes or [
             f"The smallest group is {group} ({rows:,} rows)." for rows, group in smallest[:1]
         ]
-    detail = " ".join([*sentences, *left_out(attribute)])
+    detail = " ".join([*sentences, *left_out(attribute, metric)])
     return Check(name=f"{metric} regression by {name}", verdict=verdict, detail=detail)

@@ -1,5 +1,6 @@
 """The audit in words, and its group table as a file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from assay.schemas.base import Check, Interval, overall_verdict
 from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group
+from assay_engine.datasets.names import listing
+from assay_engine.datasets.numbers import MISSING
 from assay_engine.datasets.writing import Column, write_csv
 from assay_engine.fairness.wording import attribute_name, group_name, listed, plural, span, spoken
 
@@ -51,7 +54,7 @@ def row_notes(result: FairnessResult, options: FairnessOptions) -> list[str]:
     if result.missing_predictions:
         notes.append(
             f"No prediction in {plural(result.missing_predictions, 'row')}. The rates leave such rows "
-            "out, and a gate passes only if it would whatever their predictions were."
+            "out, and a gate is decided only if no predictions for them could change its verdict."
         )
     if result.missing_labels:
         notes.append(
@@ -67,6 +70,12 @@ def row_notes(result: FairnessResult, options: FairnessOptions) -> list[str]:
         if attribute.unknown_rows and len(attribute.columns) == 1:
             notes.append(
                 f"No value of {name} in {plural(attribute.unknown_rows, 'row')}. No group counts such rows."
+            )
+        names = [group.values[0] for group in attribute.groups if len(group.values) == 1]
+        if placeholders := [each for each in names if re.fullmatch(MISSING, each, re.IGNORECASE)]:
+            notes.append(
+                f"{listing(placeholders)} in column {name} counts as a group. If it marks an unknown value, "
+                "leave those cells empty."
             )
         excluded = [group for group in attribute.groups if group.excluded and group.rows]
         if excluded:
