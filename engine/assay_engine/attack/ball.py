@@ -49,14 +49,11 @@ class Ball:
             stride = stride / length(gradient.mul_(2.0**30), "l2")[:, None].clamp(min=1e-18)
         return self.project_(gradient.mul_(stride).add_(delta))
 
-    def draw(self, generator: torch.Generator | None) -> Tensor:
+    def draw(self) -> Tensor:
         """A random point: uniform in the cube for L∞, and for L2 of uniform direction and length."""
-        device = self.eps.device if generator is None else generator.device
         if self.norm == "linf":
-            unit = torch.rand(self.floor.shape, generator=generator, device=device) * 2 - 1
-        else:
-            unit = torch.randn(self.floor.shape, generator=generator, device=device)
-            unit *= (
-                torch.rand(self.eps.shape, generator=generator, device=device) / length(unit, "l2")[:, None]
-            )
-        return self.project_(unit.to(self.eps) * self.eps)
+            return self.project_((torch.rand_like(self.floor) * 2 - 1) * self.eps)
+        direction = torch.randn_like(self.floor)
+        return self.project_(
+            direction * (torch.rand_like(self.eps) * self.eps / length(direction, "l2")[:, None])
+        )

@@ -9,7 +9,7 @@ from assay_engine.networks.graph import Network
 from assay_engine.networks.layers import Activation, Layer
 
 # Activations of one pass. On a CPU they then stay in cache; a GPU wants enough to fill it.
-PASS_ELEMENTS = {"cpu": 2**21, "cuda": 2**28}
+PASS_ELEMENTS = {"cpu": 2**22, "cuda": 2**28}
 SATURATING = ("sigmoid", "tanh")
 # With no rival named, each counts by a softmax at this share of the mean gap, so no scale of logits matters.
 TEMPERATURE = 0.15
@@ -52,29 +52,40 @@ class Margins:
         """z_y − z_k as (rows, classes), with infinity at y. The margin is its least entry."""
         return _gaps(torch.cat([_logits(self.network, part) for part in x.split(self.batch)]), y)
 
-    def gaps_and_slope(
-        self, x: Tensor, y: Tensor, rival: Tensor | None, *, coarse: bool
+    def gaps_and_slopes(
+        self, x: Tensor, y: Tensor, rivals: Tensor | None, *, coarse: bool
     ) -> tuple[Tensor, Tensor]:
-        """Also the gradient of z_rival − z_y, with 0 for NaN. A coarse one suits a long step."""
-        gaps, slopes = [], []
+        """Also the gradient of z_k − z_y for each of the `rivals` (rows, width), with 0 for NaN.
+
+        Both come with one row for each rival. A coarse gradient suits a long step.
+        """
+        width = 1 if rivals is None else rivals.shape[1]
+        gaps, slopes = [], x.new_empty(len(x), width, x.shape[1])
         for start in range(0, len(x), self.batch):
             rows = slice(start, start + self.batch)
             with torch.enable_grad():
                 point = x[rows].requires_grad_()
                 logits = _logits(self.widened if coarse else self.network, point)
-            gap = _gaps(logits.detach(), y[rows])
-            if rival is None:
-                spread = gap.nan_to_num(0, 0, 0).abs().mean(1, keepdim=True).clamp(min=1e-30)
-                weights = (gap / (-TEMPERATURE * spread)).softmax(1).nan_to_num_(0)
-            else:
-                weights = torch.zeros_like(gap).scatter_(1, rival[rows, None], 1)
-            weights.scatter_(1, y[rows, None], -1)
-            gaps.append(gap)
-            slopes.append(
-                torch.autograd.grad(logits, point, weights)[0] if logits.requires_grad else 0 * x[rows]
-            )
-        slope = torch.cat(slopes) if len(slopes) > 1 else slopes[0].contiguous()
-        return torch.cat(gaps), slope.nan_to_num_(0, 0, 0)
+            gaps.append(_gaps(logits.detach(), y[rows]))
+            for place in range(width):
+                weights = _weights(gaps[-1], None if rivals is None else rivals[rows, place, None])
+                weights.scatter_(1, y[rows, None], -1)
+                if logits.requires_grad:
+                    # Given the weights as `grad_outputs`, torch would spend 0.4 s importing sympy.
+                    with torch.enable_grad():
+                        loss = (logits * weights).sum()
+                    (slope,) = torch.autograd.grad(loss, point, retain_graph=place + 1 < width)
+                else:
+                    slope = torch.zeros_like(point)
+                torch.nan_to_num(slope, 0, 0, 0, out=slopes[rows, place])
+        return torch.cat(gaps).repeat_interleave(width, 0), slopes.flatten(0, 1)
+
+
+def _weights(gaps: Tensor, rival: Tensor | None) -> Tensor:
+    if rival is not None:
+        return torch.zeros_like(gaps).scatter_(1, rival, 1)
+    spread = gaps.nan_to_num(0, 0, 0).abs().mean(1, keepdim=True).clamp(min=1e-30)
+    return (gaps / (-TEMPERATURE * spread)).softmax(1).nan_to_num_(0)
 
 
 def _saturates(layer: Layer) -> bool:

@@ -18,14 +18,12 @@ def pgd(
     norm: Norm,
     eps: float,
     steps: int,
-    step_size: float | None = None,
-    low: float = 0.0,
-    high: float = 1.0,
-    generator: torch.Generator | None = None,
+    low: Tensor | float = 0.0,
+    high: Tensor | float = 1.0,
 ) -> Tensor:
     """Inputs within eps of `x` and in [low, high] that raise the cross-entropy of `model`'s logits.
 
-    It starts at a random point and takes steps of `step_size`, by default 2.5·eps / steps. It leaves the
+    It starts at a random point and takes steps of 2.5·eps / steps. Tensor ends are flat. It leaves the
     weights' gradients alone and never waits for the device.
     """
     if eps == 0 or steps == 0:
@@ -34,11 +32,11 @@ def pgd(
     ball = Ball.within(
         norm, flat.new_full((len(x), 1), eps), (flat - low).clamp(min=0), (high - flat).clamp(min=0)
     )
-    delta = ball.draw(generator)
+    delta = ball.draw()
     for _ in range(steps):
         with torch.enable_grad():
             point = (flat + delta).requires_grad_()
             loss = F.cross_entropy(model(point.view(x.shape)), y, reduction="sum")
             (gradient,) = torch.autograd.grad(loss, point)
-        delta = ball.step(delta, gradient, 2.5 / steps if step_size is None else step_size / eps)
+        delta = ball.step(delta, gradient, 2.5 / steps)
     return (flat + delta).view(x.shape)

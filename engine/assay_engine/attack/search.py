@@ -55,9 +55,10 @@ class Search:
     tick: Callable[[], None]
     """Called before each step. It ends the search by raising."""
 
-    def descend(self, rows: Rows, delta: Tensor, steps: int, first: float) -> Found:
+    def descend(self, rows: Rows, delta: Tensor, steps: int, first: float, alike: int = 1) -> Found:
         """Projected gradient steps from `delta`, whose size falls from first·eps along a cosine.
 
+        Each run of `alike` rows starts at one point, and shares its first pass through the network.
         On a CPU, broken rows leave the batch. On a GPU that would mean waiting for the device at each step,
         so they stay, and what they find later is ignored: the result is the same.
         """
@@ -67,8 +68,10 @@ class Search:
         for step in range(steps):
             self.tick()
             size = first * (1 + math.cos(math.pi * step / steps)) / 2
-            gaps, slope = self.margins.gaps_and_slope(
-                rows.x + delta, rows.y, rows.rival, coarse=size > COARSE_STEP
+            shared = 1 if step else alike
+            rivals = None if rows.rival is None else rows.rival.view(-1, shared)
+            gaps, slope = self.margins.gaps_and_slopes(
+                rows.x[::shared] + delta[::shared], rows.y[::shared], rivals, coarse=size > COARSE_STEP
             )
             standing = self._keep(best, live, delta, gaps, rows.rival)
             if rows.ball.norm == "linf" and steps >= STEPS_FOR_MOMENTUM:
@@ -99,9 +102,7 @@ class Search:
             torch.where(better, delta, best.delta, out=best.delta)
         else:
             improved = better.nonzero()[:, 0]
-            best.delta.index_copy_(
-                0, live[improved], delta if len(improved) == len(live) else delta[improved]
-            )
+            best.delta.index_copy_(0, live[improved], delta.index_select(0, improved))
         return standing & ~broken
 
     def wander(self, rows: Rows, delta: Tensor, tries: int, generator: torch.Generator) -> Found:

@@ -32,7 +32,7 @@ class Stage:
     """It is for the examples with less than this share of their clean margin left."""
 
 
-GRADIENT_STAGES = (Stage(0, 4, 1.5), Stage(9, 1, 2.0, 0.45), Stage(3, 4, 1.5, 0.25), Stage(1, 22, 1.0, 0.1))
+GRADIENT_STAGES = (Stage(0, 4, 1.5), Stage(9, 1, 2.0, 0.45), Stage(3, 4, 1.5, 0.25), Stage(1, 22, 1.5, 0.1))
 STAGES = (*GRADIENT_STAGES, Stage(0, 200, None), Stage(0, 2000, None))
 GUARD_SAMPLE = 24
 # A stage's reach grows to this multiple of the most margin that it has seen left in an example that broke.
@@ -83,7 +83,9 @@ class Attack:
         for part in torch.arange(len(index)).split(self._block_size(search)):
             rows = self._rows(search, index[part], eps[part])
             for stage in GRADIENT_STAGES:
-                self._record(search, index[part], rows, self._search(search, index[part], rows, stage))
+                self._record(
+                    search, index[part], rows, self._search(search, index[part], rows, stage, math.inf)
+                )
 
     def _until_settled(self, search: Search) -> None:
         """The cheapest stage that has examples within its reach, until none has."""
@@ -93,7 +95,7 @@ class Attack:
             close = (self._left() < self.reach[stage]) | self.reach[stage].isinf()
             blocks = self._blocks(search, self.undecided() & (self.stage == stage) & close)
             for index in blocks:
-                self._advance(search, index, stage)
+                self._advance(search, index, stage, float(self.reach[stage]))
             stage = 1 if blocks else stage + 1
 
     def _guard(self, search: Search) -> bool:
@@ -135,7 +137,7 @@ class Attack:
                 self._advance(search, index, stage)
         return bool((self.found.distance < before).any())
 
-    def _advance(self, search: Search, index: Tensor, stage: int) -> None:
+    def _advance(self, search: Search, index: Tensor, stage: int, reach: float = math.inf) -> None:
         """One stage on these examples. Those that break go on down the curve, from their counterexamples."""
         start = None
         while len(index):
@@ -143,7 +145,7 @@ class Attack:
             if stage == 0:
                 self.reached[index] = self.clean[index]
             self.left_at[index, stage] = self._left()[index]
-            best = self._search(search, index, rows, STAGES[stage], start)
+            best = self._search(search, index, rows, STAGES[stage], reach, start)
             self.stage[index] = stage + 1
             index, start = self._record(search, index, rows, best)
             if len(index) and 0 < stage < len(GRADIENT_STAGES):
@@ -157,24 +159,43 @@ class Attack:
         if left.max() > CLIFF:
             self.reach.fill_(math.inf)
 
-    def _search(
-        self, search: Search, index: Tensor, rows: Rows, stage: Stage, start: Tensor | None = None
+    def _towards_all(
+        self, search: Search, index: Tensor, rows: Rows, stage: Stage, start: Tensor | None
     ) -> Found:
-        """The best point of one stage for each example."""
-        width = min(stage.rivals, self.clean.shape[1] - 1) or 1
-        each = torch.arange(len(index), device=rows.x.device)
-        if stage.rivals:
-            own = torch.nn.functional.one_hot(self.found.y[index], self.clean.shape[1]).bool()
-            rivals = self.reached[index].nan_to_num().masked_fill(own, math.inf).argsort(1)[:, :width]
-            rows = replace(rows[each.repeat_interleave(width)], rival=rivals.flatten().to(each.device))
         start = torch.zeros_like(rows.x) if start is None else rows.ball.project_(start)
         if stage.first_step is None:
             found = search.wander(rows, start, stage.steps, self.generator)
         else:
             found = search.descend(rows, start, stage.steps, stage.first_step)
-        least = found.gaps.view(len(index), width, -1).amin(1).cpu()
-        self.reached[index] = torch.minimum(self.reached[index], least)
-        return found if width == 1 else found[found.margin.view(-1, width).argmin(1) + width * each]
+        self.reached[index] = torch.minimum(self.reached[index], found.gaps.cpu())
+        return found
+
+    def _search(
+        self,
+        search: Search,
+        index: Tensor,
+        rows: Rows,
+        stage: Stage,
+        reach: float,
+        start: Tensor | None = None,
+    ) -> Found:
+        """The best point of one stage for each example. Rivals past the nearest must be within `reach`."""
+        if not stage.rivals or stage.first_step is None:
+            return self._towards_all(search, index, rows, stage, start)
+        reached, device = self.reached[index], rows.x.device
+        ranks = reached.nan_to_num().scatter(1, self.found.y[index, None], math.inf).argsort(1)
+        rivals = ranks[:, : min(stage.rivals, ranks.shape[1] - 1)]
+        # Only a single step tells how near a rival is, so that stage takes them all.
+        tried = ~((reached / self.clean[index]).gather(1, rivals) > (reach if stage.steps > 1 else math.inf))
+        tried[:, 0] = True
+        pairs = replace(rows[tried.nonzero()[:, 0].to(device)], rival=rivals[tried].to(device))
+        alike = rivals.shape[1] if tried.all() else 1
+        found = search.descend(pairs, torch.zeros_like(pairs.x), stage.steps, stage.first_step, alike)
+        gaps = reached.new_full((*tried.shape, reached.shape[1]), math.inf)
+        gaps[tried] = found.gaps.cpu()
+        self.reached[index] = torch.minimum(reached, gaps.amin(1))
+        row_of_pair = tried.flatten().cumsum(0).view_as(tried) - 1
+        return found[row_of_pair.gather(1, gaps.amin(2).argmin(1, keepdim=True))[:, 0].to(device)]
 
     def _record(self, search: Search, index: Tensor, rows: Rows, best: Found) -> tuple[Tensor, Tensor]:
         """The examples with a newly confirmed counterexample, and its perturbation."""

@@ -16,6 +16,15 @@ from assay_engine.networks.tracing import Builder, Traced, Value
 # Not folded even on constants: they are random, or may never end.
 NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "SequenceMap")
 NO_GRADIENT = ("TreeEnsemble", "SVM")
+# What the translations, numpy, torch and onnx raise for operands that an operator cannot take.
+UNUSABLE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    RuntimeError,
+    ArithmeticError,
+    onnx.shape_inference.InferenceError,
+)
 
 
 class Importer:
@@ -52,7 +61,7 @@ class Importer:
             )
             try:
                 outputs = self._translate(call)
-            except (ValueError, TypeError, LookupError, RuntimeError, ArithmeticError) as error:
+            except UNUSABLE as error:
                 reason = str(error).partition("\n")[0][:200]
                 raise InputError(
                     f"The model's {call.op} operator cannot be used: {reason}. Export the model without it."

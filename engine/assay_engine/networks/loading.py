@@ -79,7 +79,15 @@ def load_model(file: InputFile, limits: Limits, example_shape: Shape | None = No
 
 def import_model(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | None = None) -> Model:
     """`proto` comes from `read_model`, and is changed."""
-    proto = _in_standard_form(proto, limits)
+    try:
+        return _import_either_way(_in_standard_form(proto, limits), limits, example_shape)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise InputError(
+            "The model is damaged: a part of it is missing or of the wrong type. Export it again."
+        ) from error
+
+
+def _import_either_way(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | None) -> Model:
     scores = choose_scores(proto.graph)
     signature = read_signature(proto, example_shape)
     try:

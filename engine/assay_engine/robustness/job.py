@@ -63,12 +63,11 @@ def assess(
         gallery=gallery(matched, findings.counterexamples, names),
     )
     write_artefacts(context.output, examples, findings, curve, status)
-    return Outcome(
-        result,
-        verdict.headline(result, findings),
+    checks, notes = (
         verdict.gate(result, options.min_certified),
         verdict.caveats(result, findings, matched, options),
     )
+    return Outcome(result, verdict.headline(result, findings, checks), checks, notes)
 
 
 @contextmanager

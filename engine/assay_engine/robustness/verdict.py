@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from assay.schemas.base import Check, Verdict
+from assay.schemas.base import Check, Verdict, overall_verdict
 from assay.schemas.robustness import RobustnessOptions, RobustnessResult, format_eps
 from assay_engine.robustness.matching import Matched
 from assay_engine.robustness.plan import Findings
@@ -45,8 +45,13 @@ def near_chance(findings: Findings, classes: int) -> bool:
     return bool((y == predicted).mean() < chance + NEAR_CHANCE * (1 - chance))
 
 
-def headline(result: RobustnessResult, findings: Findings) -> str:
+def headline(result: RobustnessResult, findings: Findings, checks: list[Check]) -> str:
+    """It speaks of the eps that decided the gate, or else of the smallest that allows a change."""
     point = next((point for point in result.curve if point.eps), result.curve[0])
+    if checks:
+        verdicts = [check.verdict for check in checks]
+        worst = overall_verdict(verdicts)
+        point = result.curve[verdicts.index(worst) if worst in ("fail", "inconclusive") else -1]
     clean = f"{result.accuracy.value:.1%} of {result.examples:,} examples are classified correctly"
     if near_chance(findings, result.model.classes):
         clean = f"Only {clean}, which is near chance (check the normalisation and the layout)"

@@ -9,7 +9,7 @@ from assay_engine.networks.layers import Activation, ActivationKind, Add, Opaque
 from assay_engine.networks.operators.call import Call, operator
 from assay_engine.networks.operators.gates import gated_activation, softplus, softsign
 from assay_engine.networks.operators.movement import move
-from assay_engine.networks.operators.sorting import sorted_pair
+from assay_engine.networks.operators.sorting import pair_by_relu, sorted_pair
 from assay_engine.networks.tracing import Builder, Traced, Value
 
 PLAIN: dict[str, ActivationKind] = {
@@ -27,6 +27,8 @@ def add(builder: Builder, first: Value, second: Value) -> Traced:
     assert isinstance(first, Traced)
     if not isinstance(second, Traced):
         return builder.affine(first, shift=second)
+    if most := pair_by_relu(builder, first, second, 1) or pair_by_relu(builder, second, first, 1):
+        return most
     first, second = sorted((first, second), key=lambda operand: -operand.size)
     return builder.elementwise(
         Add(), builder.broadcast(first, second.shape), builder.broadcast(second, first.shape)
@@ -51,7 +53,14 @@ def total(call: Call) -> Value:
 
 @operator("Sub")
 def subtract(call: Call) -> Traced:
-    return add(call.builder, call.given[0], scaled(call.builder, call.given[1], -1))
+    first, second = call.given
+    if (
+        isinstance(first, Traced)
+        and isinstance(second, Traced)
+        and (least := pair_by_relu(call.builder, first, second, -1))
+    ):
+        return least
+    return add(call.builder, first, scaled(call.builder, second, -1))
 
 
 @operator("Neg")

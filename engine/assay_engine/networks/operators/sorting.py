@@ -4,9 +4,11 @@ Taken node by node, the minimum and the maximum of a pair each have a Lipschitz 
 together. As two views of one sort they have 1.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from assay_engine.networks.layers import GroupSort
+from assay_engine.networks.layers import Add, Affine, GroupSort, Reshape, Select
 from assay_engine.networks.operators.call import Call, operator
 from assay_engine.networks.tracing import Builder, Traced
 
@@ -44,3 +46,32 @@ def top_k(call: Call) -> list[Traced]:
     index = ordered.index[..., ::-1] if call.get("largest", 1) else ordered.index
     count = np.asarray(call.constant(1, call.get("k"))).item()
     return [ordered.picking(np.moveaxis(index[..., :count], -1, axis))]
+
+
+def pair_by_relu(builder: Builder, x: Traced, excess: Traced, sign: int) -> Traced | None:
+    """x + sign·excess as a view of a sort, if it is a − relu(a − b) = min(a, b) or b + relu(a − b) = max(a, b).
+
+    Models that were prepared for other verifiers spell MaxMin so.
+    """
+    relu = builder.nodes[excess.node]
+    if relu.layer.name != "relu" or not isinstance(builder.nodes[relu.inputs[0]].layer, Add):
+        return None
+    terms = builder.nodes[relu.inputs[0]].inputs
+    for plus, minus in (terms, terms[::-1]):
+        negation = _behind_views(builder, Traced(minus, excess.shape, excess.order))
+        layer = builder.nodes[negation.node].layer
+        if isinstance(layer, Affine) and (layer.scale == -1).all() and not layer.shift.any():
+            first = _behind_views(builder, Traced(plus, excess.shape, excess.order))
+            second = _behind_views(builder, replace(negation, node=builder.nodes[negation.node].inputs[0]))
+            given, wanted = _behind_views(builder, x), second if sign > 0 else first
+            if given.node == wanted.node and np.array_equal(given.index, wanted.index):
+                return sorted_pair(builder, first, second)[sign > 0]
+    return None
+
+
+def _behind_views(builder: Builder, x: Traced) -> Traced:
+    """The same values, in the node that computes them."""
+    while isinstance(layer := builder.nodes[x.node].layer, Reshape | Select):
+        index = layer.index.numpy()[x.index] if isinstance(layer, Select) else x.index
+        x = Traced(builder.nodes[x.node].inputs[0], x.shape, index.reshape(-1))
+    return x
