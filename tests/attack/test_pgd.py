@@ -13,11 +13,11 @@ def test_pgd_reaches_a_linear_models_worst_point(norm):
     x, y = torch.full((5, 2, 3), 0.5), torch.zeros(5, dtype=torch.int64)
     direction = (model[1].weight[1] - model[1].weight[0]).detach().view(2, 3)
     worst = x + 0.2 * (direction.sign() if norm == "linf" else direction / direction.norm())
-    reached = ((pgd(model, x, y, norm=norm, eps=0.2, steps=20) - x) * direction).sum((1, 2))
+    reached = ((pgd(model, x, y, Region(norm, 0.0, 1.0), eps=0.2, steps=20) - x) * direction).sum((1, 2))
     # On the sphere, steps of 2.5·eps in all leave a small angle.
     assert reached.tolist() == pytest.approx(((worst - x) * direction).sum((1, 2)).tolist(), rel=0.05)
     assert model[1].weight.grad is None
-    far = pgd(model, x, y, norm=norm, eps=50, steps=3)
+    far = pgd(model, x, y, Region(norm, 0.0, 1.0), eps=50, steps=3)
     assert 0 <= far.min() < far.max() <= 1
 
 

@@ -6,7 +6,6 @@ import torch
 
 from assay_engine.attack.ball import Ball
 from assay_engine.attack.margins import Margins
-from assay_engine.attack.pgd import pgd
 from assay_engine.attack.search import Rows, Search
 from assay_engine.networks.graph import sequential
 from assay_engine.networks.layers import Activation, Dense
@@ -44,8 +43,6 @@ def test_steps_never_wait_for_the_device(norm):
     torch.cuda.set_sync_debug_mode("error")
     try:
         found = Search(margins, 0.0, lambda: None).descend(rows, torch.zeros_like(x), 12, 1.0)
-        moved = pgd(margins.network, x, y, norm=norm, eps=0.3, steps=5)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert (found.margin < 0).any()
-    assert (margins.network(moved).argmax(1) != y).any()

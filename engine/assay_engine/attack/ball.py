@@ -22,11 +22,14 @@ class Ball:
     """(rows, 1)."""
     floor: Tensor
     ceiling: Tensor
-    """Within ±eps, and on either side of 0."""
+    """On either side of 0, and for L∞ within ±eps."""
 
     @classmethod
     def within(cls, norm: Norm, eps: Tensor, down: Tensor, up: Tensor) -> "Ball":
         """`down` and `up` are how far each input may fall and rise."""
+        if norm == "l2":
+            # Clamping a long step to ±eps would bend it away from the gradient.
+            return cls(norm, eps, -down, up)
         return cls(norm, eps, torch.minimum(down, eps).neg_(), torch.minimum(up, eps))
 
     def __getitem__(self, rows: Tensor) -> "Ball":

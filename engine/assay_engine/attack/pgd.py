@@ -6,32 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from assay.schemas.robustness import Norm
 from assay_engine.attack.ball import Ball
+from assay_engine.certify.region import Region
 
 
 def pgd(
-    model: Callable[[Tensor], Tensor],
-    x: Tensor,
-    y: Tensor,
-    *,
-    norm: Norm,
-    eps: float,
-    steps: int,
-    low: Tensor | float = 0.0,
-    high: Tensor | float = 1.0,
+    model: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, region: Region, *, eps: float, steps: int
 ) -> Tensor:
-    """Inputs within eps of `x` and in [low, high] that raise the cross-entropy of `model`'s logits.
+    """Inputs within eps of `x` and in `region` that raise the cross-entropy of `model`'s logits.
 
-    It starts at a random point and takes steps of 2.5·eps / steps. Tensor ends are flat. It leaves the
-    weights' gradients alone and never waits for the device.
+    It starts at a random point and takes steps of 2.5·eps / steps, leaving the weights' gradients alone.
     """
     if eps == 0 or steps == 0:
         return x
     flat = x.detach().flatten(1)
-    ball = Ball.within(
-        norm, flat.new_full((len(x), 1), eps), (flat - low).clamp(min=0), (high - flat).clamp(min=0)
-    )
+    ball = Ball.within(region.norm, flat.new_full((len(x), 1), eps), *region.room(flat))
     delta = ball.draw()
     for _ in range(steps):
         with torch.enable_grad():

@@ -96,11 +96,7 @@ class AdversarialLearner:
             return body(self.standardisation(x).to(self.dtype)).float()
 
         if eps := self.eps * min(1.0, share / EPS_RAMP):
-            flat = x.flatten(1)
-            down, up = self.region.room(flat)
-            x = pgd(
-                model, x, y, norm=self.region.norm, eps=eps, steps=self.steps, low=flat - down, high=flat + up
-            )
+            x = pgd(model, x, y, self.region, eps=eps, steps=self.steps)
         logits = model(x)
         return F.cross_entropy(logits, y), logits
 
