@@ -168,6 +168,46 @@ def test_copies_are_flagged_but_natural_repeats_are_not(tmp_path, coarse):
     assert {name: others for name, others in flags.items() if others} == {"s1": ["s5"], "s5": ["s1"]}
 
 
+def test_copies_of_one_source_are_no_majority(tmp_path):
+    frame = loans((500,) * 3)
+    copies = [frame[frame["source"] == "s0"].assign(source=name) for name in ("s0", "c1", "c2")]
+    assert verdict(pd.concat(copies), tmp_path) == "inconclusive"
+    outvoting = flipped(pd.concat([frame, *copies[1:]]), "s0", "c1", "c2")
+    assert audited(outvoting, tmp_path).headline.startswith("Counting copies as one source")
+
+
+def test_a_stray_word_does_not_hide_a_column_of_numbers(tmp_path):
+    frame = loans((1_000,) * 5).astype({"income": object})
+    frame.loc[:999, "income"] = np.random.default_rng(0).permutation(frame["income"][:1_000])
+    frame.loc[3_000, "income"] = "unknown"
+    outcome = audited(frame, tmp_path)
+    assert having(outcome, "rejected") == ["s0"]
+    assert "Cells that are not numbers were read as missing in 'income'." in outcome.notes
+
+
+@pytest.mark.parametrize(("column", "value"), [("repaid", ""), ("income", "$5"), ("region", "")])
+def test_withholding_values_is_no_way_to_pass(tmp_path, column, value):
+    frame = loans().astype({column: object})
+    frame.loc[:399, column] = value
+    outcome = audited(frame, tmp_path, fail_on_rejected=True)
+    assert outcome.checks[0].verdict != "pass"
+    assert [source.withheld_rows for source in outcome.result.sources] == [400, 0, 0, 0, 0]
+
+
+def test_an_even_split_on_the_labels_does_not_pass(tmp_path):
+    frame = loans((2_000,) * 4)
+    frame["repaid"] ^= (frame["source"] < "s2") & (frame.index % 4 == 0)
+    assert verdict(frame, tmp_path) != "pass"
+
+
+def test_erasing_a_rare_class_is_rejected(tmp_path):
+    frame = loans((10_000,) * 3)
+    frame["repaid"] = ((frame.index % 250 == 0) & (frame["source"] != "s1")).astype(int)
+    outcome = audited(frame, tmp_path)
+    assert having(outcome, "rejected") == ["s1"]
+    assert outcome.result.sources[1].reason == "repaid is 1 in 0.0% of rows, against 0.4% elsewhere."
+
+
 def test_images(tmp_path):
     digits, files = load_digits(), {}
     x, y = (digits.images * 15).astype(np.uint8), digits.target

@@ -97,7 +97,11 @@ class SourceVerdict(Record):
     spared: bool = False
     """It is beyond tolerance, and kept only because no more sources may be assumed bad (`calibrated`)."""
     flags: list[str] = Field(default_factory=list)
-    """Sentences on what weakens the majority rule: it copies another source, or holds most of the rows."""
+    """Sentences on what weakens the audit: it copies a source, holds most of the rows, or lacks values."""
+    copy_of: str | None = None
+    """The source with which it shares far more rows than chance gives."""
+    withheld_rows: int = 0
+    """Where it lacks the label or a feature far more often than the median source: in how many more rows."""
 
 
 class Distances(Record):
@@ -118,6 +122,8 @@ class Majority(Record):
     consistent: bool
     effect: float
     """The median effect of these sources against one another."""
+    label_effect: float = 0
+    """The largest effect on the labels of a source that is kept only because the majority drifts, or 0."""
 
 
 class LeftOutColumn(Record):

@@ -16,8 +16,8 @@ from assay.schemas.sources import (
 from assay_engine.datasets.bundles import Bundle
 from assay_engine.job import Context
 from assay_engine.sources.calibrated import Calibrated, calibrate
-from assay_engine.sources.copies import array_keys, column_keys, find_copies
 from assay_engine.sources.distances import Matrices, distance_matrices
+from assay_engine.sources.flags import flag_sources
 from assay_engine.sources.prepared import Prepared, prepare
 from assay_engine.sources.reasons import Explainer
 from assay_engine.sources.rules import Rule
@@ -56,17 +56,16 @@ def audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, context
             lambda share: context.progress(0.2 + 0.6 * share, "Testing each source against the others"),
         )
         verdicts = _calibrated_verdicts(prepared, verdict)
-        summary: Fields = {
-            "majority": Majority(consistent=verdict.consistent, effect=verdict.majority_effect)
-        }
+        majority = Majority(
+            consistent=verdict.consistent, effect=verdict.majority_effect, label_effect=verdict.label_effect
+        )
+        summary: Fields = {"majority": majority}
     else:
         context.progress(0.2, "Measuring the distances")
         matrices = distance_matrices(sample)
         verdicts, summary = _published_verdicts(sample, rule, matrices)
     context.progress(0.8, "Looking for copies")
-    for fields, flags, size in zip(verdicts, _flags(bundle, prepared, names), sample.sizes, strict=True):
-        fields.update(flags=flags, labelled=size)
-    sources = _all_sources(bundle, dict(zip(prepared.audited.tolist(), verdicts, strict=True)))
+    sources = _all_sources(bundle, prepared, verdicts)
     result = SourcesResult(
         method=method,
         sources=sources,
@@ -140,30 +139,17 @@ def _disc_of_flipping(sample: Sample) -> float:
     return float(distance_matrices(pair).disc[0, 1])
 
 
-def _flags(bundle: Bundle, prepared: Prepared, names: list[str]) -> list[list[str]]:
-    sample = prepared.sample
-    flags: list[list[str]] = [[] for _ in names]
-    if bundle.x is None:
-        keys = column_keys(prepared.features, sample.groups)
-    else:
-        keys = array_keys(bundle.x, prepared.order)
-    for source, copy in find_copies(keys, sample.sizes).items():
-        flags[source].append(
-            f"It shares {copy.shared:,} distinct rows with {names[copy.other]}, where chance would give "
-            f"{copy.expected:,.0f}. A copy gives one supplier two votes."
-        )
-    largest, share = int(sample.sizes.argmax()), sample.sizes.max() / sample.sizes.sum()
-    if share > 0.5:
-        flags[largest].append(f"It holds {share:.0%} of the rows, but has one vote like any other source.")
-    return flags
-
-
-def _all_sources(bundle: Bundle, verdicts: dict[int, Fields]) -> list[SourceVerdict]:
+def _all_sources(bundle: Bundle, prepared: Prepared, verdicts: list[Fields]) -> list[SourceVerdict]:
+    judged = dict(zip(prepared.audited.tolist(), verdicts, strict=True))
+    rows, unlabelled = (
+        np.bincount(owners, minlength=len(bundle.names)).tolist()
+        for owners in (bundle.source, bundle.source[prepared.label.codes < 0])
+    )
     sources = []
-    for index, rows in enumerate(np.bincount(bundle.source, minlength=len(bundle.names)).tolist()):
-        fields = dict(verdicts.get(index, {"status": "too_small", "reason": "None of its rows has a label."}))
-        fields.update(unlabelled_rows=rows - fields.pop("labelled", 0), kept=fields["status"] != "rejected")
-        sources.append(SourceVerdict(name=bundle.names[index], rows=rows, **fields))
+    for index, (name, flags) in enumerate(zip(bundle.names, flag_sources(bundle, prepared), strict=True)):
+        fields = judged.get(index, {"status": "too_small", "reason": "None of its rows has a label."})
+        fields |= {"rows": rows[index], "unlabelled_rows": unlabelled[index], **vars(flags)}
+        sources.append(SourceVerdict(name=name, kept=fields["status"] != "rejected", **fields))
     return sources
 
 

@@ -13,6 +13,7 @@ from assay_engine.sources.evidence import Evidence, examine
 from assay_engine.sources.majority import majority_order
 from assay_engine.sources.sample import Floats, Ints, Mask, Sample
 from assay_engine.sources.scan import Counts, count_conjunctions
+from assay_engine.sources.shortfalls import Kinds, count_kinds
 
 STRONG_EFFECT = 0.7
 DRIFT_FACTOR = 4
@@ -20,6 +21,8 @@ DRIFT_FACTOR = 4
 SHARED_DRIFT_FACTOR = 1.5
 # Of thousands of subsets, the one that differs most always differs more than the whole does.
 LOCAL_FACTOR = 3
+# By default, a class may lack 60% of its expected rows before that alone rejects a source.
+SHORTFALL_FACTOR = 6
 JOINT_LEVEL = 1e-4
 MAX_ROUNDS, APPEAL_ROUNDS = 6, 3
 
@@ -38,8 +41,10 @@ class Calibrated:
     """Beyond tolerance, and kept only because no more sources may be assumed bad."""
     consistent: bool
     majority_effect: float
+    label_effect: float
     evidence: Evidence
     counts: Counts
+    kinds: Kinds
 
     @property
     def kept(self) -> Mask:
@@ -57,20 +62,19 @@ def calibrate(
     If all are samples of one distribution, the first round is a set of permutation tests at a joint level
     of ALPHA, and nothing is rejected unless one of them is significant.
     """
-    design, counts = design_of(sample), count_conjunctions(sample)
+    design, counts, kinds = design_of(sample), count_conjunctions(sample), count_kinds(sample)
     rounds = count()
 
     def test(pool: Mask) -> Evidence:
         progress(1 - 0.6 ** next(rounds))
-        return examine(sample, design, counts, pool, clean)
+        return examine(sample, design, counts, kinds, pool, clean)
 
     evidence, order = _find_majority(sample, test, clean)
     consistent, own = not _drifts(evidence).any(), np.zeros(len(evidence.blocks))
     order = order[np.argsort(evidence.pool[order], kind="stable")]
     for appeals_left in range(0 if consistent else APPEAL_ROUNDS, -1, -1):
         own = np.maximum(own, np.median(evidence.effects[evidence.pool], axis=0) * _drifts(evidence))
-        tolerances = np.maximum(DRIFT_FACTOR * own, max(tolerance, SHARED_DRIFT_FACTOR * own[:-1].max()))
-        tolerances[-1] = max(tolerances[-1], LOCAL_FACTOR * tolerance)
+        tolerances = _tolerances(own, tolerance)
         excess = np.where(evidence.significant, evidence.effects / np.maximum(tolerances, 1e-9), -1)
         differs, beyond = evidence.significant.any(1), excess.max(1) > 1
         rejected = _first(order, beyond, sample.sources - clean)
@@ -85,6 +89,8 @@ def calibrate(
     )
     deciding = np.where(differs, excess.argmax(1), evidence.p_values.argmin(1))
     sources = np.arange(sample.sources)
+    on_labels = [name.startswith("label") for name in evidence.blocks]
+    labelling = (evidence.effects * evidence.significant)[np.ix_(~rejected, on_labels)]
     return Calibrated(
         statuses=statuses.tolist(),
         blocks=[evidence.blocks[block] for block in deciding],
@@ -94,9 +100,11 @@ def calibrate(
         detectable=detectable,
         spared=beyond & ~rejected,
         consistent=consistent,
-        majority_effect=float(own[:-1].max()),
+        majority_effect=float(own[:-2].max()),
+        label_effect=float(labelling[labelling > tolerance].max(initial=0)),
         evidence=evidence,
         counts=counts,
+        kinds=kinds,
     )
 
 
@@ -127,6 +135,13 @@ def _find_majority(sample: Sample, test: Callable[[Mask], Evidence], clean: int)
         if _among(following, pools) or only_swaps or len(pools) == MAX_ROUNDS:
             return evidence, order
         pools.append(following)
+
+
+def _tolerances(own: Floats, least: float) -> Floats:
+    """For each block, from the majority's own effects and the user's tolerance."""
+    shared = max(least, SHARED_DRIFT_FACTOR * own[:-2].max())
+    floors = [*[shared] * (len(own) - 2), SHORTFALL_FACTOR * shared, max(shared, LOCAL_FACTOR * least)]
+    return np.asarray(np.maximum(DRIFT_FACTOR * own, floors))
 
 
 def _among(pool: Mask, pools: list[Mask]) -> bool:

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.schemas.sources import LeftOutColumn
+from assay_engine.datasets.arrow import from_texts
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.names import name_key
+from assay_engine.datasets.numbers import parse_numbers
 from assay_engine.datasets.table import Table
 from assay_engine.sources.sample import Floats, Ints, Mask
 
 # Fewer distinct values than this are never taken for identifiers.
 LEAST_IDS = 20
+_CODE = re.compile(r"0\d+")
 _ID_NAME = re.compile(r"\b(id|uuid|key|index)$")
 
 
@@ -22,6 +25,8 @@ class Numbers:
     column: str
     values: Floats
     """NaN where missing."""
+    mixed: bool = False
+    """Whether some cells hold text, and count as missing."""
 
 
 Feature = Numbers | Categories
@@ -35,14 +40,28 @@ def choose_features(
     for name in table.names:
         if name in roles:
             continue
-        feature: Feature = (
-            Numbers(name, table.numbers(name)) if table.is_numeric(name) else table.categories(name)
-        )
+        feature = _read(table, name)
         if reason := _why_not(feature, source):
             left_out.append(LeftOutColumn(name=name, reason=reason))
         else:
             features.append(feature)
     return features, left_out
+
+
+def _read(table: Table, name: str) -> Feature:
+    if table.is_numeric(name):
+        return Numbers(name, table.numbers(name))
+    # Read as text, a measurement with one stray word would pass for an identifier, and go unaudited.
+    column = table.categories(name)
+    if len(column.labels) <= LEAST_IDS or any(_CODE.fullmatch(label) for label in column.labels):
+        return column
+    parsed = parse_numbers(from_texts(column.labels), table.notation)
+    readable = np.isfinite(parsed.numbers)
+    if column.counts[readable].sum() < column.counts.sum() / 2:
+        return column
+    return Numbers(
+        name, np.append(np.where(readable, parsed.numbers, np.nan), np.nan)[column.codes], mixed=True
+    )
 
 
 def _why_not(feature: Feature, source: Ints) -> str | None:

@@ -6,32 +6,35 @@ import numpy as np
 
 from assay_engine.sources.embedding import Design, Embedding, embed
 from assay_engine.sources.null import Null, fit_null
-from assay_engine.sources.sample import Floats, Mask, Sample, some_rows
+from assay_engine.sources.sample import Floats, Ints, Mask, Sample, some_rows
 from assay_engine.sources.scan import Counts, Finding, scan
+from assay_engine.sources.shortfalls import Kinds, shortfalls
 
 ALPHA = 0.03
-LOCAL = "local"
+SHORTFALL, LOCAL = "shortfall", "local"
 # The null's moments come from a sample of the pool: enough rows for the rare ones to show.
 NULL_ELEMENTS, LEAST_NULL_ROWS, MOST_NULL_ROWS = 200_000, 6_000, 24_000
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Arrays are (sources, blocks). The last block is the scan for localised findings."""
+    """Arrays are (sources, blocks). The last two blocks are the exact tests."""
 
     pool: Mask
     p_values: Floats
     effects: Floats
     effective_sizes: Floats
     means: list[Floats]
-    """For each block but the last, the sources' whitened means."""
+    """For each block of the embedding, the sources' whitened means."""
     nulls: list[Null]
     findings: dict[int, Finding]
+    short_of: Ints
+    """The kind of row that each source is most short of."""
     embedding: Embedding
 
     @property
     def blocks(self) -> list[str]:
-        return [*(block.name for block in self.embedding.blocks), LOCAL]
+        return [*(block.name for block in self.embedding.blocks), SHORTFALL, LOCAL]
 
     @property
     def level(self) -> float:
@@ -43,14 +46,14 @@ class Evidence:
         return self.p_values < self.level
 
 
-def examine(sample: Sample, design: Design, counts: Counts, pool: Mask, clean: int) -> Evidence:
+def examine(sample: Sample, design: Design, counts: Counts, kinds: Kinds, pool: Mask, clean: int) -> Evidence:
     """Test each source, in the pool or not, against the pool's other rows."""
     embedding, sizes = embed(sample, design, pool), sample.sizes
     pooled_rows = np.flatnonzero(np.repeat(pool, sizes))
     total, drawn = len(pooled_rows), some_rows(pooled_rows, MOST_NULL_ROWS)
     rest = total - sizes * pool
     effective = 1 / (1 / sizes + 1 / rest)
-    p_values = np.ones((sample.sources, len(embedding.blocks) + 1))
+    p_values = np.ones((sample.sources, len(embedding.blocks) + 2))
     effects, nulls = np.zeros_like(p_values), []
     means: list[Floats] = []
     for index, block in enumerate(embedding.blocks):
@@ -67,7 +70,8 @@ def examine(sample: Sample, design: Design, counts: Counts, pool: Mask, clean: i
         effects[:, index] = np.sqrt(np.maximum(np.sum(differences**2, axis=1) - noise, 0))
         if block.leverage is not None:
             effects[:, index] /= block.leverage
+    p_values[:, -2], effects[:, -2], short_of = shortfalls(kinds, sizes, pool)
     findings = scan(sample, counts, embedding.predictions, pool, clean, ALPHA / p_values.size)
     for source, finding in findings.items():
         p_values[source, -1], effects[source, -1] = finding.p_value, finding.effect
-    return Evidence(pool, p_values, effects, effective, means, nulls, findings, embedding)
+    return Evidence(pool, p_values, effects, effective, means, nulls, findings, short_of, embedding)

@@ -7,7 +7,7 @@ import numpy as np
 
 from assay_engine.datasets.categories import Categories
 from assay_engine.sources.calibrated import Calibrated
-from assay_engine.sources.evidence import LOCAL
+from assay_engine.sources.evidence import LOCAL, SHORTFALL
 from assay_engine.sources.prepared import Prepared
 from assay_engine.sources.sample import Floats, Ints, Mask
 
@@ -47,6 +47,8 @@ class Explainer:
         block = self._verdict.blocks[source]
         if block == LOCAL:
             return self._localised(source)
+        if block == SHORTFALL:
+            return self._shortfall(source)
         roles = [role for role in self._roles if block == "cells" or block.startswith(role)]
         candidates = [self._best_rate(source, role) for role in roles]
         if "label" in roles and self._agreements is not None:
@@ -94,6 +96,14 @@ class Explainer:
         claim = f"{self._prepared.label.column} agrees with a model of the other sources"
         return MODEL_WEIGHT * float(_squared_z(*cells)), _sentence("", claim, *cells)
 
+    def _shortfall(self, source: int) -> str:
+        kinds, kind = self._verdict.kinds, self._verdict.evidence.short_of[source]
+        claim = self._roles["label"].says(int(kinds.labels[kind]))
+        if kinds.groups[kind] >= 0:
+            claim = f"{self._roles['group'].says(int(kinds.groups[kind]))} and {claim}"
+        counts, sizes, others = kinds.counts[:, kind], self._sample.sizes, self._others(source)
+        return _sentence("", claim, counts[source], sizes[source], counts[others].sum(), sizes[others].sum())
+
     def _localised(self, source: int) -> str:
         counts, finding = self._verdict.counts, self._verdict.evidence.findings[source]
         groups = [self._roles["group"].says(code) for code in counts.groups]
@@ -117,7 +127,7 @@ def _squared_z(hits: Floats, rows: Floats, other_hits: Floats, other_rows: Float
 
 def _sentence(where: str, claim: str, hits: float, rows: float, other_hits: float, other_rows: float) -> str:
     own, other = hits / max(rows, 1), other_hits / max(other_rows, 1)
-    digits = 1 if abs(own - other) < 0.02 else 0
+    digits = int(np.searchsorted([-0.02, -0.002], -abs(own - other)))
     elsewhere = f"against {other:.{digits}%} elsewhere" if other_rows else "and no kept source has such rows"
     if where:
         return f"Where {where}, {claim} in {own:.{digits}%} of {rows:,.0f} rows, {elsewhere}."

@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
 from assay.schemas.base import Check, Verdict
 from assay.schemas.sources import SourcesResult, SourceVerdict
 from assay_engine.datasets.names import listing
 from assay_engine.sources.audit import SHOWN_SOURCES, Audit
+from assay_engine.sources.columns import Numbers
+from assay_engine.sources.encoding import MAX_CONDITIONS
+from assay_engine.sources.prepared import LEAST_SOURCES, Prepared
 
 MOST_UNSEEN_SHARE = 0.1
 MOST_MAJORITY_EFFECT = 0.25
@@ -22,6 +29,8 @@ def headline(result: SourcesResult) -> str:
         finding += f" {len(small):,} had too few rows to judge."
     if result.threshold_vacuous and not rejected:
         return f"The threshold is too high to show anything. {finding}"
+    if _copies_decide(result):
+        return f"Counting copies as one source, those kept are no majority. {finding}"
     if _has_no_majority(result):
         return f"The sources have no consistent majority, so only gross attacks show. {finding}"
     if result.majority and not result.majority.consistent:
@@ -50,9 +59,13 @@ def _doubt(result: SourcesResult) -> str | None:
         )
     if spared := [source for source in result.sources if source.spared]:
         return f"only the limit on bad sources spared {_names(spared)}"
-    unseen = sum(source.rows for source in _having(result, "too_small")) / result.rows
-    if unseen > MOST_UNSEEN_SHARE:
-        return f"sources too small to judge hold {unseen:.0%} of the rows"
+    if result.majority and result.majority.label_effect > MOST_MAJORITY_EFFECT:
+        return f"the sources disagree on the labels, by an effect of up to {result.majority.label_effect:.2f}"
+    if _copies_decide(result):
+        return "the sources copy one another, which leaves too few for a majority"
+    unseen = sum(each.rows if each.status == "too_small" else each.withheld_rows for each in result.sources)
+    if unseen > MOST_UNSEEN_SHARE * result.rows:
+        return f"{unseen / result.rows:.0%} of the rows are in sources too small to judge, or lack values"
     if result.threshold_vacuous:
         return "the threshold is too high to remove even a source with every label flipped"
     return None
@@ -80,18 +93,40 @@ def notes(audit: Audit) -> list[str]:
             found.append(f"{len(flagged) - NAMED:,} more sources are flagged.")
     if unlabelled := sum(source.unlabelled_rows for source in result.sources):
         found.append(f"{unlabelled:,} rows have no label and were not audited.")
-    if result.left_out_columns:
-        found.append(f"Not used as features: {listing([column.name for column in result.left_out_columns])}.")
-    if width := audit.prepared.encoded.reduced_from:
-        components = audit.prepared.sample.features.shape[1]
-        found.append(f"The {width:,} feature values were reduced to {components} principal components.")
+    found += _column_notes(audit.prepared)
     if audit.prepared.sample.sources > SHOWN_SOURCES:
         found.append(f"The distance matrices show {SHOWN_SOURCES} of the sources.")
     return found
 
 
+def _column_notes(prepared: Prepared) -> list[str]:
+    found, encoded = [], prepared.encoded
+    if prepared.left_out:
+        found.append(f"Not used as features: {listing([column.name for column in prepared.left_out])}.")
+    if mixed := [each.column for each in prepared.features if isinstance(each, Numbers) and each.mixed]:
+        found.append(f"Cells that are not numbers were read as missing in {listing(mixed)}.")
+    if width := encoded.reduced_from:
+        found.append(f"The {width:,} feature values were reduced to {encoded.features.shape[1]} components.")
+    if len(encoded.wording) == MAX_CONDITIONS and len(prepared.features) > MAX_CONDITIONS // 2:
+        found.append(
+            "The search for backdoors did not reach every column. It takes them in order: leave some out "
+            "with --ignore to reach the later ones."
+        )
+    return found
+
+
 def _has_no_majority(result: SourcesResult) -> bool:
     return result.majority is not None and result.majority.effect > MOST_MAJORITY_EFFECT
+
+
+def _copies_decide(result: SourcesResult) -> bool:
+    """Whether the kept sources are no majority of three or more, once each set of copies has one vote."""
+    index = {source.name: position for position, source in enumerate(result.sources)}
+    originals = [index[source.copy_of or source.name] for source in result.sources]
+    links = csr_array((np.ones(len(index)), originals, np.arange(len(index) + 1)), (len(index), len(index)))
+    suppliers, supplier = connected_components(links, directed=False)
+    kept = len({supplier[position] for position, source in enumerate(result.sources) if source.kept})
+    return suppliers < len(index) and (suppliers < LEAST_SOURCES or 2 * kept <= suppliers)
 
 
 def _having(result: SourcesResult, status: str) -> list[SourceVerdict]:

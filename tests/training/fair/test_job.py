@@ -170,6 +170,7 @@ def test_a_file_that_computes_something_else_is_refused(tmp_path, monkeypatch):
     [
         ({"repaid": ["no", "yes"] * 50}, {"constraint": "equal_opportunity"}, "--positive"),
         ({"repaid": [0, 1, 2, 3] * 25}, {"learner": "thresholds"}, "--positive"),
+        ({"age": [*range(200, 2_180, 20), "old"]}, {"test": FRESH.head(50)}, "not a number"),
         ({}, {"positive": "2"}, "does not occur"),
         ({}, {"ignore": ["age", "income", "region"]}, "no column to learn from"),
         ({}, {"holdout": 1e-6}, "No held-out row"),
