@@ -31,11 +31,15 @@ class Boxes:
     """In L2, G such that c·logits moves by at most eps·√(cᵀGc): one matrix, or one for each example."""
 
 
-class Intervals:
-    """Interval arithmetic through a program."""
+Ends = list[tuple[Tensor, Tensor]]
+"""Each block's low and high ends."""
 
-    def __init__(self, program: Program, boxes: Boxes) -> None:
-        self.program, self.boxes = program, boxes
+
+class Intervals:
+    """Interval arithmetic through a program, within what is `known` from a larger eps."""
+
+    def __init__(self, program: Program, boxes: Boxes, known: Ends | None) -> None:
+        self.program, self.boxes, self.known = program, boxes, known
         self.middles: list[Tensor] = []
         self.radii: list[Tensor] = []
         self._keep(boxes.low[0], boxes.high[0])
@@ -55,6 +59,8 @@ class Intervals:
         if boxes.gains:
             fall, rise = self._first_reach(block) if position == 1 else 2 * [boxes.gains[position].reach]
             low, high = torch.maximum(low, -fall * boxes.eps), torch.minimum(high, rise * boxes.eps)
+        if self.known:
+            low, high = low.clamp(min=self.known[position][0]), high.clamp(max=self.known[position][1])
         widen = radius * (ROUND_UP - 1)
         boxes.low.append(low - widen)
         boxes.high.append(high + widen)

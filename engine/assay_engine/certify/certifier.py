@@ -26,12 +26,13 @@ _LEAST_LOOSENESS = 25
 class Certifier:
     """`stages` are the methods that apply to a float64 network, cheapest first.
 
-    Where there is none, `obstacle` says why and `lipschitz_bound` is None. Every proof keeps a logit gap of
-    more than `slack`.
+    Where there is none, `obstacle` says why and `lipschitz_bound` is None. Where only the global one
+    is left, `limitation` says why. Every proof keeps a logit gap of more than `slack`.
     """
 
     def __init__(self, network: Network, region: Region, device: str = "cpu", slack: float = 0.0) -> None:
         self.obstacle: str | None = None
+        self.limitation: str | None = None
         self.lipschitz_bound: float | None = None
         self.stages: tuple[Stage, ...] = ()
         try:
@@ -45,6 +46,10 @@ class Certifier:
             setting = _setting(network, region, device, slack)
             grams += [] if setting.head is None else [setting.head.cpu()]
             local = _local_stages(setting)
+        else:
+            self.limitation = (
+                "The network is too large for local certificates, so only the global bound was used."
+            )
         margin = MarginStage(network.to(torch.float64, device), region, torch.stack(grams).to(device), slack)
         self.stages = (margin, *local)
 
@@ -68,7 +73,7 @@ def _local_stages(setting: Setting) -> list[Stage]:
     refiner, sectors = Refiner(program, setting.region), Sectors(program)
     convolves = any(isinstance(op, Convolution) for block in program.blocks for _, op in block.terms)
     if setting.region.norm == "linf" or not convolves:
-        return [*stages, LocalStage("crown", setting, refiner)]
+        return [*stages, LocalStage("crown", setting, refiner, starts_high=True)]
     if sectors.applies:
         return [*stages, LocalStage("ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=8)]
     return [*stages, LocalStage("crown", setting, refiner, _LEAST_LOOSENESS)]

@@ -40,7 +40,7 @@ class Crown:
         return found.masked_fill_(~wanted, -torch.inf)
 
     def crop(self, position: int, values: Tensor) -> Tensor:
-        """The cone's part of a block's (neurons, examples), as a view (window rows, neurons in one, examples)."""
+        """The cone's part of a block's (neurons, examples), as a view (rows, neurons a row, examples)."""
         (height, _, channels), window = self.program.blocks[position].grid, self.cone.windows[position]
         rows = values.view(height, -1, values.shape[1])
         return rows[window.top : window.bottom, window.left * channels : window.right * channels]
@@ -48,8 +48,8 @@ class Crown:
     def _least(self, examples: Tensor, rows: Tensor) -> Tensor:
         """A lower bound (examples, rows) on row·d, for `rows` (neurons, examples, rows).
 
-        At an activation a positive coefficient takes the lower line and a negative one the upper. At the input,
-        L∞ takes the worst corner of the box; L2 takes eps times the norm of the coefficients that have room.
+        At an activation a positive coefficient takes the lower line and a negative one the upper. At the
+        input, L∞ takes the worst corner of the box; L2 takes eps times the norm of those that have room.
         """
         boxes, total = self.boxes, rows.new_zeros(len(examples), 1, rows.shape[2])
 

@@ -21,7 +21,7 @@ _TINY = 1e-18
 
 @dataclass
 class Choices:
-    """α and m (neurons, rows) and λ (1, rows) of each block. Missing ones are filled in with a first guess."""
+    """α and m (neurons, rows) and λ (1, rows) of each block. Missing ones get a first guess."""
 
     slopes: dict[int, Tensor] = field(default_factory=dict)
     multipliers: dict[int, Tensor] = field(default_factory=dict)
@@ -98,7 +98,7 @@ class Dual:
         if not self.is_l2:
             self.worst = torch.lerp(high, low, coefficients.sign().relu_())
             return self.total + (coefficients * self.worst).sum(0)
-        # For any t > 0, c·δ + (‖δ‖² − eps²) / 2t is below c·δ on the ball, and least on the box at clamp(−t·c).
+        # For any t > 0, c·δ + (‖δ‖² − eps²)/2t ≤ c·δ on the ball, and is least on the box at clamp(−t·c).
         step, length = torch.ones_like(self.eps), coefficients.square().sum(0)
         for _ in range(3):
             step = (step * self.eps / length.sqrt().clamp(min=_TINY)).clamp(max=1 / _TINY)
@@ -157,7 +157,7 @@ class Dual:
             share.mul_(line.slope) if leak is None else coefficients.mul_(leak).addcmul_(share, line.slope)
         )
         if position in self.spans:
-            # The ball is paid for in full. Neurons without a parabola earn some back: d² ≥ 2·m·d − m² for any m.
+            # The ball is paid for in full. Neurons with no parabola earn some back: d² ≥ 2md − m².
             guess = self.choices.moves[position] * self.straight[position]
             tilt = (guess * self.choices.multipliers[position]).div_(self.spans[position])
             self.total -= (guess.mul_(tilt).sum(0) + self.choices.multipliers[position][0]) / 2

@@ -1,7 +1,7 @@
 """How far each block can move per unit of L2 distance between two inputs, whatever the inputs.
 
-This is ECLipsE-Fast (Xu and Sivaranjani, 2024), extended to convolutions and skip connections. The partial sums
-of all unfinished blocks lie together in an ellipsoid {G^½·u : ‖u‖ ≤ 1}. A linear map M takes G to M·G·Mᴴ.
+This is ECLipsE-Fast, extended to convolutions and skip connections. The partial sums of all unfinished
+blocks lie together in an ellipsoid {G^½·u : ‖u‖ ≤ 1}. A linear map M takes G to M·G·Mᴴ.
 Images are laid on a torus with a margin of zeros, where convolutions are circular and G splits into one small
 matrix a frequency. Zeroing the margin again is a slope of 0, so it comes free with the activation.
 """
@@ -27,7 +27,7 @@ _INFLATION = 1.35
 
 @dataclass(frozen=True, eq=False)
 class Gain:
-    """A block's pre-activation moves by d with Σ (d_i / axes_i)² ≤ 1 and |d_i| ≤ reach_i. Both (neurons, 1)."""
+    """A pre-activation moves by d with Σ (d_i / axes_i)² ≤ 1 and |d_i| ≤ reach_i. Both (neurons, 1)."""
 
     axes: Tensor
     reach: Tensor
@@ -82,9 +82,9 @@ def _enclosing(gram: Tensor, radius: float) -> tuple[Tensor, Tensor]:
 def _activated(state: _Ellipsoid, axes: Tensor, low: float, high: float) -> _Ellipsoid:
     """Put the first member through a function whose slopes lie in [low, high].
 
-    Its output moves by m·d + r·e with |e_i| ≤ |d_i|, where m ± r are the slopes. For a diagonal S above d's
-    own block G_dd, adding Σ (e_i² − d_i²) / S_i ≤ 0 to the ellipsoid's inequality leaves an ellipsoid in which
-    e has matrix S and the rest G + G_·d (S − G_dd)⁻¹ G_d·.
+    Its output moves by m·d + r·e with |e_i| ≤ |d_i|, where m ± r are the slopes. For a diagonal S above
+    d's own block G_dd, adding Σ (e_i² − d_i²) / S_i ≤ 0 to the ellipsoid's inequality leaves an ellipsoid in
+    which e has matrix S and the rest G + G_·d (S − G_dd)⁻¹ G_d·.
     """
     gram, own = state.gram, len(axes)
     if low == high == 1:
@@ -142,7 +142,7 @@ def _least_torus(operator: Convolution, axis: int) -> int:
 
 
 def _advance(program: Program, position: int, state: _Ellipsoid) -> _Ellipsoid | None:
-    """Add the first member, now an output, to its readers' sums. None where that does not split by frequency."""
+    """Add the first member, now an output, to its readers' sums, if that splits by frequency."""
     blocks, torus, waiting = program.blocks, state.gram.shape[:2], state.members[1:]
     reads = _readers(program, position)
     members = sorted({*waiting, *(to for to, _ in reads)})

@@ -1,7 +1,7 @@
 """Straight lines below and above an activation over an interval.
 
-Everything is a deviation from the clean example: with pre-activation z, the input moves by d in [low, high] and
-the output by f(z + d) − f(z). A slope may be chosen by any rule, because its offset is then made to fit.
+Everything is a deviation from the clean example: with pre-activation z, the input moves by d in [low, high]
+and the output by f(z + d) − f(z). A slope may be chosen by any rule, as its offset is then made to fit.
 """
 
 from collections.abc import Callable
@@ -50,7 +50,7 @@ def output_range(activation: Nonlinearity, low: Tensor, high: Tensor) -> tuple[T
 
 
 def _kinked(leak: Tensor, z: Tensor, low: Tensor, high: Tensor) -> Lines:
-    """f(p) = leak·p + (1 − leak)·relu(p), with the chord above relu and 0 or p, whichever is nearer, below."""
+    """f(p) = leak·p + (1 − leak)·relu(p), with the chord above relu and the nearer of 0 and p below."""
     below, above = (-low).clamp(min=0), high.clamp(min=0)
     chord = above / (above + below).clamp(min=torch.finfo(z.dtype).tiny)
     tangent = (above > below).to(z.dtype)
@@ -64,7 +64,7 @@ def _kinked(leak: Tensor, z: Tensor, low: Tensor, high: Tensor) -> Lines:
 
 
 def _pooled(pool: Pool, *values: Tensor) -> Lines:
-    """Below a maximum lies any mean of its members. Above lies max(leader, runner-up's upper end), by its chord."""
+    """Below a maximum is any mean of its members. Above is the chord of max(leader, runner-up's top)."""
     z, low, high = map(pool.windows, values)
     clean, middle = z.amax(1, keepdim=True), z + (low + high) / 2
     slope = (middle == middle.amax(1, keepdim=True)).to(z.dtype)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from assay_engine.certify.boxes import Boxes, Intervals
+from assay_engine.certify.boxes import Boxes, Ends, Intervals
 from assay_engine.certify.ellipsoids import Gain
 from assay_engine.certify.margin import pair_rates
 from assay_engine.certify.region import Region
@@ -19,10 +20,10 @@ from assay_engine.certify.threads import in_batches
 from assay_engine.networks.graph import Network
 
 _BEYOND_LINEAR = 1.5
-"""No eps is tried past this many times the radius that an example would have if the network were linear."""
+"""No eps is tried at which the gap would close this many times over if the network were linear."""
 
 _HEADROOM = 1.6
-"""Losses grow about as fast as eps or faster, and further tuning seldom divides one by this much."""
+"""Losses grow at least as the linear ones do, and further tuning seldom divides one by this much."""
 
 Tightener = Callable[[Boxes, Iterator[int], float], None]
 """Runs through the positions, narrowing each block's intervals in place, until the deadline."""
@@ -44,10 +45,10 @@ class Setting:
     gains: list[Gain] | None = None
     head: Tensor | None = None
 
-    def linearised(self, x: Tensor, y: Tensor) -> Tensor:
-        """(2, examples): where the nearest rival's gap would close at its clean slope, and the looseness.
+    def linearised(self, x: Tensor, y: Tensor, curve: Tensor) -> tuple[Tensor, Tensor]:
+        """At its clean slope, the share (examples, eps) of the nearest rival's gap that each eps closes.
 
-        The looseness is the global bound on that slope, over the slope.
+        Also the looseness (examples,): the global bound on that slope, over the slope.
         """
         with torch.enable_grad():
             x = x.detach().float().requires_grad_()
@@ -56,10 +57,12 @@ class Setting:
             gap = logits.gather(1, y[:, None])[:, 0] - nearest
             (gradient,) = torch.autograd.grad(gap.sum(), x)
         down, up = self.region.room(x.detach())
-        free = gradient * (torch.where(gradient > 0, down, up) > 0)
-        radius = gap.detach() / free.norm(2 if self.region.norm == "l2" else 1, dim=1)
+        room = torch.where(gradient > 0, down, up)
+        pull = gradient.abs() * (room > 0)
+        way = F.normalize(pull, eps=1e-30) if self.region.norm == "l2" else pull.sign()
+        closed = torch.stack([(pull * room.minimum(eps * way)).sum(1) for eps in curve.tolist()], 1)
         rate = torch.inf if self.head is None else pair_rates(self.head, y).gather(1, rival[:, None])[:, 0]
-        return torch.stack([radius, (rate / gradient.norm(dim=1)).float()]).nan_to_num(torch.inf)
+        return (closed / gap.detach()[:, None]).to(curve), (rate / gradient.norm(dim=1)).to(curve)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,8 @@ class LocalStage:
     least_looseness: float = 0
     """The stage does nothing where the median looseness is below this."""
     most_examples: int = 4096
+    starts_high: bool = False
+    """Round the bisection up until an attempt succeeds: a failure's boxes spare the tightener work."""
 
     def prove(
         self, x: Tensor, y: Tensor, curve: Sequence[float], proved: Tensor, ceiling: Tensor, deadline: float
@@ -83,43 +88,57 @@ class LocalStage:
             return Proof(radius, finished=False)
         return Proof(radius)
 
-    def boxes(self, x: Tensor, eps: Tensor, deadline: float) -> Boxes:
+    def boxes(self, x: Tensor, eps: Tensor, deadline: float, known: Ends | None = None) -> Boxes:
         setting, program = self.setting, self.setting.judge.program
         down, up = (torch.minimum(program.columns(room), eps) for room in setting.region.room(x))
         z = program.pre_activations(program.columns(x))
         boxes = Boxes(eps, z, [-down], [up], {}, setting.gains, setting.head)
-        self.tightener(boxes, iter(Intervals(program, boxes)), deadline)
+        self.tightener(boxes, iter(Intervals(program, boxes, known)), deadline)
         return boxes
 
     def _search(
         self, x: Tensor, y: Tensor, curve: Tensor, radius: Tensor, ceiling: Tensor, deadline: float
     ) -> None:
-        """Raise `radius` by bisecting curve[first:end]: a proof settles all smaller eps, a failure all larger."""
+        """Raise `radius` by bisecting curve[first:end]: a proof settles smaller eps, a failure larger."""
         first = torch.searchsorted(curve, radius, right=True)
         end = torch.searchsorted(curve, ceiling.to(curve).contiguous())
         judge, like = self.setting.judge, self.setting.judge.program.blocks[0].bias
-        size = max(1, min(self.most_examples, 8 * batch_elements(like.device) // judge.program.neurons))
+        size = max(1, min(self.most_examples, 4 * batch_elements(like.device) // judge.program.neurons))
 
-        guesses = torch.full((2, len(y)), torch.nan, dtype=curve.dtype)
+        shares, looseness = curve.new_zeros(len(y), len(curve)), torch.full_like(radius, torch.nan)
         if not (first < end).any():
             return
         for part in (first < end).nonzero()[:, 0].split(size):
             check_deadline(deadline)
-            guesses[:, part] = self.setting.linearised(x[part].to(like), y[part].to(like.device)).to(curve)
-        if guesses[1].nanmedian() < self.least_looseness:
+            inputs, labels = x[part].to(like), y[part].to(like.device)
+            shares[part], looseness[part] = self.setting.linearised(inputs, labels, curve)
+        if looseness.nanmedian() < self.least_looseness:
             return
-        end.clamp_(max=torch.searchsorted(curve, guesses[0] * _BEYOND_LINEAR, right=True))
+        end.clamp_(max=(~(shares > _BEYOND_LINEAR)).sum(1))
 
-        def attempt(part: Tensor) -> None:
-            middle = (first[part] + end[part] - 1) // 2
-            eps = curve[middle]
-            boxes = self.boxes(x[part].to(like), eps.to(like), deadline)
-            won, headroom = (
-                result.cpu() for result in judge.proves(boxes, y[part].to(like.device), deadline)
-            )
-            radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
-            hopeful = torch.searchsorted(curve, eps * headroom * _HEADROOM, right=True)
-            end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
+        def settle(part: Tensor) -> None:
+            known, upward = None, torch.full_like(part, self.starts_high)
+            while len(part):
+                middle = (first[part] + end[part] - 1 + upward) // 2
+                eps = curve[middle]
+                boxes = self.boxes(x[part].to(like), eps.to(like), deadline, known)
+                won, headroom = (
+                    result.cpu() for result in judge.proves(boxes, y[part].to(like.device), deadline)
+                )
+                radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
+                hopeful = (~(shares[part] > (shares[part, middle] * headroom * _HEADROOM)[:, None])).sum(1)
+                end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
+                left = first[part] < end[part]
+                part, upward, known = part[left], (upward * ~won)[left], _from_failures(boxes, won, left)
 
-        while len(waiting := (first < end).nonzero()[:, 0]):
-            in_batches(attempt, waiting, size, like.device)
+        if (first < end).any():
+            in_batches(settle, (first < end).nonzero()[:, 0], size, like.device)
+
+
+def _from_failures(boxes: Boxes, won: Tensor, left: Tensor) -> Ends:
+    """The boxes of the examples that are left, where they failed: those hold at the smaller eps to come."""
+    won, left = won[left].to(boxes.eps.device), left.nonzero()[:, 0].to(boxes.eps.device)
+    return [
+        (low[:, left].masked_fill_(won, -torch.inf), high[:, left].masked_fill_(won, torch.inf))
+        for low, high in zip(boxes.low, boxes.high, strict=True)
+    ]

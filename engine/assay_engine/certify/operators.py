@@ -97,7 +97,7 @@ class Convolution:
     source: Grid
     target: Grid
     padding: Pair
-    """Above and to the left; negative where a cropped source starts before the first position that is read."""
+    """Above and to the left; negative where a cropped source starts before the first position read."""
     taps: Tensor
     """(kernel rows, out, kernel columns · phases · in)."""
     reversed_taps: Tensor

@@ -1,4 +1,4 @@
-"""The form in which local certificates see a network: sums of linear maps, each with one elementwise function."""
+"""A network as local certificates see it: sums of linear maps, each with at most one activation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -92,7 +92,7 @@ class Refiner:
 
     @cached_property
     def _square_first(self) -> Matrix | None:
-        """For a wide first layer Wᵀ = QR, the square Rᵀ: it maps the L2 ball to the same set, at less cost."""
+        """For a wide first layer Wᵀ = QR, the square Rᵀ: it maps the L2 ball to the same set, cheaply."""
         first, *others = [op for block in self.program.blocks for at, op in block.terms if at == 0]
         if others or not isinstance(first, Matrix) or self.region.norm != "l2":
             return None

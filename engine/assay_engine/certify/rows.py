@@ -31,7 +31,7 @@ class Judge:
         return self.program.to(torch.float32, self.program.blocks[0].bias.device)
 
     def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
-        """True (examples,) where every row's gap exceeds a float64 bound on its loss, and the least gap / loss.
+        """Whether each example's gaps all exceed a float64 bound on their losses, and its least gap / loss.
 
         Rows go from the cheapest bound to the dearest, and drop out once proved. An example's worst row is
         tuned first, as its failure spares the others.

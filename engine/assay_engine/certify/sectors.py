@@ -61,7 +61,7 @@ class Sectors:
 
     @cached_property
     def _shared(self) -> tuple[int, _Ellipsoid]:
-        """The first block with an activation, and the ellipsoid ahead of it, which is the same for everyone."""
+        """The first block with an activation, and the ellipsoid ahead of it, which all examples share."""
         like = self.program.blocks[0].bias
         state = _Ellipsoid(torch.eye(len(like), dtype=like.dtype, device=like.device), {0: _every(like)})
         for position, block in enumerate(self.program.blocks[1:], 1):
@@ -112,7 +112,7 @@ class Sectors:
         return extended
 
     def _mapped(self, state: _Ellipsoid, position: int, neurons: Tensor, columns: Tensor) -> Tensor:
-        """These neurons of the block's linear map, applied to `columns` whose rows are the state's neurons."""
+        """These neurons of the block's linear map, on `columns` whose rows are the state's neurons."""
         blocks, spans = self.program.blocks, state.spans()
         mapped = columns.new_zeros(len(neurons), columns.shape[1])
         for at, operator in blocks[position].terms if mapped.numel() else ():

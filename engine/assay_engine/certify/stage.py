@@ -41,7 +41,7 @@ class Stage(Protocol):
 
 def batch_elements(device: torch.device) -> int:
     """Elements in a working tensor: what stays in a CPU's cache, or keeps a GPU busy."""
-    return 2**25 if device.type == "cuda" else 2**17
+    return 2**25 if device.type == "cuda" else 2**18
 
 
 class OutOfTimeError(Exception):
