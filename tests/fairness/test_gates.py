@@ -112,6 +112,12 @@ def test_a_gap_in_any_class_fails(audit):
     assert first(outcome).gaps["demographic_parity"].label == "y"
 
 
+def test_accuracy_counts_every_class_whichever_is_positive(audit):
+    table = {"group": "a" * 300 + "b" * 300, "label": "xyz" * 200, "prediction": "xyz" * 100 + "xzy" * 100}
+    outcome = audit(table, positive="x", max_gap={"accuracy": 0.1})
+    assert (verdicts(outcome), first(outcome).gaps["accuracy"].value) == (["fail"], pytest.approx(2 / 3))
+
+
 def test_the_favourable_outcome_may_be_the_negative_one(audit):
     table = selections(a=(900, 1000), b=(950, 1000))
     assert verdicts(audit(table, **IMPACT)) == ["pass"]

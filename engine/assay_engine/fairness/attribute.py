@@ -24,6 +24,8 @@ def audit_attribute(
     """`extra` holds what the scores add to each group's line."""
     values = [value for value, kept in zip(grouping.values, included, strict=True) if kept]
     names: Sequence[Rate] = list(RATES) if outcomes.labelled else ["selection_rate"]
+    # Of all the classes, whichever is positive: to confuse two negative ones is an error too.
+    accuracy: Rates = {"accuracy": tally.accuracy()} if outcomes.labelled else {}
     classes = []
     if outcomes.positive is None:
         per_class = [
@@ -34,10 +36,10 @@ def audit_attribute(
             own_gaps, reasons = _gaps(_metrics([own], included), values)
             groups = describe_groups(grouping, tally, own, index, included, {})
             classes.append(ClassAudit(label=label, groups=groups, gaps=own_gaps, reasons=reasons))
-        rates: Rates = {"accuracy": tally.accuracy()} if outcomes.labelled else {}
+        rates = accuracy
         metrics = _metrics(per_class, included) | _metrics([rates], included)
     else:
-        rates = {name: tally.compared(name, outcomes.positive) for name in names}
+        rates = {name: tally.compared(name, outcomes.positive) for name in names} | accuracy
         metrics = _metrics([rates], included)
 
     found, reasons = _gaps(metrics, values)

@@ -97,7 +97,7 @@ def _choose_positive(classes: Classes, options: FairnessOptions) -> Classes:
         return replace(classes, names=(*names, f"not {names[0]}"), positive=positive)
     if len(names) == 2:
         return replace(classes, positive=positive)
-    note = f"Of {len(names)} classes, only {quoted(names[positive])} is audited, against all the others."
+    note = f"Of {len(names)} classes, {quoted(names[positive])} is audited against all the others together."
     return replace(classes, positive=positive, notes=(*classes.notes, note))
 
 

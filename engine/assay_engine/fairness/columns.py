@@ -20,11 +20,16 @@ from assay_engine.fairness.shares import Codes, Design
 HEAD_ROWS = 2**14
 
 
+def first_rows(table: Table, name: str, most: int) -> Table:
+    """Of one column. Sliced before it is taken, since taking alone reads the whole column."""
+    own, rows = table.resolve(name), min(table.rows, most)
+    return replace(table, columns={own: table.columns[own][:rows]}, rows=rows).take(np.arange(rows))
+
+
 def few_categories(table: Table, name: str, check: Callable[[Categories], None]) -> Categories:
     """`check` sees the first rows first, so that a column of a million distinct values is refused quickly."""
     if table.rows > 8 * HEAD_ROWS:
-        own = table.resolve(name)
-        check(replace(table, columns={own: table.columns[own][:HEAD_ROWS]}, rows=HEAD_ROWS).categories(own))
+        check(first_rows(table, name, HEAD_ROWS).categories(name))
     categories = table.categories(name)
     check(categories)
     return categories

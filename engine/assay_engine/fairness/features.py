@@ -9,6 +9,7 @@ import numpy as np
 from assay.schemas.fairness import FairnessOptions
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError
+from assay_engine.fairness.columns import first_rows
 from assay_engine.fairness.shares import Codes, Floats
 
 MOST_FEATURES = 300
@@ -41,7 +42,7 @@ def other_columns(table: Table, options: FairnessOptions) -> list[str]:
 
 def counts_rows(table: Table, name: str) -> bool:
     """Whether the column is a running number, some rows of which may have been removed."""
-    head = table.select([name]).take(np.arange(min(table.rows, 100)))
+    head = first_rows(table, name, 100)
     numbers = _read_feature(head, name).numbers
     if numbers is None or head.rows <= 10:
         return False

@@ -67,7 +67,7 @@ def audit_groups(
         attribute, evidence = audit_attribute(grouping, tally, outcomes, included, extra)
         gated = len(grouping.parts) == 1 or options.gate_intersections
         checks = _gate_checks(attribute, evidence, options) if gated else []
-        if ranking and outcomes.labelled and any(check.verdict != "pass" for check in checks):
+        if ranking and any(check.verdict != "pass" for check in checks):
             found["remedy"] = find_remedy(ranking, ranked, grouping, included, outcomes, options, seed)
         attribute = with_findings(attribute, found)
         if baseline:

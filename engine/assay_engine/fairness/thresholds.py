@@ -83,6 +83,8 @@ def find_remedy(
     """The remedy, or why there is none. One person's rows all fall in the same half."""
     assert outcomes.positive is not None
     groups, bins = len(included), len(ranking.edges)
+    if not outcomes.labelled:
+        return "Per-group thresholds need --label, to find the most accurate."
     if not 2 <= included.sum() <= MOST_GROUPS:
         return f"Per-group thresholds are searched for 2 to {MOST_GROUPS} groups."
     if len(outcomes.classes) > 2:
