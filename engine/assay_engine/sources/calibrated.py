@@ -90,7 +90,7 @@ def calibrate(
     deciding = np.where(differs, excess.argmax(1), evidence.p_values.argmin(1))
     sources = np.arange(sample.sources)
     on_labels = [name.startswith("label") for name in evidence.blocks]
-    labelling = (evidence.effects * evidence.significant)[np.ix_(~rejected, on_labels)]
+    labelling = (evidence.effects * evidence.significant)[~rejected][:, on_labels]
     return Calibrated(
         statuses=statuses.tolist(),
         blocks=[evidence.blocks[block] for block in deciding],
@@ -115,7 +115,7 @@ def _find_majority(sample: Sample, test: Callable[[Mask], Evidence], clean: int)
     while True:
         pool, earlier_order = pools[-1], order
         evidence = test(pool)
-        suspects, settled = evidence.significant.any(1), not _drifts(evidence).any()
+        suspects, settled = np.asarray(evidence.significant.any(1)), not _drifts(evidence).any()
         if settled and len(pools) == 1:
             return evidence, order
         order, outside = majority_order(sample, evidence, clean)
@@ -166,4 +166,5 @@ def _detectable(evidence: Evidence) -> Floats:
     narrow = [
         null for name, null in zip(evidence.blocks, evidence.nulls, strict=False) if "features" not in name
     ]
-    return np.array([null.detectable(evidence.effective_sizes, evidence.level) for null in narrow]).max(0)
+    effects = [null.detectable(evidence.effective_sizes, evidence.level) for null in narrow]
+    return np.asarray(np.max(effects, axis=0))

@@ -147,7 +147,7 @@ def _encode_numbers(feature: Numbers) -> tuple[Floats, list[_Condition]]:
     padded = np.pad(counts, 1)
     spikes = np.flatnonzero(counts > 4 * np.maximum(padded[:-2], padded[2:]))
     spikes = spikes[np.argsort(-counts[spikes], kind="stable")[:3]]
-    return ranks, conditions + [compare(2 + rank, "", np.equal, i) for rank, i in enumerate(spikes)]
+    return ranks, conditions + [compare(2 + rank, "", np.equal, i) for rank, i in enumerate(spikes.tolist())]
 
 
 _AT_MOST, _ABOVE = ("at most ", np.less_equal), ("above ", np.greater)
