@@ -1,5 +1,6 @@
 """What an endpoint can reach from its request."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
@@ -24,6 +25,8 @@ class Service:
         self.checks = (store.check, *checks)
         """Each raises unless this process is ready."""
         self.polls = Polls(store)
+        self.previews = asyncio.Semaphore(2)
+        """Those past it wait without a thread, so that a pile of them cannot stall other calls."""
 
 
 def service_of(request: Request) -> Service:

@@ -1,5 +1,7 @@
 """Sending a stored file. It is always a download, never a page."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -15,11 +17,18 @@ BYTES = "application/octet-stream"
 BINARY: dict[str, Any] = {BYTES: {"schema": {"type": "string", "format": "binary"}}}
 
 
-def download(store: Store, project_id: str, file: FileInfo | Upload) -> StreamingResponse:
+@contextmanager
+def key_of(project_id: str, file: FileInfo | Upload) -> Iterator[str]:
+    """The key of the file's bytes, which may have been deleted since its row was read."""
     try:
-        chunks = store.blobs.stream(blob_key(project_id, file.sha256))
+        yield blob_key(project_id, file.sha256)
     except FileNotFoundError as error:
         raise NotFoundError("stored file", file.name) from error
+
+
+def download(store: Store, project_id: str, file: FileInfo | Upload) -> StreamingResponse:
+    with key_of(project_id, file) as key:
+        chunks = store.blobs.stream(key)
     headers = {
         "Content-Length": str(file.size),
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",

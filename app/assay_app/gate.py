@@ -5,7 +5,6 @@ import math
 import secrets
 import time
 from functools import partial
-from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import MutableHeaders
@@ -118,7 +117,7 @@ def _same_origin(request: Request) -> bool:
     # Browsers send Sec-Fetch-Site only to HTTPS and to localhost.
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
-    return urlsplit(request.headers.get("Origin", "")).netloc == request.headers.get("Host")
+    return request.headers.get("Origin", "").partition("://")[2] == request.headers.get("Host")
 
 
 def _log(request: Request, status: int | None, seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
@@ -15,8 +15,8 @@ DRAIN_SECONDS = 20
 
 
 @contextmanager
-def serving(service: Service, listener: socket.socket) -> Iterator[threading.Thread]:
-    """Calls may come at once: they wait in the socket's backlog until the server is up."""
+def serving(service: Service, listener: socket.socket) -> Iterator[Callable[[], object]]:
+    """Gives a wait that lasts as long as the server. Early calls wait in the socket's backlog."""
     config = uvicorn.Config(
         create_app(service),
         lifespan="off",
@@ -28,10 +28,19 @@ def serving(service: Service, listener: socket.socket) -> Iterator[threading.Thr
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), name="assay-api", daemon=True)
+    # Not `join`: once Ctrl-C has interrupted that, Python takes the thread for ended and joins it no more.
+    ended = threading.Event()
+
+    def run() -> None:
+        try:
+            server.run([listener])
+        finally:
+            ended.set()
+
+    thread = threading.Thread(target=run, name="assay-api", daemon=True)
     thread.start()
     try:
-        yield thread
+        yield ended.wait
     finally:
         service.polls.closing = server.should_exit = True
         # Even for an embedded command: an event loop that outlives the interpreter can crash it.

@@ -7,8 +7,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from assay.schemas.reading import Dialect, Preview
 from assay.schemas.resources import Page, Upload
-from assay_app.context import Cursor, Limit, given, project_of
-from assay_app.downloads import BINARY, download
+from assay_app.context import Cursor, Limit, given, project_of, service_of
+from assay_app.downloads import BINARY, download, key_of
 from assay_app.model_intake import check_model
 from assay_app.problems import documented
 from assay_app.receiving import base_name, receive
@@ -16,7 +16,7 @@ from assay_engine.datasets.preview import preview
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 from assay_store import uploads
-from assay_store.references import blob_key, describe
+from assay_store.references import describe
 from assay_store.uploads import UploadKind
 
 router = APIRouter(prefix="/v1")
@@ -106,10 +106,15 @@ def download_model(request: Request, id: str) -> Response:
 
 
 @router.get("/datasets/{id}/preview", tags=["datasets"], responses=documented(404))
-def preview_dataset(request: Request, id: str, dialect: Annotated[Dialect, Query()]) -> Preview:
+async def preview_dataset(request: Request, id: str, dialect: Annotated[Dialect, Query()]) -> Preview:
     """The columns and first rows, to choose a job's options from."""
+    async with service_of(request).previews:
+        return await run_in_threadpool(_preview, request, id, dialect)
+
+
+def _preview(request: Request, id: str, dialect: Dialect) -> Preview:
     store, project_id = project_of(request)
     dataset = uploads.get_upload(store, project_id, "dataset", id)
-    with store.folder() as folder:
-        path = store.blobs.fetch(blob_key(project_id, dataset.sha256), folder)
+    with store.folder() as folder, key_of(project_id, dataset) as key:
+        path = store.blobs.fetch(key, folder)
         return preview(InputFile(path, dataset.name), store.settings.limits, dialect)

@@ -1,8 +1,9 @@
 """Starting the service's parts. Here the client reaches the server packages, and only when asked to."""
 
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -10,12 +11,11 @@ from assay.errors import InputError, ServiceError
 from assay.schemas.routing import QUEUE_OF, Queue
 
 if TYPE_CHECKING:
-    from threading import Thread
-
     from assay_store.settings import Settings
     from assay_store.store import Store
 
 QUEUES: tuple[Queue, ...] = get_args(Queue)
+JOB_LIBRARIES = ("onnx", "onnxruntime", "scipy", "sklearn", "torch")
 
 
 @contextmanager
@@ -29,6 +29,13 @@ def needing(extra: str, otherwise: str = "") -> Iterator[None]:
         ) from error
 
 
+def _find_job_libraries() -> None:
+    """Only a job's process imports them. Without this, a worker would take every job and fail it."""
+    for name in JOB_LIBRARIES:
+        if find_spec(name) is None:
+            raise ModuleNotFoundError(name=name)
+
+
 def read_settings(**overrides: Any) -> "Settings":
     from pydantic import ValidationError
 
@@ -40,13 +47,13 @@ def read_settings(**overrides: Any) -> "Settings":
         faults = (
             f"ASSAY_{'__'.join(map(str, fault['loc'])).upper()}: {fault['msg']}." for fault in error.errors()
         )
-        raise InputError(" ".join(faults)) from None
+        raise InputError(" ".join(faults).replace("Value error, ", "")) from None
 
 
 @contextmanager
 def opened(settings: "Settings", *, embedded: bool = False, upgrade: bool = True) -> Iterator["Store"]:
     """The store, with its refusals turned into the client's errors."""
-    from sqlalchemy.exc import ArgumentError, DBAPIError
+    from sqlalchemy.exc import DBAPIError
 
     from assay_store.errors import StoreError, UnavailableError
     from assay_store.store import open_store
@@ -54,10 +61,6 @@ def opened(settings: "Settings", *, embedded: bool = False, upgrade: bool = True
     try:
         with open_store(settings, embedded=embedded, upgrade=upgrade) as store:
             yield store
-    except ArgumentError:
-        raise InputError(
-            "ASSAY_DATABASE_URL must look like postgresql://user:password@host/database."
-        ) from None
     except DBAPIError as error:
         raise ServiceError(f"The database cannot be used: {error.orig}") from error
     except StoreError as error:
@@ -69,6 +72,7 @@ def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
     """The URL and key of a private service on the data folder. `warm` names handlers to load at once."""
     with ExitStack() as stack:
         with needing("server", ". Or set ASSAY_URL and ASSAY_API_KEY to use a running service."):
+            _find_job_libraries()
             from assay_worker.children import warm_children
 
             # First, so that the job's imports and the API's take a core each.
@@ -79,7 +83,7 @@ def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
             from assay_store.sweep import cancel_abandoned, sweeping
             from assay_worker.loop import working
 
-        where = {"home": home.absolute()} if home else {}
+        where = {"home": home} if home else {}
         settings = read_settings(database_url=None, broker_url=None, blob_url=None, **where)
         store = stack.enter_context(opened(settings, embedded=True))
         key = ensure_local_key(store)
@@ -92,8 +96,10 @@ def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
 
 
 @contextmanager
-def served(settings: "Settings", listener: socket.socket) -> Iterator[tuple["Thread", str | None]]:
-    """The API's thread, and the local key where the database is the embedded one."""
+def served(
+    settings: "Settings", listener: socket.socket
+) -> Iterator[tuple[Callable[[], object], str | None]]:
+    """A wait that lasts as long as the API, and the local key where the database is the embedded one."""
     with needing("api"):
         from assay_app.context import Service
         from assay_app.server import serving
@@ -110,6 +116,7 @@ def served(settings: "Settings", listener: socket.socket) -> Iterator[tuple["Thr
             service = Service(store, broker.publish, [broker.check])
         else:
             with needing("server", ". Or set ASSAY_BROKER_URL to leave the jobs to workers."):
+                _find_job_libraries()
                 from assay_worker.children import warm_children
                 from assay_worker.loop import working
 
@@ -122,6 +129,7 @@ def served(settings: "Settings", listener: socket.socket) -> Iterator[tuple["Thr
 def work(settings: "Settings", queues: Sequence[Queue], device: str) -> None:
     """Run jobs until SIGTERM or Ctrl-C."""
     with needing("worker"):
+        _find_job_libraries()
         from assay_store.broker import Broker
         from assay_store.sweep import sweeping
         from assay_worker.celery_worker import listen

@@ -1,19 +1,22 @@
 """The whole store as one zip: rows as JSON Lines, and blobs. It restores into either back end."""
 
+import hashlib
 import json
 import shutil
 import zipfile
+import zlib
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, MetaData, Select, Table, insert, select, text, union
 
+from assay_store.blobs import CHUNK_BYTES
 from assay_store.database import migrate, revision_of
 from assay_store.errors import ConflictError
-from assay_store.references import blob_key, describe
+from assay_store.references import blob_key
 from assay_store.store import Store
-from assay_store.tables import REVISION, blobs, job_files, metadata, sessions, uploads
+from assay_store.tables import REVISION, blobs, job_files, metadata, projects, sessions, uploads
 
 MANIFEST = "assay.json"
 BATCH = 200
@@ -40,6 +43,8 @@ def _begin(connection: Connection, *, snapshot: bool) -> None:
 
 def back_up(store: Store, target: Path) -> None:
     """Safe beside a running service: the rows are one snapshot, and blobs never change."""
+    if not store.rows(select(projects).limit(1)):
+        raise ConflictError("This store holds nothing to back up. Check ASSAY_HOME and ASSAY_DATABASE_URL.")
     target.touch(mode=0o600, exist_ok=False)
     try:
         with zipfile.ZipFile(target, "w") as archive:
@@ -82,14 +87,14 @@ def restore(store: Store, source: Path) -> None:
         with zipfile.ZipFile(source) as archive, store.database.begin() as connection:
             _begin(connection, snapshot=False)
             _restore(store, archive, connection)
-    except (zipfile.BadZipFile, KeyError) as error:
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
         raise ConflictError(f"{source} is not a whole Assay backup.") from error
 
 
 def _restore(store: Store, archive: zipfile.ZipFile, connection: Connection) -> None:
     revision = json.loads(archive.read(MANIFEST))["revision"]
     if revision_of(connection):
-        raise ConflictError("This store is in use. Restore into a new data folder or an empty database.")
+        _drop_unused_schema(connection)
     migrate(connection, revision)
     # The tables as they were when the backup was made.
     then = MetaData()
@@ -100,11 +105,29 @@ def _restore(store: Store, archive: zipfile.ZipFile, connection: Connection) -> 
                 connection.execute(insert(table), batch)
     migrate(connection)
     connection.execute(blobs.update().values(holds=0))
-    for project_id, sha256 in connection.execute(_WANTED).all():
-        key = blob_key(project_id, sha256)
+    # All are checked before any is stored: no row would lead a sweep to the bytes of a failed restore.
+    keys = [_checked_key(archive, *row) for row in connection.execute(_WANTED).all()]
+    for key in keys:
         with store.folder() as folder:
             with archive.open(f"blobs/{key}") as member, (folder / "blob").open("wb") as file:
                 shutil.copyfileobj(member, file)
-            if describe(folder / "blob", key).sha256 != sha256 or not project_id.isidentifier():
-                raise zipfile.BadZipFile(key)
             store.blobs.put(key, folder / "blob")
+
+
+def _drop_unused_schema(connection: Connection) -> None:
+    """Any command that opens a new store gives it tables, and Compose does so before anything else."""
+    migrate(connection)
+    if connection.execute(select(projects).limit(1)).first():
+        raise ConflictError("This store is in use. Restore into a new data folder or an empty database.")
+    metadata.drop_all(connection)
+    connection.execute(text("DROP TABLE alembic_version"))
+
+
+def _checked_key(archive: zipfile.ZipFile, project_id: str, sha256: str) -> str:
+    key, digest = blob_key(project_id, sha256), hashlib.sha256()
+    with archive.open(f"blobs/{key}") as member:
+        while chunk := member.read(CHUNK_BYTES):
+            digest.update(chunk)
+    if digest.hexdigest() != sha256 or not project_id.isidentifier():
+        raise zipfile.BadZipFile(key)
+    return key

@@ -38,7 +38,7 @@ class FolderBlobs:
     def put(self, key: str, file: Path) -> None:
         target = self.root / key
         if not target.exists():
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(mode=0o700, exist_ok=True)
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
             file.replace(target)

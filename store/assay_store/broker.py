@@ -4,7 +4,8 @@ Messages are broadcast. On a plain queue a busy worker can take the message that
 """
 
 import logging
-from typing import Any
+import threading
+from typing import Any, get_args
 
 from celery import Celery
 from kombu import Exchange
@@ -34,9 +35,20 @@ class Broker:
             worker_prefetch_multiplier=1,
             worker_enable_remote_control=False,
         )
+        self._locks = {queue: (threading.Lock(), threading.Lock()) for queue in get_args(Queue)}
 
     def publish(self, queue: Queue, job_id: str) -> None:
-        """Best effort: a job whose message is lost is found by the next sweep."""
+        """Best effort: a job whose message is lost is found by the next sweep.
+
+        A message that still waits its turn speaks for this job too, so a silent Redis holds up few threads.
+        """
+        waiting, sending = self._locks[queue]
+        if waiting.acquire(blocking=False):
+            with sending:
+                waiting.release()
+                self._send(queue, job_id)
+
+    def _send(self, queue: Queue, job_id: str) -> None:
         exchange = Exchange(exchange_name(queue), "fanout")
         route: dict[str, Any] = {"exchange": exchange, "declare": [exchange], "routing_key": queue}
         try:

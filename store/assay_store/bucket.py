@@ -14,12 +14,15 @@ from assay_store.errors import UnavailableError
 
 log = logging.getLogger("assay.blobs")
 
+SILENCE = timedelta(seconds=60)
+"""After this long without a byte, the bucket is taken to be down."""
+
 
 @contextmanager
-def _reachable() -> Iterator[None]:
+def _reachable(*also: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except BaseError as error:
+    except (BaseError, *also) as error:
         # Only the operator needs the bucket's address and its answer.
         log.error("blob store failed", extra={"details": {"reason": str(error).partition("\n")[0]}})
         raise UnavailableError("The blob store cannot be used now.") from error
@@ -32,6 +35,7 @@ class BucketBlobs:
             client_options={
                 # The default of 30 s would have to cover a whole download, however large.
                 "timeout": timedelta(hours=1),
+                "read_timeout": SILENCE,
                 "connect_timeout": timedelta(seconds=3),
                 # The endpoint's own scheme decides.
                 "allow_http": True,
@@ -40,23 +44,30 @@ class BucketBlobs:
         )
 
     def put(self, key: str, file: Path) -> None:
-        with _reachable():
+        # What is not found here is the bucket itself.
+        with _reachable(FileNotFoundError):
             self.bucket.put(key, file, max_concurrency=4)
 
     def fetch(self, key: str, folder: Path) -> Path:
         copy = folder / Path(key).name
-        with copy.open("wb") as file, _reachable():
+        with copy.open("wb") as file:
             file.writelines(self.stream(key))
         return copy
 
     def stream(self, key: str) -> Iterator[bytes]:
         with _reachable():
-            return map(bytes, self.bucket.get(key).stream(CHUNK_BYTES))
+            answer = self.bucket.get(key)
+
+        def chunks() -> Iterator[bytes]:
+            with _reachable():
+                yield from map(bytes, answer.stream(CHUNK_BYTES))
+
+        return chunks()
 
     def delete(self, key: str) -> None:
         with _reachable():
             self.bucket.delete(key)
 
     def check(self) -> None:
-        with _reachable():
+        with _reachable(FileNotFoundError):
             self.bucket.list_with_delimiter("readiness")

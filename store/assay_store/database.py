@@ -29,10 +29,12 @@ def connect(settings: Settings) -> Engine:
 
 
 def _postgresql(settings: Settings, url: str) -> Engine:
+    address = make_url(url).set(drivername="postgresql+psycopg")
     # A frozen worker must not keep its row locks past its lease.
-    options = f"-c idle_in_transaction_session_timeout={settings.lease_seconds * 1000:.0f}"
+    timeout = f"-c idle_in_transaction_session_timeout={settings.lease_seconds * 1000:.0f}"
+    options = " ".join([timeout, *address.normalized_query.get("options", ())])
     return create_engine(
-        make_url(url).set(drivername="postgresql+psycopg"),
+        address,
         connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000, "options": options},
         pool_pre_ping=True,
         hide_parameters=True,
@@ -43,8 +45,12 @@ def _postgresql(settings: Settings, url: str) -> Engine:
 def _sqlite(settings: Settings) -> Engine:
     path = settings.home / "assay.db"
     # SQLite does not wait for its lock when it changes the journal mode.
-    with FileLock(settings.home / "assay.lock"), closing(sqlite3.connect(path, timeout=60)) as first:
-        first.execute("PRAGMA journal_mode = WAL")
+    with FileLock(settings.home / "assay.lock"):
+        # Closing an existing file would drop this process's SQLite locks on it.
+        if not path.exists():
+            path.touch(mode=0o600)
+        with closing(sqlite3.connect(path, timeout=60)) as first:
+            first.execute("PRAGMA journal_mode = WAL")
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
         connect_args={"timeout": 60, "isolation_level": "IMMEDIATE"},

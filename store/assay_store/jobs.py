@@ -46,7 +46,9 @@ def submit_job(store: Store, project_id: str, request: JobRequest, idempotency_k
         else:
             row = connection.execute(
                 select(jobs).filter_by(project_id=project_id, idempotency_key=idempotency_key)
-            ).one()
+            ).first()
+            if row is None:
+                raise ConflictError("The job of this Idempotency-Key was deleted just now. Send it again.")
             if row.request != body:
                 raise ConflictError(f"This Idempotency-Key was used for a different request, job {row.id}.")
     return Job.model_validate(row._asdict())

@@ -11,10 +11,11 @@ from sqlalchemy import Row, bindparam, delete, func, insert, select, update
 
 from assay.home import key_file, local_key
 from assay_store.database import upsert
-from assay_store.errors import NotFoundError
+from assay_store.errors import ConflictError, NotFoundError
 from assay_store.store import Store
 from assay_store.tables import Now, keys, new_id, projects, sessions
 
+KEY_PREFIX = "assay_"
 SESSION_SECONDS = 12 * 3600
 
 _CALLERS = (
@@ -45,7 +46,7 @@ def _digest(secret: str) -> str:
 
 def create_key(store: Store, project: str, name: str = "") -> str:
     """A new key, and the project too if it is new. The secret cannot be shown again."""
-    secret = f"assay_{secrets.token_hex(32)}"
+    secret = f"{KEY_PREFIX}{secrets.token_hex(32)}"
     with store.database.begin() as connection:
         connection.execute(
             upsert(connection, projects).values(id=new_id("project"), name=project).on_conflict_do_nothing()
@@ -81,6 +82,8 @@ def ensure_local_key(store: Store) -> str:
     file = key_file(store.settings.home)
     with FileLock(store.settings.home / "assay.lock"):
         secret = local_key(store.settings.home)
+        if secret and not secret.startswith(KEY_PREFIX):
+            raise ConflictError(f"{file} is not Assay's. Set ASSAY_HOME to a folder of its own.")
         if secret is None or not authenticate(store, [secret]):
             secret = create_key(store, "default", "local")
             file.touch(mode=0o600)

@@ -14,11 +14,12 @@ from sqlalchemy.exc import OperationalError
 from assay.schemas.report import FileInfo, Report
 from assay.schemas.resources import Failure, JobKind, Progress
 from assay.schemas.routing import Queue
+from assay_store.database import upsert
 from assay_store.errors import UnavailableError, is_disk_full
 from assay_store.jobs import IS_UNFINISHED, drop_checkpoint, finish
 from assay_store.references import collect, describe, stored
 from assay_store.store import Store
-from assay_store.tables import Now, job_files, jobs, projects, reports
+from assay_store.tables import Now, job_files, jobs, reports, turns
 from assay_store.uploads import register
 
 T = TypeVar("T")
@@ -43,13 +44,13 @@ class Claim:
 
 
 def _next_job(store: Store, queue: Queue) -> Select[*tuple[Any, ...]]:
-    """The oldest job of the project that was served longest ago."""
+    """The oldest job of the project that this queue served longest ago."""
     return (
         select(jobs.c.id)
         .filter_by(queue=queue, owner=store.owner)
-        .join(projects)
+        .outerjoin(turns, (turns.c.project_id == jobs.c.project_id) & (turns.c.queue == queue))
         .where(IS_UNFINISHED, (jobs.c.state == "queued") | (jobs.c.lease_until < Now()))
-        .order_by(projects.c.served_at, jobs.c.id)
+        .order_by(turns.c.served_at.nulls_first(), jobs.c.id)
         .limit(1)
     )
 
@@ -79,7 +80,8 @@ def claim_job(store: Store, queue: Queue) -> Claim | None:
         row = connection.execute(take).first()
         if row is None:
             return None
-        connection.execute(update(projects).filter_by(id=row.project_id).values(served_at=Now()))
+        turn = upsert(connection, turns).values(project_id=row.project_id, queue=queue, served_at=Now())
+        connection.execute(turn.on_conflict_do_update(turns.primary_key, set_={"served_at": Now()}))
     return Claim(*row)
 
 

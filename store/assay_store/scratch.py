@@ -8,6 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+PREFIX = "assay-"
+OURS = PREFIX + 16 * "[0-9a-f]"
+"""The data folder may be one that its user also keeps a `scratch` in."""
+
 
 def _lock(folder: Path) -> FileLock:
     return FileLock(folder.with_suffix(".lock"), thread_local=False, blocking=False)
@@ -21,9 +25,9 @@ def _remove(folder: Path) -> None:
 
 @contextmanager
 def own_scratch(home: Path) -> Iterator[Path]:
-    folder = home / "scratch" / secrets.token_hex(8)
+    folder = home / "scratch" / f"{PREFIX}{secrets.token_hex(8)}"
     with _lock(folder):
-        folder.mkdir()
+        folder.mkdir(mode=0o700)
         try:
             yield folder
         finally:
@@ -31,7 +35,7 @@ def own_scratch(home: Path) -> Iterator[Path]:
 
 
 def clear_dead(own: Path) -> None:
-    for folder in own.parent.iterdir():
-        if folder != own and folder.is_dir():
+    for folder in own.parent.glob(OURS):
+        if folder != own:
             with suppress(Timeout), _lock(folder):
                 _remove(folder)

@@ -1,12 +1,22 @@
 """The service's settings, read from `ASSAY_*` environment variables."""
 
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from assay.home import data_folder
 from assay.schemas.limits import Limits
+
+URL_FORMS = {
+    "database_url": (
+        ("postgresql://", "postgres://", "postgresql+psycopg://"),
+        "postgresql://user:password@host:port/database",
+    ),
+    "broker_url": (("redis://", "rediss://"), "redis://:password@host:port/0"),
+}
 
 
 class Settings(BaseSettings):
@@ -15,6 +25,7 @@ class Settings(BaseSettings):
         env_nested_delimiter="__",
         env_ignore_empty=True,
         frozen=True,
+        allow_inf_nan=False,
         hide_input_in_errors=True,
     )
 
@@ -39,3 +50,21 @@ class Settings(BaseSettings):
     sweep_seconds: PositiveFloat = 5
     """How often workers look for jobs that no message announced, and leftovers are removed."""
     limits: Limits = Field(default_factory=Limits)
+
+    @field_validator("home")
+    @classmethod
+    def _anchor(cls, home: Path) -> Path:
+        """As `data_folder` reads it, and safe from a later change of the working folder."""
+        return home.expanduser().absolute()
+
+    @field_validator(*URL_FORMS)
+    @classmethod
+    def _check_url(cls, url: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        """Given anything else, the drivers try a default server, or quote the password in their error."""
+        if url is None:
+            return None
+        starts, form = URL_FORMS[str(info.field_name)]
+        with suppress(ValueError):
+            if url.get_secret_value().startswith(starts) and urlsplit(url.get_secret_value()).port != 0:
+                return url
+        raise ValueError(f"It must look like {form}, with any / ? # or @ in the password percent-encoded")

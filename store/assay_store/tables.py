@@ -70,7 +70,15 @@ projects = Table(
     metadata,
     Column("id", AnyText, primary_key=True),
     Column("name", AnyText, nullable=False, unique=True),
-    Column("served_at", Double, nullable=False, default=0),
+)
+
+# When each queue last started a job of each project.
+turns = Table(
+    "turns",
+    metadata,
+    Column("project_id", ForeignKey("projects.id"), primary_key=True),
+    Column("queue", AnyText, primary_key=True),
+    Column("served_at", Double, nullable=False),
 )
 
 keys = Table(

@@ -79,6 +79,19 @@ class Process:
         self.stop()
 
 
+def begin_upload(project, size):
+    """A connection that has sent an upload's headers, and none of its bytes."""
+    connection = socket.create_connection(("127.0.0.1", project.base_url.port))
+    head = f"POST /v1/datasets HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {project.key}\r\n"
+    connection.sendall(f"{head}Content-Length: {size}\r\n\r\n".encode())
+    return connection
+
+
+def no_broker():
+    """A Redis that is down. With a broker named, the API starts no job processes."""
+    return {"ASSAY_BROKER_URL": f"redis://127.0.0.1:{free_port()}/0"}
+
+
 def listening(port):
     socket.create_connection(("127.0.0.1", port)).close()
     return True
@@ -128,6 +141,16 @@ def postgresql():
             yield server
 
 
+def bucket_access(port):
+    """With these left out, the S3 library would look for credentials on the network."""
+    return {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "a-bucket-secret",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_REGION": "us-east-1",
+    }
+
+
 @contextmanager
 def bucket(folder):
     """The settings of a bucket on SeaweedFS."""
@@ -136,12 +159,7 @@ def bucket(folder):
     command += ["-master.volumeSizeLimitMB=64", "-master.telemetry=false", "-s3.port.iceberg=0"]
     for name, port in ports.items():
         command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
-    env = {
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "a-bucket-secret",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
-        "AWS_REGION": "us-east-1",
-    }
+    env = bucket_access(ports["s3"])
     filer = f"http://127.0.0.1:{ports['filer']}"
 
     def ready():

@@ -1,16 +1,15 @@
 """Every route, walked without a key, with a revoked key and with another project's."""
 
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
 from assay_store.keys import revoke_key
 from tests.service.calls import Project, caller_of, identity_model
+from tests.service.processes import begin_upload
 
 OPEN = {"/healthz", "/readyz"}
 
@@ -75,8 +74,7 @@ def test_equal_bytes_in_two_projects_know_nothing_of_each_other(service, project
 
 
 def test_the_key_is_checked_before_the_body_comes(service):
-    with socket.create_connection(("127.0.0.1", urlsplit(service.url).port)) as connection:
-        connection.sendall(b"POST /v1/models HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n")
+    with begin_upload(Project(service.url, "wrong"), 10**6) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 401")
 
 
@@ -91,9 +89,8 @@ def test_a_session_writes_only_from_our_own_pages_and_ends_at_sign_out(service, 
         return browser.post("/v1/datasets", content=b"a\n1", headers=headers).status_code
 
     assert [write({"Origin": service.url}), write({"Sec-Fetch-Site": "same-origin"})] == [201, 201]
-    assert {write({}), write({"Origin": "http://127.0.0.1:1"}), write({"Sec-Fetch-Site": "same-site"})} == {
-        403
-    }
+    others = {}, {"Origin": "http://127.0.0.1:1"}, {"Origin": "http://["}, {"Sec-Fetch-Site": "same-site"}
+    assert set(map(write, others)) == {403}
     assert browser.post("/v1/session", headers={"Origin": service.url}).status_code == 403
     browser.delete("/v1/session", headers={"Origin": service.url})
     assert browser.get("/v1/jobs").status_code == 401

@@ -1,12 +1,16 @@
 import hashlib
 import io
 import pickle
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from assay_engine.errors import InputError
 from tests.service.calls import PARITY_GAP, TABLE, identity_model, parity_gap
+from tests.service.processes import eventually
 
 
 def refusal(response, status):
@@ -142,6 +146,35 @@ def test_a_bad_upload_stores_nothing(new_project, upload, status, words):
 )
 def test_formats_that_can_run_code_are_refused_with_the_way_to_convert(project, content, name, advice):
     assert advice in refusal(project.post("/v1/models", content=content, params={"name": name}), 422)
+
+
+def test_bytes_that_went_after_their_row_was_read_are_not_found(service, new_project):
+    project = new_project()
+    dataset = project.upload(b"gone,soon\n1,2\n")
+    (blob,) = service.home.glob(f"blobs/*/{project.get(f'/v1/datasets/{dataset}').json()['sha256']}")
+    blob.unlink()
+    refusal(project.get(f"/v1/datasets/{dataset}/preview"), 404)
+
+
+def test_a_pile_of_previews_stalls_no_other_call(project, monkeypatch):
+    dataset, started, release = project.upload(), [], threading.Event()
+
+    def slow(*arguments):
+        started.append(True)
+        release.wait()
+        raise InputError("Too slow.")
+
+    monkeypatch.setattr("assay_app.uploads.preview", slow)
+    # More than the server has threads.
+    with ThreadPoolExecutor(50) as pool:
+        answers = [pool.submit(project.get, f"/v1/datasets/{dataset}/preview") for _ in range(50)]
+        try:
+            eventually(lambda: len(started) >= 2)
+            assert {project.get("/v1/jobs").status_code for _ in range(20)} == {200}
+            assert len(started) == 2
+        finally:
+            release.set()
+    assert {answer.result().status_code for answer in answers} == {422}
 
 
 def test_pages_cover_a_list_once_newest_first(new_project):

@@ -1,7 +1,6 @@
 """PostgreSQL, Redis, S3 and workers that share no disk with the API."""
 
 import json
-import zipfile
 from types import SimpleNamespace
 
 import pytest
@@ -131,15 +130,8 @@ def test_a_backup_restores_whole_into_either_back_end(site, postgresql, tmp_path
     paths.append(f"/v1/jobs/{job}/artefacts/{artefact}")
     expected = [project.get(path).raise_for_status().content for path in paths]
     assay("backup", backup, env=site.env("api"))
-    assert "is in use" in assay("restore", backup, env=site.env("api"), check=False).stderr
 
     local = {"ASSAY_HOME": str(tmp_path / "local")}
-    with zipfile.ZipFile(backup) as whole, zipfile.ZipFile(tmp_path / "torn.zip", "w") as torn:
-        for name in whole.namelist():
-            torn.writestr(name, b"other bytes" if name.startswith("blobs/") else whole.read(name))
-    assert (
-        "not a whole Assay backup" in assay("restore", tmp_path / "torn.zip", env=local, check=False).stderr
-    )
     assay("restore", backup, env=local)
     with embedded(home=tmp_path / "local") as (url, _):
         restored = Project(url, project.key)

@@ -3,9 +3,7 @@
 import json
 import os
 import signal
-import socket
 import subprocess
-from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -13,15 +11,10 @@ import pytest
 from assay.home import local_key
 from tests.needs import lacking, program
 from tests.service.calls import PARITY_GAP, TABLE, Project, parity_gap
-from tests.service.processes import ASSAY, api, assay, eventually
+from tests.service.processes import ASSAY, api, begin_upload, eventually
 
 MIB = 2**20
-SETTINGS = {
-    "ASSAY_JOB_MEMORY_BYTES": str(200 * MIB),
-    "ASSAY_LIMITS__UPLOAD_BYTES": str(100 * MIB),
-    "ASSAY_LIMITS__EPS_VALUES": "1",
-    "ASSAY_LIMITS__ROWS": "1000",
-}
+SETTINGS = {"ASSAY_JOB_MEMORY_BYTES": str(200 * MIB)}
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +64,8 @@ def test_a_disk_with_no_byte_left_shows_in_readiness_and_in_each_write(small):
 
 def test_a_broken_upload_leaves_nothing(small):
     before = small.project.get("/v1/datasets").json()
-    with socket.create_connection(("127.0.0.1", urlsplit(small.url).port)) as connection:
-        head = f"POST /v1/datasets HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {small.project.key}\r\n"
-        connection.sendall(f"{head}Content-Length: {9 * MIB}\r\n\r\n".encode() + bytes(3 * MIB))
+    with begin_upload(small.project, 9 * MIB) as connection:
+        connection.sendall(bytes(3 * MIB))
         eventually(lambda: list(small.home.glob("scratch/*/*/body")), "the upload to start")
     eventually(lambda: not list(small.home.glob("scratch/*/*")), "the upload to be dropped")
     assert small.project.get("/v1/datasets").json() == before
@@ -87,28 +79,9 @@ def test_a_job_that_outgrows_its_memory_fails_alone(small):
     carries_on(small)
 
 
-def test_each_refusal_names_its_limit(small):
-    project = small.project
-    assert "ASSAY_LIMITS__UPLOAD_BYTES" in project.post("/v1/datasets", content=bytes(101 * MIB)).text
-    assert "ASSAY_LIMITS__EPS_VALUES" in project.post("/v1/jobs", json=project.robustness()).text
-    job = project.ended(project.submit(project.fairness(project.upload(TABLE + b"a,1\n" * 1000))))
-    assert "ASSAY_LIMITS__ROWS" in job["error"]["message"]
-
-
 def test_the_api_process_has_no_torch_and_prints_no_key(small):
     assert not any("libtorch" in region.path for region in psutil.Process(small.popen.pid).memory_maps())
     assert small.project.key not in small.log.read_text()
-
-
-def test_a_flood_and_a_body_of_unstated_length_are_stopped(tmp_path):
-    limits = {"ASSAY_LIMITS__REQUESTS_PER_SECOND": "1", "ASSAY_LIMITS__UPLOAD_BYTES": "100"}
-    # With a broker named, the API starts no job processes.
-    env = limits | {"ASSAY_HOME": str(tmp_path), "ASSAY_BROKER_URL": "memory://"}
-    with api(tmp_path, env) as server:
-        project = Project(server.url, local_key(tmp_path))
-        assert project.post("/v1/datasets", content=iter([TABLE])).status_code == 413
-        refused = eventually(lambda: (answer := project.get("/v1/jobs")).status_code == 429 and answer)
-    assert (refused.headers["Retry-After"], "REQUESTS_PER_SECOND" in refused.text) == ("1", True)
 
 
 def test_a_job_whose_process_keeps_dying_fails_after_three_crashes(project):
@@ -130,17 +103,3 @@ def test_several_embedded_commands_share_a_new_data_folder(tmp_path):
     assert [parity_gap(json.loads(each.communicate()[0])) for each in commands] == [PARITY_GAP] * 4
     assert [each.returncode for each in commands] == [0] * 4
     assert list((tmp_path / "home" / "scratch").iterdir()) == []
-
-
-@pytest.mark.parametrize(
-    ("arguments", "env", "words"),
-    [
-        (["worker", "--device", "cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "needs a working GPU"),
-        (["worker"], {}, "ASSAY_BROKER_URL"),
-        (["migrate"], {"ASSAY_LIMITS__ROWS": "many"}, "ASSAY_LIMITS__ROWS"),
-        (["keys", "revoke", "key_0"], {}, "no key"),
-    ],
-)
-def test_a_service_that_cannot_start_says_why(arguments, env, words):
-    done = assay(*arguments, env=env, check=False)
-    assert (done.returncode, words in done.stderr) == (2, True), done.stderr

@@ -1,6 +1,7 @@
 """The job protocol and the life of a blob, on both databases."""
 
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,16 +10,21 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text, update
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from assay.schemas.fairness import FairnessRequest
 from assay.schemas.limits import Limits
 from assay.schemas.report import Report
 from assay.schemas.resources import Failure, Progress
-from assay_store import jobs, keys, leases, references, sweep, tables, uploads
+from assay.schemas.robustness import RobustnessRequest
+from assay_store import backup, jobs, keys, leases, references, sweep, tables, uploads
 from assay_store.errors import BacklogError, ConflictError, NotFoundError, UnavailableError
 from assay_store.scratch import clear_dead
+from assay_store.settings import Settings
 from assay_store.store import open_store
+from assay_worker.heartbeat import Heartbeat
 from tests.service.calls import caller_of
+from tests.service.processes import eventually
 
 STEP = Progress(fraction=0.5, message="half")
 
@@ -27,11 +33,11 @@ def new_project(store, name="a"):
     return caller_of(store, keys.create_key(store, name)).project_id
 
 
-def upload(store, project, content=b"bytes", name="table.csv"):
+def upload(store, project, content=b"bytes", name="table.csv", kind="dataset"):
     with store.folder() as folder:
         (folder / "file").write_bytes(content)
         return uploads.add_upload(
-            store, project, "dataset", folder / "file", references.describe(folder / "file", name)
+            store, project, kind, folder / "file", references.describe(folder / "file", name)
         )
 
 
@@ -113,6 +119,32 @@ def test_a_backlog_does_not_starve_another_project(store):
         submit(store, project)
     assert [leases.claim_job(store, "tables").project_id for _ in range(3)].count(quiet) >= 1
     assert leases.claim_job(store, "networks") is None
+
+
+def test_a_turn_on_one_queue_costs_no_turn_on_the_other(store):
+    busy, mixed = new_project(store, "busy"), new_project(store, "mixed")
+    for project in [busy] * 4 + [mixed]:
+        ids = {"model_id": upload(store, project, kind="model").id, "dataset_id": upload(store, project).id}
+        jobs.submit_job(store, project, RobustnessRequest(**ids))
+    served = []
+    for _ in range(2):
+        served.append(leases.claim_job(store, "networks").project_id)
+        submit(store, mixed)
+        leases.claim_job(store, "tables")
+    assert served == [busy, mixed]
+
+
+def test_a_lease_outlives_a_wait_for_a_connection(tmp_path, monkeypatch):
+    failures = [PoolTimeoutError()]
+
+    def renew(*arguments):
+        if failures:
+            raise failures.pop()
+        return False
+
+    monkeypatch.setattr("assay_worker.heartbeat.renew", renew)
+    with open_store(Settings(home=tmp_path, lease_seconds=0.1)) as store, Heartbeat(store, None) as heartbeat:
+        eventually(lambda: heartbeat.lost)
 
 
 def test_a_worker_that_lost_its_lease_can_write_nothing(store, tmp_path):
@@ -249,6 +281,50 @@ def test_retention_removes_what_is_old_and_not_in_use(store):
     assert jobs.get_job(store, project, waiting.id).state == "queued"
     with pytest.raises(NotFoundError):
         jobs.get_job(store, project, old.id)
+
+
+def test_a_restore_is_whole_or_nothing_and_may_follow_a_migration(store, tmp_path):
+    whole, torn = tmp_path / "whole.zip", tmp_path / "torn.zip"
+    with pytest.raises(ConflictError, match="nothing to back up"):
+        backup.back_up(store, whole)
+    with open_store(Settings(home=tmp_path / "source")) as source:
+        project = new_project(source)
+        kept = [upload(source, project, content) for content in (b"one", b"two")]
+        backup.back_up(source, whole)
+    for spoilt in kept:
+        with zipfile.ZipFile(whole) as good, zipfile.ZipFile(torn, "w") as bad:
+            for name in good.namelist():
+                bad.writestr(name, b"other" if name.endswith(spoilt.sha256) else good.read(name))
+        with pytest.raises(ConflictError, match="not a whole Assay backup"):
+            backup.restore(store, torn)
+        assert (stored_bytes(store), keys.list_keys(store)) == ([], [])
+    backup.restore(store, whole)
+    assert stored_bytes(store) == [b"one", b"two"]
+    assert uploads.list_uploads(store, project, "dataset", None, 9, {}).items == kept[::-1]
+    with pytest.raises(ConflictError, match="in use"):
+        backup.restore(store, whole)
+
+
+def test_a_folder_that_its_user_also_uses_loses_nothing_and_shows_nothing(tmp_path):
+    theirs = [tmp_path / "scratch" / "thesis" / "draft.txt", tmp_path / "api_key"]
+    for file in theirs:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("theirs")
+    with open_store(Settings(home=tmp_path)) as store:
+        clear_dead(store.scratch)
+        with pytest.raises(ConflictError, match="not Assay's"):
+            keys.ensure_local_key(store)
+        upload(store, new_project(store))
+        ours = [*tmp_path.glob("assay.db*"), *tmp_path.glob("blobs/*"), store.scratch]
+        assert [path.stat().st_mode & 0o077 for path in ours] == [0] * 5
+    assert [file.read_text() for file in theirs] == ["theirs"] * 2
+
+
+def test_a_database_url_keeps_its_own_options(postgresql, tmp_path):
+    url = f"{postgresql.new_database()}?options=-c%20work_mem%3D7MB"
+    with open_store(Settings(home=tmp_path, database_url=url), upgrade=False) as store:
+        names = "work_mem", "idle_in_transaction_session_timeout"
+        assert [store.rows(text(f"SHOW {name}"))[0][0] for name in names] == ["7MB", "30s"]
 
 
 def test_any_text_can_be_stored_and_looked_for(store):

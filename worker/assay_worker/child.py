@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import platform
+import signal
 import sys
 import tempfile
 import threading
@@ -34,6 +35,8 @@ PROGRESS_SECONDS = 0.1
 
 
 def main() -> None:
+    # A service manager signals every process at once. That is no crash: the supervisor hands the job back.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # Keep the pipe to ourselves: whatever a library prints must not be read as an event.
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
@@ -62,6 +65,14 @@ def main() -> None:
             send(_failure(error))
         else:
             send({"event": "succeeded"})
+        _free_gpu()
+
+
+def _free_gpu() -> None:
+    """torch keeps what it has used, and the next job may be another child's."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _listen(tasks: SimpleQueue[Task]) -> None:
@@ -157,6 +168,8 @@ def _failure(error: Exception) -> Failed:
     frames = [
         f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)
     ]
+    # A lone surrogate, as from a name in a file, would make the job impossible to show.
+    message = message.encode(errors="replace").decode()
     return {"event": "failed", "cause": cause, "message": message, "stack": [*frames, type(error).__name__]}
 
 

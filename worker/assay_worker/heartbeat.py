@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 from typing import Self
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from assay.schemas.resources import Progress
 from assay_store.leases import Claim, renew
@@ -27,7 +27,7 @@ class Heartbeat:
     def _beat(self, store: Store, claim: Claim) -> None:
         while not self.lost and not self._done.wait(min(BEAT_SECONDS, store.settings.lease_seconds / 4)):
             # Working on through an outage is safe: if another worker gets the job, our result is refused.
-            with suppress(DBAPIError):
+            with suppress(SQLAlchemyError):
                 self.lost = not renew(store, claim, self.progress)
 
     def __enter__(self) -> Self:

@@ -10,7 +10,7 @@ from queue import Empty
 from typing import Literal
 
 import psutil
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from assay.schemas.resources import Failure, Progress
 from assay_store import leases
@@ -108,7 +108,7 @@ class Supervisor:
 
     def _handle(self, claim: Claim, heartbeat: Heartbeat, child: Child, event: Event | None) -> Ending | None:
         if event is None:
-            # A service manager stops every process of the service at once, and that is no crash.
+            # A child that is still starting cannot yet ignore the signal that stops the service.
             if self.stopping.wait(WATCH_SECONDS):
                 return "handed back"
             code = child.kill()
@@ -129,7 +129,7 @@ class Supervisor:
     def _keep_checkpoint(self, claim: Claim, file: Path) -> None:
         try:
             leases.save_checkpoint(self.store, claim, file)
-        except (DBAPIError, UnavailableError, OSError):
+        except (SQLAlchemyError, UnavailableError, OSError):
             log.exception("checkpoint not saved", extra={"job_id": claim.id})
         file.unlink(missing_ok=True)
 
@@ -140,6 +140,6 @@ def _blame(error: Exception) -> Failure:
     if isinstance(error, FileNotFoundError):
         message = "An input's bytes are missing. The API and every worker must use the same blob store."
         return Failure(cause="storage", message=message)
-    if isinstance(error, DBAPIError | UnavailableError):
+    if isinstance(error, SQLAlchemyError | UnavailableError):
         return Failure(cause="crash", message="the worker could not reach the database or the blob store.")
     return Failure(cause="crash", message=f"the worker met a {type(error).__name__}; see its log.")

@@ -52,7 +52,7 @@ def serve(
         raise InputError(
             f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port."
         ) from error
-    with served(settings, listener) as (server, key), suppress(KeyboardInterrupt):
+    with served(settings, listener) as (wait, key), suppress(KeyboardInterrupt):
         url = url_of(listener)
         say(f"Assay is at {url}")
         if key is None:
@@ -62,7 +62,7 @@ def serve(
             # Only to a person: a captured stdout is a log, and no log gets a key.
             if sys.stdout.isatty():
                 say(f"Sign in: {url}/#key={key}")
-        server.join()
+        wait()
         raise ServiceError("The API stopped by itself; see the log.")
 
 
@@ -89,7 +89,12 @@ def worker(
 @contextmanager
 def _store(*, upgrade: bool = True) -> Iterator["Store"]:
     with needing("api"), opened(read_settings(), upgrade=upgrade) as store:
-        yield store
+        try:
+            yield store
+        except OSError as error:
+            if error.filename:
+                raise
+            raise ServiceError(f"A file could not be read or written: {error.strerror}.") from error
 
 
 def migrate() -> None:

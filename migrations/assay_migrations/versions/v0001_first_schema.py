@@ -12,9 +12,16 @@ def upgrade() -> None:
         "projects",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("served_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_projects"),
         sa.UniqueConstraint("name", name="uq_projects_name"),
+    )
+    op.create_table(
+        "turns",
+        sa.Column("project_id", sa.Text(), nullable=False),
+        sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("served_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name="fk_turns_projects"),
+        sa.PrimaryKeyConstraint("project_id", "queue", name="pk_turns"),
     )
     op.create_table(
         "totals",
