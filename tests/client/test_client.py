@@ -70,12 +70,15 @@ def test_a_wrong_key(service):
         next(package.Client(service.url, "wrong").jobs())
 
 
-def test_a_pipeline_with_text_columns_is_run_by_the_service(client, people):
-    forest = RandomForestClassifier(10, max_depth=6, random_state=0)
+@pytest.mark.parametrize("threshold", [None, 0.9])
+def test_a_pipeline_with_text_columns_is_run_by_the_service(client, people, threshold):
+    forest = RandomForestClassifier(10, random_state=0)
     pipeline = credit_pipeline(forest).fit(people[FEATURES], people["outcome"])
-    report = client.fairness(people, model=pipeline, protected="sex", label="outcome", positive="repaid")
+    report = client.fairness(
+        people, model=pipeline, protected="sex", label="outcome", positive="repaid", threshold=threshold
+    )
     assert "model" in report.inputs
-    assert_counts(report, people, pipeline.predict(people[FEATURES]) == "repaid")
+    assert_counts(report, people, pipeline.predict_proba(people[FEATURES])[:, 1] >= (threshold or 0.51))
 
 
 @pytest.mark.parametrize("threshold", [None, 0.8])

@@ -36,7 +36,7 @@ def convert_estimator(
     threshold: float | None = None,
 ) -> bytes:
     """`predicted` saves a caller who has `predictions_of` these features a second run."""
-    from assay._convert.referee import check_decisions, check_scores, run_onnx
+    from assay._convert.referee import check_decisions, check_scores, check_threshold, run_onnx
 
     decisions, probabilities = predicted or predictions_of(estimator, features)
     name = type(estimator).__name__
@@ -52,8 +52,7 @@ def convert_estimator(
             if probabilities is not None:
                 check_scores(scores, probabilities)
             if probabilities is not None and threshold is not None:
-                moved = (scores.astype(float) >= threshold) != (probabilities >= threshold)
-                check_decisions(moved.any(axis=1), np.zeros(len(moved), bool))
+                check_threshold(scores, probabilities, threshold)
             return content
         except ModuleNotFoundError:
             raise

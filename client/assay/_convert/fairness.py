@@ -71,7 +71,7 @@ def _feature_names(model: Any, table: "pd.DataFrame", options: FairnessOptions) 
 
 
 def _require_same_reading(features: "pd.DataFrame", content: bytes) -> None:
-    """The service reads `Male` and ` male` as one value, and `?` among numbers as none. The model may not."""
+    """The service may read ` male` as `Male`, and `?` among numbers as missing. The live model would not."""
     import onnx
 
     vocabularies = [

@@ -13,6 +13,8 @@ BATCH_ROWS = 65_536
 # A share of the largest output. Float32 sums in another order differ by about a hundredth of this.
 TOLERANCE = 1e-4
 HALF_PRECISION_TOLERANCE = 1e-2
+# In float32, 9 votes of 10 fall short of 0.9, so the service forgives a share of a threshold between these.
+THRESHOLD_ROUNDINGS = (5e-7, 1e-5)
 
 
 def run_onnx(content: bytes, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -39,3 +41,10 @@ def check_scores(found: NDArray[Any], expected: NDArray[Any]) -> None:
 def check_decisions(found: NDArray[Any], expected: NDArray[Any]) -> None:
     if changed := np.count_nonzero(found != expected):
         raise ConversionError(f"its ONNX form decides {changed:,} of {len(expected):,} rows differently")
+
+
+def check_threshold(found: NDArray[Any], expected: NDArray[Any], threshold: float) -> None:
+    for rounding in THRESHOLD_ROUNDINGS:
+        reached = found.astype(float) >= threshold - rounding * abs(threshold)
+        moved = (reached != (expected >= threshold)).any(axis=1)
+        check_decisions(moved, np.zeros_like(moved))
