@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import random
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from assay_engine.datasets.names import tidy
 from assay_engine.errors import InputError
 from tests.datasets.files import parquet, texts, xlsx, zipped
 
@@ -99,11 +101,23 @@ def test_other_values_settle_a_mark(read, content, expected):
     assert read(content).numbers("x").tolist() == expected
 
 
-def test_an_encoding_that_shows_only_late_is_named(read):
-    content = ("town,y\n" + "Bern,1\n" * 160_000 + "Zürich,0\n").encode("cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_an_encoding_may_show_only_late(read, encoding):
+    content = ("town,y\n" + "Bern,1\n" * 160_000 + "Zürich,0\n").encode(encoding)
+    assert read(content).categories("town").labels == ("Bern", "Zürich")
+
+
+def test_utf_8_is_never_taken_for_another_encoding(read):
+    chance = random.Random(0)
+    for _ in range(150):
+        name = "".join(chance.choices("aeé ßÃ©°±€“жя中ñ😀×-", k=chance.randrange(1, 9)))
+        columns = ["y", f"x{name}x"][:: chance.choice([1, -1])]
+        assert read(",".join(columns) + "\n1,2\n" * chance.randrange(1, 9)).names == tuple(map(tidy, columns))
+
+
+def test_two_encodings_in_one_file_are_refused(read):
     with pytest.raises(InputError, match="--encoding"):
-        read(content)
-    assert read(content, encoding="cp1252").categories("town").labels == ("Bern", "Zürich")
+        read(("town,y\n" + "Zürich,1\n" * 160_000).encode() + "Genève,0\n".encode("cp1252"))
 
 
 def test_missing_words_are_groups_but_missing_numbers_are_missing(read):

@@ -133,7 +133,9 @@ def _lines(chart: Lines) -> Figure:
         if series.limits:
             lows, highs = [limit.low for limit in series.limits], [limit.high for limit in series.limits]
             axes.vlines(series.x, lows, highs, color=colour, alpha=0.45, linewidth=1.2)
-        every = 1 + len(series.x) // 13 if len(chart.series) > 1 or len(series.x) < 13 else []
+        every: int | list[int] = (
+            1 + len(series.x) // 13 if len(chart.series) > 1 or len(series.x) < 13 else []
+        )
         y = np.array(series.y, float)
         handles += axes.plot(
             series.x, y, color=colour, linestyle=dash, marker=marker, markersize=4, markevery=every
@@ -174,5 +176,5 @@ def _heat_map(chart: HeatMap) -> Figure:
             rotation_mode="anchor",
         )
     scale = figure.add_axes(((margin + side + 0.1) / size, margin / height, 0.12 / size, side / height))
-    figure.colorbar(image, scale, ticks=MaxNLocator(4)).outline.set_visible(False)  # type: ignore[operator]
+    figure.colorbar(image, scale, ticks=MaxNLocator(4)).outline.set_visible(False)
     return figure

@@ -22,7 +22,9 @@ def describe(report: AnyReport) -> Document:
     return Document(
         title=account.title,
         subject=" on ".join(
-            report.inputs[role].name for role in ("model", "dataset") if role in report.inputs
+            report.inputs[role].name.replace(".onnx.zip", ".onnx")
+            for role in ("model", "dataset")
+            if role in report.inputs
         ),
         job_id=report.job_id,
         date=date,

@@ -56,12 +56,12 @@ class Preview(Record):
     """A look at the start of a data set, for choosing its columns."""
 
     layout: Literal["table", "arrays", "images", "bundle"]
-    columns: list[ColumnPreview] = []
+    columns: list[ColumnPreview] = Field([])
     """Of the table, or of a bundle's first source."""
-    rows: list[list[str]] = []
+    rows: list[list[str]] = Field([])
     """The first few."""
-    arrays: list[ArrayPreview] = []
-    parts: list[str] = []
+    arrays: list[ArrayPreview] = Field([])
+    parts: list[str] = Field([])
     """The first sources of a bundle, or classes of a folder of images."""
     part_count: int = 0
-    notes: list[str] = []
+    notes: list[str] = Field([])

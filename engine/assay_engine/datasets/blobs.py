@@ -34,6 +34,7 @@ _REFUSED = {
     (b"\x89HDF", b"ARROW1", b"%PDF-", b"SQLite f"): "not in a supported format. Save it as CSV or Parquet",
     (b"version https://git-lfs",): "a Git LFS pointer, not the data. Run `git lfs pull` first",
 }
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError, UnicodeError)
 
 
 @dataclass
@@ -116,10 +117,10 @@ def in_memory(blob: Blob) -> Blob:
 @contextmanager
 def reading(name: str, *others: type[Exception]) -> Iterator[None]:
     """Turn what a library raises on damaged bytes into a refusal."""
-    damage = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError, UnicodeError)
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *others)
     try:
         yield
     except MemoryError:
         raise
-    except (*damage, *others) as error:
+    except damage as error:
         raise InputError(f"{name} is damaged or cut short: {str(error)[:200] or 'it ends early'}") from error

@@ -105,6 +105,7 @@ def _examine(blob: Blob, encoding: str, lines: list[str], request: Request) -> _
     rows, last_lines = [], [0]
     with reading(blob.name, csv.Error):
         for row in reader:
+            check_limit(blob.limits, "columns", len(row), "columns")
             rows.append(row)
             last_lines.append(reader.line_num)
     before_data, header = find_header(rows, request, blob.name)

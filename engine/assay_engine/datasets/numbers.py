@@ -75,7 +75,7 @@ def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Pars
     point = matches(texts, _POINT) if notation.decimal != "," else nowhere
     comma = matches(texts, _COMMA) if notation.decimal != "." else nowhere
     ambiguous = point & comma & matches(texts, _EITHER)
-    says_point, says_comma = (point & ~comma).any(), (comma & ~point).any()
+    says_point, says_comma = bool((point & ~comma).any()), bool((comma & ~point).any())
     if not (says_point or says_comma):
         says_point, says_comma = notation.likely == ".", notation.likely == ","
     if says_comma and not says_point:

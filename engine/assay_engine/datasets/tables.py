@@ -79,7 +79,7 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
 
 def _read_text(blob: Blob, request: Request) -> Table:
     stated = request.options.encoding
-    encoding = text_encoding(blob, stated)
+    encoding = text_encoding(blob, request)
     with open_text(blob, encoding) as text:
         start = "".join(text.read(256).lstrip("\ufeff").split())
     read = read_json_lines if start.startswith(('{"', "[{", "{}")) else read_delimited

@@ -7,30 +7,44 @@ from contextlib import contextmanager
 import charset_normalizer
 
 from assay_engine.datasets.blobs import Blob, reading
+from assay_engine.datasets.header import Request
 from assay_engine.errors import InputError
 
-_SAMPLE_BYTES = 2**20
+_BLOCK_BYTES = 2**18
+_BLOCKS = 1024
 # What Excel and Notepad write. A wider choice would trade a clear message for garbled names.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def text_encoding(blob: Blob, stated: str | None) -> str:
-    if stated:
-        return stated
-    sample = blob.head(_SAMPLE_BYTES)
-    if len(sample) == _SAMPLE_BYTES:
-        # An even cut at a line's end splits no character in any of the encodings.
-        end = max(sample.rfind(b"\n"), sample.rfind(b"\r"), 0)
-        sample = sample[: end + end % 2]
-    match = charset_normalizer.from_bytes(
+def text_encoding(blob: Blob, request: Request) -> str:
+    if request.options.encoding:
+        return request.options.encoding
+    sample = _telling_block(blob, _BLOCKS if request.max_rows is None else 1)
+    matches = charset_normalizer.from_bytes(
         sample, steps=1, chunk_size=32, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    )
+    # Not the library's own ranking, which at times prefers garbled Windows-1252 to valid UTF-8.
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    if not fitting:
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
             "If it is text in another encoding, name that with --encoding."
         )
-    return match.encoding
+    return min(fitting, key=_ENCODINGS.index)
+
+
+def _telling_block(blob: Blob, blocks: int) -> bytes:
+    """The first block of whole lines with more than ASCII in it, which all the encodings share."""
+    with reading(blob.name), blob.open() as stream:
+        for _ in range(blocks):
+            block = stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES)
+            if len(block) < _BLOCK_BYTES or not block.isascii():
+                break
+    if len(block) < _BLOCK_BYTES:
+        return block
+    # An even cut at a line's end splits no character in any of the encodings.
+    end = max(block.rfind(b"\n"), block.rfind(b"\r"), 0)
+    return block[: end + end % 2]
 
 
 def encoding_notes(name: str, encoding: str, stated: str | None) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from assay_engine.datasets.arrow import from_numpy, from_texts, is_number_type, 
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.table import Table
 
-Column = Sequence[Any] | NDArray[Any] | Categories | pa.ChunkedArray
+Column: TypeAlias = Sequence[Any] | NDArray[Any] | Categories | pa.ChunkedArray
 
 _BATCH_CELLS = 2**20
 _FORMULA = r"(?s)[\t\r].*|\s*[-=+@].+"

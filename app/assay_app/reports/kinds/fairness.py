@@ -83,7 +83,7 @@ def _overview(result: FairnessResult) -> list[Block]:
         dict.fromkeys(metric for each in result.attributes for metric, gap in each.gaps.items() if gap)
     )
     ratios = any(attribute.impact_ratio for attribute in result.attributes)
-    rows = [
+    rows: list[list[str | Cell]] = [
         [
             attribute_name(attribute),
             *(estimate_cell(attribute.gaps.get(metric)) for metric in metrics),

@@ -83,10 +83,10 @@ def detail_tables(attribute: Attribute) -> list[Table]:
     groups = attribute.groups
     scores: _Columns = {
         "AUC": lambda group: estimate_cell(group.auc),
-        "Calibration error": lambda group: decimal(group.calibration and group.calibration.error),
-        "p, calibrated": lambda group: p_value(group.calibration and group.calibration.p_value),
-        "p, as in other groups": lambda group: p_value(
-            group.calibration and group.calibration.p_value_against_others
+        "Calibration error": lambda group: decimal(group.calibration.error) if group.calibration else NONE,
+        "p, calibrated": lambda group: p_value(group.calibration.p_value) if group.calibration else NONE,
+        "p, as in other groups": lambda group: (
+            p_value(group.calibration.p_value_against_others) if group.calibration else NONE
         ),
     }
     differences = {words(rate): _difference(rate) for rate in _MAIN_RATES}

@@ -154,7 +154,7 @@ def _distances(result: SourcesResult) -> Charts:
 
 
 def _what_if(attacks: list[WhatIf]) -> Table:
-    rows = [
+    rows: list[list[str | Cell]] = [
         [
             Cell(attack.description.rstrip("."), attack.adversary),
             f"{attack.caught} of {attack.attacked}",
