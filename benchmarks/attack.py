@@ -1,6 +1,6 @@
 """Examples left standing by our attack and by torchattacks' PGD-40 or APGD, with the time that each takes.
 
-    python -m benchmarks.attack [MODEL]... [--norm l2|linf] [--examples N] [--apgd] [--device cuda] [--no-peer]
+    python -m benchmarks.attack [MODEL]... [--norm N] [--examples N] [--apgd] [--device cuda] [--no-peer]
 
 Our time is the whole job with `only="attack"`: loading the model, confirming each break in onnxruntime and
 writing the artefacts. The peer's is its attack alone, on our rebatched copy of the network, after a warm-up.

@@ -10,7 +10,8 @@ MASKS = {
     "round": "m = Mul(x, levels) n = Round(m) i = Div(n, levels)",
     "cast": "m = Mul(x, levels) k = Cast<to=6>(m) n = Cast<to=1>(k) i = Div(n, levels)",
     "thresholds": "m = Mul(x, levels) g = Greater(m, edges) n = Cast<to=1>(g) i = ReduceMean(n, axis)",
-    "steep ramps": "m = Mul(x, levels) e = Sub(m, edges) s = Mul(e, steep) n = HardSigmoid(s) i = ReduceMean(n, axis)",
+    "steep ramps": "m = Mul(x, levels) e = Sub(m, edges) s = Mul(e, steep) "
+    "n = HardSigmoid(s) i = ReduceMean(n, axis)",
 }
 WEIGHTS = {"levels": 32.0, "edges": np.arange(32).reshape(32, 1, 1) + 0.51, "axis": [1], "steep": 1e4}
 

@@ -221,7 +221,8 @@ def test_node_metadata_is_dropped(tmp_path):
 def test_damaged_files_are_refused_or_load(tmp_path):
     body = (
         "c = Conv<pads=[1,1,1,1], strides=[1,1]>(x, k) n = BatchNormalization(c, v, v, v, v) r = Relu(n) "
-        "p = MaxPool<kernel_shape=[2,2]>(r) f = Reshape(p, to) z = Gemm<transB=1>(f, w) y = Softmax<axis=1>(z)"
+        "p = MaxPool<kernel_shape=[2,2]>(r) f = Reshape(p, to) z = Gemm<transB=1>(f, w) "
+        "y = Softmax<axis=1>(z)"
     )
     whole = build(body, (1, 1, 3, 3), k=(1, 1, 3, 3), v=[1.0], to=[1, 4], w=(2, 4)).SerializeToString()
     random, refused = np.random.default_rng(0), 0

@@ -19,27 +19,59 @@ CASES = {
     "grouped conv": ("h = Conv<group=2>(x, w)", {"w": (6, 2, 2, 3)}, "Conv"),
     "same padding": ('h = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w, b)', KERNEL, "Pad Conv"),
     "same padding, lower": ('h = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, w, b)', KERNEL, "Pad Conv"),
-    "signal": ("r = Reshape(x, to) h = Conv<pads=[1,1]>(r, w)", {"to": [1, 4, 42], "w": (3, 4, 5)}, "Reshape Conv"),
+    "signal": (
+        "r = Reshape(x, to) h = Conv<pads=[1,1]>(r, w)",
+        {"to": [1, 4, 42], "w": (3, 4, 5)},
+        "Reshape Conv",
+    ),
     "transposed conv": (
         "h = ConvTranspose<strides=[2,3], pads=[1,0,1,1], output_padding=[1,0], group=2>(x, w)",
         {"w": (4, 3, 3, 3)},
         "Reshape Pad Reshape Conv Select",
     ),
-    "shift before padding": ("n = Sub(x, m) h = Conv<pads=[1,1,1,1]>(n, w, b)", KERNEL | {"m": (4, 1, 1)}, "Conv"),
-    "batch norm after": ("c = Conv(x, w, b) h = BatchNormalization(c, s, t, m, v)", KERNEL | STATISTICS, "Conv"),
+    "shift before padding": (
+        "n = Sub(x, m) h = Conv<pads=[1,1,1,1]>(n, w, b)",
+        KERNEL | {"m": (4, 1, 1)},
+        "Conv",
+    ),
+    "batch norm after": (
+        "c = Conv(x, w, b) h = BatchNormalization(c, s, t, m, v)",
+        KERNEL | STATISTICS,
+        "Conv",
+    ),
     "batch norm before": (
         "n = BatchNormalization(x, s, t, m, v) h = Conv<pads=[1,1,1,1], group=2>(n, w)",
         STATISTICS | {"w": (4, 2, 3, 3)},
         "Conv",
     ),
     "zero pad": ("p = Pad(x, by) h = Conv(p, w, b)", KERNEL | {"by": [0, 0, 1, 2, 0, 0, 1, 2]}, "Conv"),
-    "pad with a value": ("h = Pad(x, by, v)", {"by": [0, 1, -1, 0, 0, 0, 2, 1], "v": 0.5}, "Select Pad Affine"),
+    "pad with a value": (
+        "h = Pad(x, by, v)",
+        {"by": [0, 1, -1, 0, 0, 0, 2, 1], "v": 0.5},
+        "Select Pad Affine",
+    ),
     "reflect pad": ('h = Pad<mode="reflect">(x, by)', {"by": [0, 0, 2, 1, 0, 0, 1, 2]}, "Select"),
-    "max pool": ("h = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,0], dilations=[1,2]>(x)", {}, "MaxPool"),
+    "max pool": (
+        "h = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,0], dilations=[1,2]>(x)",
+        {},
+        "MaxPool",
+    ),
     "max pool, rounded up": ("h = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)", {}, "MaxPool"),
-    "average pool": ("h = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)", {}, "AvgPool"),
-    "average with padding": ("h = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)", {}, "AvgPool"),
-    "global pools": ("a = GlobalAveragePool(x) c = GlobalMaxPool(x) h = Sub(a, c)", {}, "AvgPool MaxPool Affine Add"),
+    "average pool": (
+        "h = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)",
+        {},
+        "AvgPool",
+    ),
+    "average with padding": (
+        "h = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)",
+        {},
+        "AvgPool",
+    ),
+    "global pools": (
+        "a = GlobalAveragePool(x) c = GlobalMaxPool(x) h = Sub(a, c)",
+        {},
+        "AvgPool MaxPool Affine Add",
+    ),
     "residual": ("c = Conv<pads=[1,1,1,1]>(x, w, b) h = Add(x, c)", KERNEL, "Conv Add"),
     "concat": ("r = Relu(x) h = Concat<axis=1>(x, r)", {}, "relu Concat"),
     "concat with a constant": ("h = Concat<axis=2>(k, x)", {"k": (1, 4, 1, 6)}, "Reshape Pad Select Affine"),
@@ -49,7 +81,11 @@ CASES = {
         KERNEL | {"g": (4,), "by": [0, 1, 1, 0, 0, 1, 1, 0]},
         "Conv relu Conv",
     ),
-    "pixel unshuffle": ("p = Pad(x, by) h = SpaceToDepth<blocksize=2>(p)", {"by": [0, 0, 1, 0, 0, 0, 0, 0]}, "Pad Select"),
+    "pixel unshuffle": (
+        "p = Pad(x, by) h = SpaceToDepth<blocksize=2>(p)",
+        {"by": [0, 0, 1, 0, 0, 0, 0, 0]},
+        "Pad Select",
+    ),
     "maxmin": (f"{HALVES} m = Concat<axis=1>(high, low) h = Conv(m, w, b)", KERNEL, "GroupSort Conv"),
     "minmax": (f"{HALVES} m = Concat<axis=1>(low, high) h = Conv(m, w, b)", KERNEL, "GroupSort Conv"),
     "maxout": (f"{HALVES} h = Identity(high)", {}, "GroupSort Select"),
@@ -76,9 +112,15 @@ CASES = {
     "nearly silu": ("a = Add(x, one) s = Sigmoid(a) h = Mul(x, s)", {"one": 1.0}, "Affine sigmoid Mul"),
     "nearly softsign": ("a = Abs(x) s = Add(a, two) h = Div(x, s)", {"two": 2.0}, "abs Affine Div"),
     "nearly softplus": (
-        "g = Greater(x, one) s = Softplus(x) h = Where(g, x, s)", {"one": 1.0}, "Greater softplus Where"
+        "g = Greater(x, one) s = Softplus(x) h = Where(g, x, s)",
+        {"one": 1.0},
+        "Greater softplus Where",
     ),
-    "gemm": ("f = Flatten(x) h = Gemm<alpha=0.5, beta=2.0, transB=1>(f, w, b)", {"w": (5, 168), "b": (5,)}, "Dense"),
+    "gemm": (
+        "f = Flatten(x) h = Gemm<alpha=0.5, beta=2.0, transB=1>(f, w, b)",
+        {"w": (5, 168), "b": (5,)},
+        "Dense",
+    ),
     "weights first": ("c = Reshape(x, to) h = MatMul(w, c)", {"to": [168, 1], "w": (5, 168)}, "Dense"),
     "shape arithmetic": (
         "s = Shape<end=1>(x) to = Concat<axis=0>(s, rest) f = Reshape(x, to) h = MatMul(f, w)",
@@ -86,7 +128,8 @@ CASES = {
         "Dense",
     ),
     "constant condition": (
-        "h = If<then_branch = a () => (float[] p) { p = Relu(x) }, else_branch = b () => (float[] q) { q = Tanh(x) }>(no)",
+        "h = If<then_branch = a () => (float[] p) { p = Relu(x) }, "
+        "else_branch = b () => (float[] q) { q = Tanh(x) }>(no)",
         {"no": False},
         "tanh",
     ),
@@ -106,8 +149,12 @@ CASES = {
         {"to": [28, 1, 6], "w": (1, 9, 6), "u": (1, 9, 3), "b": (1, 18)},
         "GRU Select",
     ),
-    "quantised": ("q = QuantizeLinear(x, s) h = DequantizeLinear(q, s)", {"s": 0.25}, "QuantizeLinear Affine"),
-}  # fmt: skip
+    "quantised": (
+        "q = QuantizeLinear(x, s) h = DequantizeLinear(q, s)",
+        {"s": 0.25},
+        "QuantizeLinear Affine",
+    ),
+}
 
 
 @pytest.mark.parametrize(("body", "weights", "layers"), CASES.values(), ids=CASES)

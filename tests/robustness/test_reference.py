@@ -11,7 +11,7 @@ from benchmarks.reference_models import Reference, catalogue
 from tests.needs import reference
 from tests.robustness.jobs import run_reference
 
-# Of the first 1,000, at the default eps, by the lemma with the Lipschitz constant that they were built to have.
+# Of the first 1,000, at the default eps, by the lemma with the Lipschitz constant of their design.
 LEMMA = {
     "lip_mnist_mlp_gnp_acc92": [878, 851, 824, 654],
     "lip_mnist_cnn_gnp_acc91": [854, 833, 804, 659],

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from assay_engine.networks.graph import Network
-from assay_engine.networks.layers import Activation, Layer
+from assay_engine.networks.layers import Activation, Conv, Layer
 
 # Activations of one pass. On a CPU they then stay in cache; a GPU wants enough to fill it.
 PASS_ELEMENTS = {"cpu": 2**22, "cuda": 2**28}
@@ -34,6 +35,8 @@ class Margins:
     widened: Network
     device: torch.device
     batch: int
+    grain: int
+    """Passes are filled up to a multiple of this: each new batch size costs a convolution a compilation."""
 
     @classmethod
     def of(cls, network: Network, device: torch.device) -> "Margins":
@@ -46,11 +49,22 @@ class Margins:
             for node in network.nodes
         ]
         batch = max(1, PASS_ELEMENTS[device.type] // sum(node.size for node in network.nodes))
-        return cls(network, replace(network, nodes=tuple(widened)), device, batch)
+        convolves = any(isinstance(node.layer, Conv) for node in network.nodes)
+        grain = min(max(batch // 12, 1), 16) if convolves else 1
+        return cls(network, replace(network, nodes=tuple(widened)), device, batch - batch % grain, grain)
+
+    def _logits(self, network: Network, x: Tensor) -> Tensor:
+        missing = -len(x) % self.grain
+        logits = network(F.pad(x, (0, 0, 0, missing)))[: len(x)] if missing else network(x)
+        logits = logits.flatten(1)
+        if network.final_relu:
+            # Logits below 0 tie there, and the first class wins a tie.
+            return torch.cat([logits[:, :1].relu(), logits[:, 1:]], dim=1)
+        return logits
 
     def gaps(self, x: Tensor, y: Tensor) -> Tensor:
         """z_y − z_k as (rows, classes), with infinity at y. The margin is its least entry."""
-        return _gaps(torch.cat([_logits(self.network, part) for part in x.split(self.batch)]), y)
+        return _gaps(torch.cat([self._logits(self.network, part) for part in x.split(self.batch)]), y)
 
     def gaps_and_slopes(
         self, x: Tensor, y: Tensor, rivals: Tensor | None, *, coarse: bool
@@ -65,7 +79,7 @@ class Margins:
             rows = slice(start, start + self.batch)
             with torch.enable_grad():
                 point = x[rows].requires_grad_()
-                logits = _logits(self.widened if coarse else self.network, point)
+                logits = self._logits(self.widened if coarse else self.network, point)
             gaps.append(_gaps(logits.detach(), y[rows]))
             for place in range(width):
                 weights = _weights(gaps[-1], None if rivals is None else rivals[rows, place, None])
@@ -90,14 +104,6 @@ def _weights(gaps: Tensor, rival: Tensor | None) -> Tensor:
 
 def _saturates(layer: Layer) -> bool:
     return isinstance(layer, Activation) and layer.kind in SATURATING
-
-
-def _logits(network: Network, x: Tensor) -> Tensor:
-    logits = network(x).flatten(1)
-    if network.final_relu:
-        # Logits below 0 tie there, and the first class wins a tie.
-        return torch.cat([logits[:, :1].relu(), logits[:, 1:]], dim=1)
-    return logits
 
 
 def _gaps(logits: Tensor, y: Tensor) -> Tensor:

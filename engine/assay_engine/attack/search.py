@@ -10,7 +10,8 @@ from torch import Tensor
 from assay_engine.attack.ball import Ball
 from assay_engine.attack.margins import Margins
 
-COARSE_STEP = 0.6
+# Steps longer than this share of eps follow the coarse gradient.
+COARSE_STEP = 0.8
 # Momentum steadies the signs of a long L∞ search; in L2, and over few steps, it only lags.
 STEPS_FOR_MOMENTUM = 10
 # How far past its estimate of the boundary `shorten` aims, as a share of the way that is left.

@@ -18,7 +18,7 @@ from assay_engine.attack.search import Found, Rows, Search
 
 # The float32 search aims this far inside the ball, so that float64 finds its points inside too.
 INSIDE = 1 - 1e-4
-BLOCK_ELEMENTS = {"cpu": 2**21, "cuda": 2**26}
+BLOCK_ELEMENTS = {"cpu": 2**21, "cuda": 2**24}
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Stage:
     """It is for the examples with less than this share of their clean margin left."""
 
 
-GRADIENT_STAGES = (Stage(0, 4, 1.5), Stage(9, 1, 2.0, 0.45), Stage(3, 4, 1.5, 0.25), Stage(1, 22, 1.5, 0.1))
-STAGES = (*GRADIENT_STAGES, Stage(0, 200, None), Stage(0, 2000, None))
+GRADIENT_STAGES = (Stage(0, 4, 1.5), Stage(9, 1, 2.0, 0.45), Stage(3, 4, 1.5, 0.25), Stage(1, 22, 1.0, 0.1))
+STAGES = (*GRADIENT_STAGES, Stage(0, 200, None), Stage(0, 2000, None, 0.9))
 GUARD_SAMPLE = 24
 # A stage's reach grows to this multiple of the most margin that it has seen left in an example that broke.
 REACH_GROWTH = 1.5
@@ -68,7 +68,7 @@ class Attack:
 
     def probe(self, search: Search) -> None:
         """The first stage alone."""
-        for index in self._blocks(search, self.undecided() & (self.stage == 0)):
+        for index in self._blocks(search, self.undecided() & (self.stage == 0), 0):
             self._advance(search, index, 0)
 
     def run(self, search: Search) -> None:
@@ -80,7 +80,7 @@ class Attack:
     def challenge(self, search: Search, index: Tensor, eps: Tensor) -> None:
         """Every gradient stage on these examples, each at its own eps, whatever was proved."""
         self.reached[index] = self.clean[index]
-        for part in torch.arange(len(index)).split(self._block_size(search)):
+        for part in torch.arange(len(index)).split(self._block_size(search, 1)):
             rows = self._rows(search, index[part], eps[part])
             for stage in GRADIENT_STAGES:
                 self._record(
@@ -93,7 +93,7 @@ class Attack:
         stage = 1
         while stage < len(GRADIENT_STAGES):
             close = (self._left() < self.reach[stage]) | self.reach[stage].isinf()
-            blocks = self._blocks(search, self.undecided() & (self.stage == stage) & close)
+            blocks = self._blocks(search, self.undecided() & (self.stage == stage) & close, stage)
             for index in blocks:
                 self._advance(search, index, stage, float(self.reach[stage]))
             stage = 1 if blocks else stage + 1
@@ -119,7 +119,7 @@ class Attack:
         while (waiting := self.undecided() & (self.stage < stages.stop)).any():
             self._until_settled(search)
             self.stage[waiting] = self.stage[waiting].clamp(min=stages.start)
-            self._finish(search, waiting, stages)
+            self._finish(search, waiting & self.undecided(), stages)
 
     def _sample(self, among: Tensor) -> Tensor:
         """A few of these at random, more often those at a large eps, where the short searches miss most."""
@@ -133,7 +133,11 @@ class Attack:
         before = self.found.distance.clone()
         for stage in stages:
             standing = chosen & (self.stage == stage) & (self.found.distance == before)
-            for index in self._blocks(search, standing):
+            if STAGES[stage].first_step is None:
+                # No guard lifts these stages' reach: they cost a hundred times what the others do.
+                hopeless = standing & (self._left() > STAGES[stage].reach)
+                self.stage[hopeless], standing = stage + 1, standing & ~hopeless
+            for index in self._blocks(search, standing, stage):
                 self._advance(search, index, stage)
         return bool((self.found.distance < before).any())
 
@@ -221,11 +225,15 @@ class Attack:
     def _left(self) -> Tensor:
         return self.reached.amin(1) / self.clean.amin(1).clamp(min=1e-30)
 
-    def _block_size(self, search: Search) -> int:
-        return max(1, BLOCK_ELEMENTS[search.margins.device.type] // search.margins.network.nodes[0].size)
+    def _block_size(self, search: Search, stage: int) -> int:
+        return max(
+            1,
+            BLOCK_ELEMENTS[search.margins.device.type]
+            // (search.margins.network.nodes[0].size * max(STAGES[stage].rivals, 1)),
+        )
 
-    def _blocks(self, search: Search, chosen: Tensor) -> Sequence[Tensor]:
-        return chosen.nonzero()[:, 0].split(self._block_size(search)) if chosen.any() else ()
+    def _blocks(self, search: Search, chosen: Tensor, stage: int) -> Sequence[Tensor]:
+        return chosen.nonzero()[:, 0].split(self._block_size(search, stage)) if chosen.any() else ()
 
     def _rows(self, search: Search, index: Tensor, eps: Tensor) -> Rows:
         x, region = self.inputs(index).to(search.margins.device), self.found.region

@@ -29,7 +29,7 @@ class Node:
         return math.prod(self.shape)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self.layer.forward(*inputs).reshape(len(inputs[0]), *self.shape)
+        return self.layer.forward(*inputs).reshape(inputs[0].shape[0], *self.shape)
 
 
 @dataclass(frozen=True, eq=False)

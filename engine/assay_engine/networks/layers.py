@@ -208,7 +208,7 @@ class Select(Layer):
         if self.transposition is None:
             return inputs[0].flatten(1).index_select(1, self.index)
         shape, order = self.transposition
-        return inputs[0].flatten(1).unflatten(1, shape).permute(0, *(a + 1 for a in order))
+        return inputs[0].reshape(len(inputs[0]), *shape).permute(0, *(a + 1 for a in order))
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,7 +223,7 @@ class GroupSort(Layer):
     descending: bool = False
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        groups = inputs[0].flatten(1).unflatten(1, (-1, self.size, self.stride))
+        groups = inputs[0].reshape(len(inputs[0]), -1, self.size, self.stride)
         if self.size != 2:
             return groups.sort(dim=2, descending=self.descending).values
         first, second = groups.unbind(2)

@@ -31,6 +31,8 @@ TOLERANCE = {"float16": 3e-2, "float32": 3e-4, "float64": 3e-4}
 # One value rounded the other way moves the logits of a model with steps in it by much more.
 STEP_TOLERANCE = 0.1
 PROBES = 3
+# In the largest activation of one batch in onnxruntime.
+REFEREE_ELEMENTS = 2**22
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ class Model:
         """The largest difference between the graph's logits and onnxruntime's, if rounding can explain it."""
         if ours.shape != theirs.shape:
             raise InputError(
-                f"Read layer by layer, the model gives {ours.shape[1]:,} scores an example, but in onnxruntime "
-                f"{theirs.shape[1]:,}. Export it with the batch as the first axis of its input and output."
+                f"Read layer by layer, the model gives {ours.shape[1]:,} scores an example, but in "
+                f"onnxruntime {theirs.shape[1]:,}. Export it with the batch as the first axis."
             )
         finite = np.isfinite(theirs).all(axis=1)
         if not finite.any():
@@ -63,9 +65,10 @@ class Model:
         )
         if not error <= tolerance * largest + 1e-6:
             raise InputError(
-                f"The model's logits, read layer by layer, differ from onnxruntime's by {error:.3g} (the largest "
-                f"is {largest:.3g}), so no report on it could be trusted. It may be random, mix the examples "
-                "of a batch, or lose its precision. Export it in evaluation mode and in float32."
+                f"The model's logits, read layer by layer, differ from onnxruntime's by {error:.3g} (the "
+                f"largest is {largest:.3g}), so no report on it could be trusted. It may be random, "
+                "mix the examples of a batch, or lose its precision. Export it in evaluation mode and in "
+                "float32."
             )
         # A sample may happen to round well, and a softmax rounds gaps that are small beside 1.
         scale = max(largest, 4.0 * (self.referee.head.scores != self.referee.head.logits))
@@ -120,7 +123,9 @@ def _import(proto: onnx.ModelProto, importer: Importer, signature: Signature, sc
     names = class_names(proto)
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in {head.scores, head.logits})
-    referee = Referee(open_session(proto, optimise=True, threads=torch.get_num_threads()), signature, head)
+    session = open_session(proto, optimise=True, threads=torch.get_num_threads())
+    rows = max(1, REFEREE_ELEMENTS // max(node.size for node in network.nodes))
+    referee = Referee(session, signature, head, rows)
     names = names if names and len(names) == network.classes else None
     model = Model(network, referee, _precision(proto, signature.dtype), names, logits.size == 1)
     probes = np.random.default_rng(0).random((PROBES, *signature.shape)).astype(signature.dtype)

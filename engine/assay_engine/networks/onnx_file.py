@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 from pydantic import TypeAdapter, ValidationError
 
 from assay.schemas.limits import Limits

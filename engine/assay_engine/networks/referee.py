@@ -18,22 +18,25 @@ class Referee:
     session: onnxruntime.InferenceSession
     signature: Signature
     head: Head
+    rows: int
+    """The batch size to use where the file leaves it open."""
 
     def __call__(self, x: Array) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Classes (n,) and logits (n, classes) for n ≥ 1 inputs. The class of a NaN score is -1."""
-        count, step = len(x), len(x) if self.signature.batch == 0 else self.signature.batch or 1
-        filled = x.astype(self.signature.dtype, copy=False)
-        if count % step:
+        count, filled = len(x), x.astype(self.signature.dtype, copy=False)
+        step = self.rows if self.signature.batch == 0 else self.signature.batch or 1
+        if self.signature.batch and count % step:
             filled = np.concatenate([filled, filled[:1].repeat(-count % step, axis=0)])
         names = list(dict.fromkeys((self.head.scores, self.head.logits)))
-        batches = np.ascontiguousarray(filled).reshape(-1, *self.signature.batched(step))
-        outputs = [run_session(self.session, names, {self.signature.name: batch}) for batch in batches]
-        if outputs[0][0].size % step:
-            raise InputError("The model does not give one row of scores for each example of a batch.")
-        scores, logits = (
-            np.stack([output[place] for output in outputs]).reshape(len(filled), -1)[:count]
-            for place in (0, -1)
-        )
+        outputs = []
+        for start in range(0, count, step):
+            batch = filled[start : start + step]
+            feed = {self.signature.name: batch.reshape(self.signature.batched(len(batch)))}
+            results = run_session(self.session, names, feed)
+            if results[0].size % len(batch):
+                raise InputError("The model does not give one row of scores for each example of a batch.")
+            outputs.append([result.reshape(len(batch), -1) for result in results])
+        scores, logits = (np.concatenate([output[place] for output in outputs])[:count] for place in (0, -1))
         classes = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > self.head.threshold
         if logits.shape[1] == 1:
             logits = np.concatenate([np.zeros_like(logits), logits], axis=1)

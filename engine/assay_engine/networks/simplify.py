@@ -11,7 +11,7 @@ from assay_engine.networks.layers import Affine, Conv, Dense, GroupSort, Pad, Re
 from assay_engine.networks.tracing import compact, selection
 
 Rewrite = tuple[Node, Node] | Node | None
-"""What replaces a node and the parent that only it reads: two nodes, one that reads the grandparent, or nothing."""
+"""What replaces a node and the parent that only it reads: two nodes, or one that reads the grandparent."""
 
 
 def simplify(nodes: list[Node], output: int, *, final_relu: bool = False) -> Network:
@@ -37,7 +37,7 @@ def simplify(nodes: list[Node], output: int, *, final_relu: bool = False) -> Net
 
 
 def with_input(network: Network, shape: Shape, layers: list[Affine | Select]) -> Network:
-    """`network` behind `layers`, for inputs of `shape`. Their output is viewed in the network's input shape."""
+    """`network` behind `layers`, for inputs of `shape`. Their output is viewed in its input shape."""
     front = [replace(network.nodes[0], shape=shape)]
     for layer in layers:
         front.append(

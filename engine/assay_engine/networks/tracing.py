@@ -78,7 +78,8 @@ def selection(index: Tensor, size: int) -> Layer:
     if torch.equal(index, everything):
         return Reshape()
     # A transposition's index is a nest of arithmetic runs: read off each run's step and length.
-    axes, rest = [], index
+    axes: list[tuple[int, int]] = []
+    rest = index
     while len(rest) > 1:
         step = int(rest[1] - rest[0])
         changes = (rest.diff() != step).nonzero()
@@ -126,7 +127,7 @@ class Builder:
         return self.add(layer, [x.node], shape, key=(x.node, shape, picked))
 
     def whole(self, x: Traced) -> Traced:
-        """`x` as a view that holds each value of its node once, so that elementwise layers can go under it."""
+        """`x` as a view that holds each value of its node once, for elementwise layers to go under."""
         size = self.nodes[x.node].size
         if x.order is None or (x.size == size and np.bincount(x.order).max() == 1):
             return x

@@ -67,7 +67,7 @@ def assess(
         verdict.gate(result, options.min_certified),
         verdict.caveats(result, findings, matched, options),
     )
-    return Outcome(result, verdict.headline(result, findings, checks), checks, notes)
+    return Outcome(result, verdict.headline(result, findings, checks), checks, list(notes))
 
 
 @contextmanager

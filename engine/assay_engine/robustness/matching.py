@@ -108,8 +108,8 @@ def _with_labels(examples: Examples, model: Model) -> Examples:
         )
     if examples.y.max() >= classes:
         raise InputError(
-            f"The data has the label {examples.y.max()}, but the model has {classes:,} classes, numbered 0 to "
-            f"{classes - 1}. Label each example with the number of its output, counting from 0."
+            f"The data has the label {examples.y.max()}, but the model has {classes:,} classes, numbered "
+            f"0 to {classes - 1}. Label each example with the number of its output, counting from 0."
         )
     return replace(examples, class_names=given or listed)
 
@@ -139,7 +139,7 @@ def _orders(data: Shape, wanted: Shape) -> dict[str, Array]:
 
 
 def _per_input(option: str, values: list[float], data: Shape, wanted: Shape, order: Array) -> Array:
-    """One value for each input, in the data's order, from one for all, for each channel, or for each input."""
+    """A value for each input, in the data's order, from one for all, each channel or each input."""
     given, spread = np.array(values), np.empty(len(order))
     if len(values) in (1, len(order)):
         return np.resize(given, len(order))
@@ -173,6 +173,7 @@ def _better_reading(readings: dict[str, Matched]) -> Matched:
         )
     note = (
         f"The model takes a flat input. Images were given to it {better}, in which it classifies "
-        f"{right[better].sum()} of {len(rows)} rightly, against {right[worse].sum()} {worse}. --layout sets this."
+        f"{right[better].sum()} of {len(rows)} rightly, against {right[worse].sum()} {worse}. "
+        "--layout sets this."
     )
     return replace(readings[better], examples=replace(examples, notes=(*examples.notes, note)))

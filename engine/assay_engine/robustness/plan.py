@@ -134,7 +134,7 @@ class Plan:
         return certifier.stages
 
     def _prove(self, stage: Stage, done: float) -> None:
-        """The first method gives every correct example a radius; the others work only where an eps is open."""
+        """The first method gives every correct example a radius; the others go where an eps is open."""
         findings, distance = self.findings, self.findings.counterexamples.distance
         radius, start = findings.radius.clone(), self.done
         waiting = (self.attack.undecided() if findings.radii else findings.correct).nonzero()[:, 0]

@@ -27,8 +27,8 @@ def allowed_region(examples: Examples, options: RobustnessOptions) -> Region:
     frozen[[_position(examples, feature) for feature in options.frozen]] = True
     if frozen.all():
         raise InputError("Every feature is frozen, so there is nothing to test. Leave one out of --frozen.")
-    low, high = (float(end[0]) if (end == end[0]).all() else torch.from_numpy(end) for end in ends)
-    return Region(options.norm, low, high, frozen if options.frozen else None)
+    lowest, highest = (float(end[0]) if (end == end[0]).all() else torch.from_numpy(end) for end in ends)
+    return Region(options.norm, lowest, highest, frozen if options.frozen else None)
 
 
 def describe(examples: Examples, options: RobustnessOptions) -> str:
@@ -56,8 +56,8 @@ def _position(examples: Examples, feature: str) -> int:
         return int(feature)
     if not names:
         raise InputError(
-            f"The data's features have no names, so {quoted(feature)} is none of them. Give a position from 0 "
-            f"to {size - 1}."
+            f"The data's features have no names, so {quoted(feature)} is none of them. Give a position "
+            f"from 0 to {size - 1}."
         )
     return find_name(feature, names, "The data", "feature")
 

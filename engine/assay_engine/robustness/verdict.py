@@ -1,5 +1,7 @@
 """What a robustness result says in words: its gate, its headline and its caveats."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from assay.schemas.base import Check, Verdict, overall_verdict
@@ -17,16 +19,12 @@ def gate(result: RobustnessResult, minimum: float | None) -> list[Check]:
         return []
     checks = []
     for point in result.curve:
-        verdict: Verdict = "pass" if point.certified / result.examples >= minimum else "fail"
+        verdict: Verdict = "pass" if point.certified_accuracy.value >= minimum else "fail"
         detail = (
-            f"{point.certified:,} of {result.examples:,} examples ({point.certified / result.examples:.1%}) are "
-            f"certified, and the gate asks for {minimum * 100:g}%"
+            f"{point.certified:,} of {result.examples:,} examples ({point.certified_accuracy.value:.1%}) "
+            f"are certified, and the gate asks for {minimum * 100:g}%"
         )
-        if (
-            verdict == "fail"
-            and result.timed_out
-            and (point.certified + point.unknown) / result.examples >= minimum
-        ):
+        if verdict == "fail" and result.timed_out and point.unbroken_accuracy.value >= minimum:
             verdict = "inconclusive"
             detail += f"; time ran out with {point.unknown:,} unknown, which could meet it"
         checks.append(
@@ -41,7 +39,7 @@ def near_chance(findings: Findings, classes: int) -> bool:
     chance = 1 / classes
     if len(np.unique(y)) > 1:
         dealt = np.bincount(y, minlength=classes) @ np.bincount(predicted[predicted >= 0], minlength=classes)
-        chance = max(chance, dealt / len(y) ** 2)
+        chance = max(chance, float(dealt) / len(y) ** 2)
     return bool((y == predicted).mean() < chance + NEAR_CHANCE * (1 - chance))
 
 
@@ -69,29 +67,26 @@ def headline(result: RobustnessResult, findings: Findings, checks: list[Check]) 
 
 def caveats(
     result: RobustnessResult, findings: Findings, matched: Matched, options: RobustnessOptions
-) -> list[str]:
-    examples, found = matched.examples, findings.counterexamples
-    broken, undefined = result.curve[-1].broken, int((findings.predicted < 0).sum())
-    unit_images = (
-        examples.x.ndim > 2 and not examples.pixels and examples.x.min() >= 0 and examples.x.max() <= 1
-    )
-    notes = [
-        near_chance(findings, result.model.classes)
-        and f"The model is right on only {result.accuracy.value:.1%} of the clean examples, which is near chance. "
-        "Does it expect another normalisation (--mean and --std), layout or order of classes?",
-        findings.obstacle and f"{findings.obstacle} Only the attack was run.",
-        result.timed_out
-        and f"Time ran out after {options.budget:g} s, and what was undecided is unknown. Raise --budget to decide more.",
-        undefined and f"The model gives NaN for {undefined:,} examples, which count as misclassified.",
-        matched.model.single_logit
-        and f"The model has one output, which was read as class 1 when above {matched.model.referee.head.threshold:g}.",
-        unit_images
-        and not options.range
-        and "The data are floats, so changes were not kept in [0, 1]. For pixels, add --range '*=0:1'.",
-        result.self_checked == 0
-        and bool(findings.radius.any())
-        and "The attack on the narrowest certificates, which checks them, did not finish in its time.",
-        len(found.inputs) < broken
-        and f"adversarial.npz holds {len(found.inputs):,} of the {broken:,} counterexamples.",
-    ]
-    return [note for note in notes if isinstance(note, str)] + list(examples.notes)
+) -> Iterator[str]:
+    examples, model = matched.examples, matched.model
+    if near_chance(findings, result.model.classes):
+        yield (
+            f"The model is right on only {result.accuracy.value:.1%} of the clean examples, which is near "
+            "chance. Does it expect another normalisation (--mean and --std), layout or order of classes?"
+        )
+    if findings.obstacle:
+        yield findings.obstacle
+    if result.timed_out:
+        yield f"Time ran out after {options.budget:g} s, and what was undecided is unknown. Raise --budget."
+    if undefined := int((findings.predicted < 0).sum()):
+        yield f"The model gives NaN for {undefined:,} examples, which count as misclassified."
+    if model.single_logit:
+        yield f"The model has one output, which was read as class 1 above {model.referee.head.threshold:g}."
+    unranged_images = examples.x.ndim > 2 and not examples.pixels and not options.range
+    if unranged_images and examples.x.min() >= 0 and examples.x.max() <= 1:
+        yield "The data are floats, so changes were not kept in [0, 1]. For pixels, add --range '*=0:1'."
+    if findings.radius.any() and not result.self_checked:
+        yield "The attack on the narrowest certificates, which checks them, did not finish in its time."
+    if (kept := len(findings.counterexamples.inputs)) < result.curve[-1].broken:
+        yield f"adversarial.npz holds {kept:,} of the {result.curve[-1].broken:,} counterexamples."
+    yield from examples.notes

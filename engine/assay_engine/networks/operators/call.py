@@ -117,7 +117,7 @@ class Call:
         return Traced(self.builder.add(layer, inputs, example_shape(shape)), shape)
 
 
-Translation = Callable[[Call], Value | Sequence[Value]]
+Translation = Callable[[Call], Value | Sequence[Value | None]]
 TranslationT = TypeVar("TranslationT", bound=Translation)
 TRANSLATIONS: dict[str, Translation] = {}
 

@@ -28,7 +28,7 @@ def recurrent(call: Call) -> list[Traced]:
     first = [call.constant(place, np.zeros((directions, batch, size)))[:, :batch] for place in (5, 6)]
 
     def unroll(sequence: Tensor, w: Tensor, r: Tensor, b: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
-        """Every step's hidden state, then the last hidden state and cell: (steps + 2, directions, batch, size)."""
+        """Each hidden state, then the last state's two parts: (steps + 2, directions, batch, size)."""
         results = []
         for way in range(directions):
             order = -1 if way or call.get("direction") == "reverse" else 1

@@ -49,9 +49,9 @@ def top_k(call: Call) -> list[Traced]:
 
 
 def pair_by_relu(builder: Builder, x: Traced, excess: Traced, sign: int) -> Traced | None:
-    """x + sign·excess as a view of a sort, if it is a − relu(a − b) = min(a, b) or b + relu(a − b) = max(a, b).
+    """x + sign·excess as a view of a sort, if it is a − relu(a − b) or b + relu(a − b).
 
-    Models that were prepared for other verifiers spell MaxMin so.
+    Those are min(a, b) and max(a, b). Models that were prepared for other verifiers spell MaxMin so.
     """
     relu = builder.nodes[excess.node]
     if relu.layer.name != "relu" or not isinstance(builder.nodes[relu.inputs[0]].layer, Add):

@@ -131,7 +131,7 @@ def attention(call: Call) -> list[Traced]:
     def apply(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | float = 0.0) -> Tensor:
         if packed:
             query, key, value = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-        result = (query @ key.mT * (scale or query.shape[-1] ** -0.5) + mask).softmax(-1) @ value
+        result: Tensor = (query @ key.mT * (scale or query.shape[-1] ** -0.5) + mask).softmax(-1) @ value
         return result.transpose(1, 2).flatten(2) if packed else result
 
     return [call.opaque(apply, operands)]
