@@ -165,6 +165,16 @@ class TestRegression:
         assert verdicts(outcome) == [verdict] * 2
         assert first(outcome).changes["demographic_parity"].after == pytest.approx(0.5 - (b[1] + b[3]) / 500)
 
+    def test_rows_sorted_by_their_decision_are_not_paired(self, audit):
+        after = confusion(a=(200, 50, 50, 200), b=(240, 10, 102, 148))
+
+        def paired(order):
+            before, now = ({name: np.take(t[name], order) for name in t} for t in (self.BEFORE, after))
+            return first(audit(now, baseline=audit(before).result)).changes["demographic_parity"].paired
+
+        assert paired(np.random.default_rng(0).permutation(1000))
+        assert not paired(np.arange(1000))
+
     def test_a_group_that_has_gone_is_no_improvement(self, audit):
         baseline = audit(selections(**EVEN, c=(100, 1000))).result
         outcome = audit(selections(**EVEN), baseline=baseline)

@@ -64,7 +64,7 @@ def audit_table(
     run, model_notes = _run_model(model, table, protected, options, context) if model else (None, [])
     outcomes = read_outcomes(table, options, context.limits, run.output if run else None)
     decisions = record_decisions(outcomes, singles)
-    earlier = open_baseline(baseline, outcomes, decisions, options) if baseline else None
+    earlier = open_baseline(baseline, outcomes, singles, decisions, options) if baseline else None
 
     context.progress(0.5, "Looking for proxies and near pairs")
     named = [table.resolve(name) for name in options.features] or other_columns(table, options)

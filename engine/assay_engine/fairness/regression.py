@@ -23,19 +23,38 @@ from assay_engine.fairness.wording import attribute_name, group_name, listed, sp
 DEFAULT_TOLERANCE = 0.05
 PAIRED_ROWS = 200_000
 """Past this the decisions would swell the report, and unpaired intervals are narrow anyway."""
+SORTED_SWITCHES = 0.5
+"""Of those in a random order. Another sort may also fall below, which only costs power."""
 
 
 def record_decisions(outcomes: Outcomes, groupings: Sequence[Grouping]) -> Decisions | None:
     if len(outcomes.prediction) > PAIRED_ROWS or len(outcomes.classes) != 2 or outcomes.prediction.min() < 0:
         return None
     digest = hashlib.sha256(repr([(each.columns, each.values) for each in groupings]).encode())
-    actual = np.where(outcomes.label < 0, -1, outcomes.label == outcomes.positive)
-    for codes in (actual, *(each.codes for each in groupings)):
+    for codes in _cells(outcomes, groupings):
         digest.update(codes.astype("<i4").tobytes())
     if outcomes.design.weight is not None:
         digest.update(outcomes.design.weight.astype("<f8").tobytes())
     bits = np.packbits(outcomes.prediction == outcomes.positive)
     return Decisions(rows_sha256=digest.hexdigest(), predictions=base64.b64encode(bits.tobytes()).decode())
+
+
+def _cells(outcomes: Outcomes, groupings: Sequence[Grouping]) -> np.ndarray:
+    actual = np.where(outcomes.label < 0, -1, outcomes.label == outcomes.positive)
+    return np.stack([actual, *(each.codes for each in groupings)])
+
+
+def _sorted_by_decision(cells: np.ndarray, selected: Mask) -> bool:
+    """Then a position is no identity: pairing would hide the decisions that changed, and pass too easily.
+
+    Among n rows of one (label, groups) cell with k selected, a random order switches 2k(n − k)/n times.
+    """
+    order = np.lexsort(cells)
+    same_cell, selected = (np.diff(cells[:, order]) == 0).all(axis=0), selected[order]
+    cell = np.concatenate([[0], np.cumsum(~same_cell)])
+    rows, hits = np.bincount(cell), np.bincount(cell, selected)
+    switches = np.count_nonzero(np.diff(selected) & same_cell)
+    return bool(switches < SORTED_SWITCHES * (2 * hits * (rows - hits) / rows).sum())
 
 
 @dataclass(frozen=True)
@@ -60,7 +79,11 @@ def _identity(attribute: Attribute, values: Sequence[str]) -> frozenset[tuple[st
 
 
 def open_baseline(
-    result: FairnessResult, outcomes: Outcomes, decisions: Decisions | None, options: FairnessOptions
+    result: FairnessResult,
+    outcomes: Outcomes,
+    singles: Sequence[Grouping],
+    decisions: Decisions | None,
+    options: FairnessOptions,
 ) -> Baseline:
     if class_index(result.positive or "", (outcomes.positive_name or "",)) is None:
         raise InputError(
@@ -74,6 +97,11 @@ def open_baseline(
     if decisions and result.decisions and decisions.rows_sha256 == result.decisions.rows_sha256:
         bits = np.frombuffer(base64.b64decode(result.decisions.predictions), np.uint8)
         predicted = np.unpackbits(bits, count=len(outcomes.prediction)).view(np.bool_)
+        both = predicted, outcomes.prediction == outcomes.positive
+        if decisions != result.decisions and all(
+            _sorted_by_decision(_cells(outcomes, singles), each) for each in both
+        ):
+            predicted = None
     return Baseline(result, options.max_regression or dict.fromkeys(usual, DEFAULT_TOLERANCE), predicted)
 
 
