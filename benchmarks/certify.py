@@ -8,18 +8,16 @@ proving, the self-check and the artefacts. The peer's is its bounds alone, after
 
 import argparse
 import importlib.util
-import json
+import sys
 import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from assay.schemas.limits import Limits
-from assay.schemas.robustness import RobustnessOptions
 from assay_engine.job import Context, InputFile
 from assay_engine.networks.layers import Affine
 from assay_engine.networks.loading import load_model
@@ -27,6 +25,7 @@ from assay_engine.networks.simplify import with_input
 from assay_engine.robustness.job import run_robustness
 from benchmarks.crown_peer import crown_counts
 from benchmarks.harness import REFERENCE_DATA, print_table, timed
+from benchmarks.reference_models import Reference
 
 
 class Case(NamedTuple):
@@ -36,7 +35,7 @@ class Case(NamedTuple):
     norm: str
     curve: list[float]
     peer_batch: int
-    """The batch size at which the peer ran fastest on a CPU."""
+    """About the fastest for the peer on a CPU. A GPU gets 40 times as many."""
 
 
 def over_255(*levels):
@@ -44,16 +43,16 @@ def over_255(*levels):
 
 
 CASES = [
-    Case("dense", "fashion_mlp_plain", 1000, "l2", over_255(36, 72, 108, 255), 25),
-    Case("dense", "fashion_mlp_pgd", 1000, "l2", over_255(36, 72, 108, 255), 25),
-    Case("dense", "mnist-net_256x2", 500, "l2", [0.25, 0.5], 25),
-    Case("dense", "mnist-net_256x2", 500, "linf", [0.01, 0.02, 0.03], 25),
-    Case("conv-l2", "fashion_cnn_plain", 200, "l2", over_255(36, 72, 108), 5),
-    Case("conv-l2", "fashion_cnn_pgd", 200, "l2", over_255(36, 72, 108), 5),
-    Case("conv-l2", "cifar_base_kw", 100, "l2", over_255(18, 36), 5),
+    Case("dense", "fashion_mlp_plain", 1000, "l2", over_255(36, 72, 108, 255), 50),
+    Case("dense", "fashion_mlp_pgd", 1000, "l2", over_255(36, 72, 108, 255), 50),
+    Case("dense", "mnist-net_256x2", 500, "l2", [0.25, 0.5], 10),
+    Case("dense", "mnist-net_256x2", 500, "linf", [0.01, 0.02, 0.03], 10),
+    Case("conv-l2", "fashion_cnn_plain", 200, "l2", over_255(36, 72, 108), 2),
+    Case("conv-l2", "fashion_cnn_pgd", 200, "l2", over_255(36, 72, 108), 2),
+    Case("conv-l2", "cifar_base_kw", 100, "l2", over_255(18, 36), 2),
     Case("conv-l2", "resnet_2b", 100, "l2", over_255(18, 36), 2),
-    Case("conv-linf", "cifar_base_kw", 100, "linf", over_255(1, 2), 10),
-    Case("conv-linf", "resnet_2b", 100, "linf", over_255(1, 2), 2),
+    Case("conv-linf", "cifar_base_kw", 100, "linf", over_255(1, 2), 5),
+    Case("conv-linf", "resnet_2b", 100, "linf", over_255(1, 2), 3),
     Case("others", "mnist_relu_9_200", 100, "linf", [0.005, 0.01, 0.015], 10),
     Case("others", "ffnnSIGMOID__Point_6x200", 100, "linf", [0.005, 0.01, 0.015], 10),
     Case("others", "fashion_cnn_pgd", 100, "linf", [0.01, 0.02, 0.04], 10),
@@ -62,41 +61,29 @@ CASES = [
 ]
 
 
-def files(case):
-    about = json.loads((REFERENCE_DATA / "models.json").read_text())[f"{case.model}.onnx"]
-    model, data = REFERENCE_DATA / "models" / f"{case.model}.onnx", REFERENCE_DATA / "images" / about["data"]
-    return (
-        InputFile(model, model.name),
-        InputFile(data, data.name),
-        about.get("mean", []),
-        about.get("std", []),
-    )
-
-
 def ours(case, device):
-    model, data, mean, std = files(case)
-    options = RobustnessOptions(
-        norm=case.norm, eps=case.curve, mean=mean, std=std, limit=case.examples, only="certify"
-    )
+    reference = Reference(case.model)
+    data = REFERENCE_DATA / "images" / reference.about["data"]
+    options = reference.options(norm=case.norm, eps=case.curve, limit=case.examples, only="certify")
     with tempfile.TemporaryDirectory() as folder:
-        outcome = run_robustness(model, data, options, Context(Path(folder), device=device))
+        context = Context(Path(folder), device=device)
+        outcome = run_robustness(reference.file, InputFile(data, data.name), options, context)
     return [point.certified for point in outcome.result.curve]
 
 
 def peer(case, device, conv_mode):
     """A call that gives the peer's counts."""
-    model, data, mean, std = files(case)
-    network = load_model(model, Limits()).network
-    with np.load(data.path) as arrays:
-        x, y = (torch.tensor(arrays[name][: case.examples], device=device) for name in "xy")
-    if std:
-        scale = 1 / torch.tensor(std, dtype=torch.float64).view(-1, 1, 1)
+    reference = Reference(case.model)
+    network, examples = load_model(reference.file, Limits()).network, reference.examples(case.examples)
+    x, y = torch.tensor(examples.floats(), device=device), torch.tensor(examples.y, device=device)
+    if "std" in reference.about:
+        scale = 1 / torch.tensor(reference.about["std"], dtype=torch.float64).view(-1, 1, 1)
         network = with_input(network, network.input_shape, [Affine(scale, 0 * scale)])
-    mean = torch.tensor(mean or [0.0], device=device).view(-1, 1, 1)
-    batch = case.peer_batch if device == "cpu" else 50
+    mean = torch.tensor(reference.about.get("mean", [0.0]), device=device).view(-1, 1, 1)
+    batch = case.peer_batch if device == "cpu" else 40 * case.peer_batch
     count = partial(crown_counts, network, norm=case.norm, mean=mean, conv_mode=conv_mode, batch=batch)
-    count(x[:2] / 255, y[:2], curve=case.curve[:1])
-    return partial(count, x / 255, y, curve=case.curve)
+    count(x[:2], y[:2], curve=case.curve[:1])
+    return partial(count, x, y, curve=case.curve)
 
 
 def main():
@@ -115,13 +102,14 @@ def main():
         if (groups and case.group not in groups) or (models and case.model not in models):
             continue
         case = case._replace(examples=round(case.examples * given.share))
-        ours(case._replace(examples=2), given.device)
+        ours(case._replace(examples=2, curve=case.curve[:1]), given.device)
         counts, seconds = timed(partial(ours, case, given.device))
         row = {"model": case.model, "first": case.examples, "norm": case.norm}
         row |= {"eps": " ".join(f"{eps:.3g}" for eps in case.curve), "Assay": _spaced(counts), "s": seconds}
         if not given.no_peer and importlib.util.find_spec("auto_LiRPA"):
             counts, peer_seconds = timed(peer(case, given.device, given.conv_mode))
             row |= {"CROWN": _spaced(counts), "CROWN s": peer_seconds, "speed-up": peer_seconds / seconds}
+        print(*row.values(), file=sys.stderr)
         rows.append(row)
     print_table(rows)
 

@@ -1,29 +1,25 @@
 """Whole jobs on public models. Expected counts are those of the margin lemma and of other verifiers."""
 
-import json
-
 import pandas as pd
 import pytest
 
-from assay.schemas.robustness import RobustnessOptions
-from assay_engine.job import Context, InputFile
-from assay_engine.robustness.job import run_robustness
+from assay_engine.job import Context
+from assay_engine.robustness.job import assess
+from benchmarks.reference_models import Reference
 from tests.certify.networks import DEVICES
 from tests.needs import reference
 
 L2 = ["36/255", "72/255", "108/255", "1"]
 
 
-def run(folder, name, device="cpu", **options):
+def run(folder, name, device="cpu", *, limit, **options):
     """The curve, and each (example, eps) pair's status."""
-    about = json.loads(reference("models.json").read_text())[f"{name}.onnx"]
-    model, data = reference(f"models/{name}.onnx"), reference(f"images/{about['data']}")
-    options = RobustnessOptions(
-        mean=about.get("mean", []), std=about.get("std", []), budget=86_400, **options
-    )
+    reference(f"models/{name}.onnx")
+    model, examples = Reference(name), Reference(name).examples(limit)
     folder.mkdir(exist_ok=True)
-    files = InputFile(model, model.name), InputFile(data, data.name)
-    outcome = run_robustness(*files, options, Context(folder, device=device))
+    outcome = assess(
+        model.file, examples, model.options(budget=86_400, **options), Context(folder, device=device)
+    )
     return [point.certified for point in outcome.result.curve], pd.read_csv(folder / "examples.csv").status
 
 

@@ -75,5 +75,8 @@ def _local_stages(setting: Setting) -> list[Stage]:
     if setting.region.norm == "linf" or not convolves:
         return [*stages, LocalStage("crown", setting, refiner, starts_high=True)]
     if sectors.applies:
-        return [*stages, LocalStage("ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=8)]
+        return [
+            *stages,
+            LocalStage("ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=4, growth=2.5),
+        ]
     return [*stages, LocalStage("crown", setting, refiner, _LEAST_LOOSENESS)]

@@ -23,7 +23,7 @@ _BEYOND_LINEAR = 1.5
 """No eps is tried at which the gap would close this many times over if the network were linear."""
 
 _HEADROOM = 1.6
-"""Losses grow at least as the linear ones do, and further tuning seldom divides one by this much."""
+"""Nor is one at which the loss is expected to be this many times the gap: tuning seldom gains as much."""
 
 Tightener = Callable[[Boxes, Iterator[int], float], None]
 """Runs through the positions, narrowing each block's intervals in place, until the deadline."""
@@ -75,6 +75,8 @@ class LocalStage:
     least_looseness: float = 0
     """The stage does nothing where the median looseness is below this."""
     most_examples: int = 4096
+    growth: float = 1
+    """The part of a loss that is not linear grows at least as this power of eps."""
     starts_high: bool = False
     """Round the bisection up until an attempt succeeds: a failure's boxes spare the tightener work."""
 
@@ -126,13 +128,19 @@ class LocalStage:
                     result.cpu() for result in judge.proves(boxes, y[part].to(like.device), deadline)
                 )
                 radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
-                hopeful = (~(shares[part] > (shares[part, middle] * headroom * _HEADROOM)[:, None])).sum(1)
+                hopeful = self._hopeful(shares[part], middle, headroom)
                 end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
                 left = first[part] < end[part]
                 part, upward, known = part[left], (upward * ~won)[left], _from_failures(boxes, won, left)
 
         if (first < end).any():
             in_batches(settle, (first < end).nonzero()[:, 0], size, like.device)
+
+    def _hopeful(self, shares: Tensor, tried: Tensor, headroom: Tensor) -> Tensor:
+        """How many eps of the curve are still within reach, given the loss at the one that was proved."""
+        linear = shares.gather(1, tried[:, None])
+        excess = (1 / headroom[:, None] - linear).clamp(min=0)
+        return (~(shares + excess * (shares / linear) ** self.growth > _HEADROOM)).sum(1)
 
 
 def _from_failures(boxes: Boxes, won: Tensor, left: Tensor) -> Ends:

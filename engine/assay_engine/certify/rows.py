@@ -61,8 +61,9 @@ class Judge:
                 row = rival[part], examples[part]
                 losses[row] = self._tuned(boxes, examples[part], rows[:, part], gaps[row])
             alive[examples[~_covers(gaps[rival, examples], losses[rival, examples])]] = False
-        # A row that a cheap bound closed may have far more to give. In L2, plain CROWN is such a bound.
-        settled = found.isfinite() if boxes.gains is None else unproved
+        # A row that a cheap bound closed may have far more to give. In L2, plain CROWN is such a
+        # bound, and the example's own ellipsoid is not.
+        settled = found.isfinite() if boxes.head is None else unproved | (boxes.head.dim() == 3)
         return alive, torch.where(settled, gaps / losses.clamp(min=0), torch.inf).amin(0)
 
     def _tuned(self, boxes: Boxes, examples: Tensor, rows: Tensor, gaps: Tensor) -> Tensor:
