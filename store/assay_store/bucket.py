@@ -20,9 +20,10 @@ SILENCE = timedelta(seconds=60)
 
 @contextmanager
 def _reachable(*also: type[Exception]) -> Iterator[None]:
+    failures: tuple[type[Exception], ...] = (BaseError, *also)
     try:
         yield
-    except (BaseError, *also) as error:
+    except failures as error:
         # Only the operator needs the bucket's address and its answer.
         log.error("blob store failed", extra={"details": {"reason": str(error).partition("\n")[0]}})
         raise UnavailableError("The blob store cannot be used now.") from error

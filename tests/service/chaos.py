@@ -14,12 +14,13 @@ from sqlalchemy import func, select, update
 
 from assay_store import tables
 from assay_store.broker import Broker
+from assay_store.keys import create_key
 from assay_store.references import collect_all
 from assay_store.settings import Settings
 from assay_store.store import open_store
 from tests.service import processes
 from tests.service.calls import Project, parity_gap
-from tests.service.processes import assay, eventually
+from tests.service.processes import eventually
 
 LEASE = 2
 FAULTS = ("kill_worker", "kill_child", "kill_api", "kill_redis", "restart_database", "freeze_worker")
@@ -52,7 +53,7 @@ class Site:
             for number in range(2)
         ]
         self.store = stack.enter_context(open_store(Settings(home=self.home, database_url=url)))
-        self.project = Project(self.api.url, assay("keys", "create", "team", env=self.env).stdout.strip())
+        self.project = Project(self.api.url, create_key(self.store, "team"))
         self.broker = Broker(self.redis.url)
         self.children = set()
         self.flowing = lambda: True

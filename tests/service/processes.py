@@ -163,7 +163,7 @@ def bucket(folder):
     filer = f"http://127.0.0.1:{ports['filer']}"
 
     def ready():
-        return listening(ports["s3"]) and httpx.post(f"{filer}/buckets/assay/").is_success
+        return listening(ports["s3"]) and httpx.post(f"{filer}/buckets/assay/", verify=False).is_success
 
     with Process(command, folder / "weed.log", env, ready, halt=signal.SIGKILL, cwd=folder):
         yield env | {"ASSAY_BLOB_URL": "s3://assay/blobs"}
@@ -173,7 +173,10 @@ def api(folder, env, prefix=()):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [*prefix, *ASSAY, "serve", "--port", port]
-    server = Process(command, folder / "api.log", env, lambda: httpx.get(f"{url}/healthz").is_success)
+    # Loading certificates for each try would take the starting server's core.
+    server = Process(
+        command, folder / "api.log", env, lambda: httpx.get(f"{url}/healthz", verify=False).is_success
+    )
     server.url = url
     return server
 

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from assay.service import embedded
 from assay_store.bucket import BucketBlobs
+from assay_store.keys import create_key
 from assay_store.settings import Settings
 from assay_store.store import open_store
 from assay_store.tables import job_files, jobs
@@ -35,7 +36,7 @@ def site(postgresql, tmp_path_factory):
             processes.worker(folder / "tables.log", env("tables"), "--queue", "tables") as worker,
             open_store(Settings(home=folder / "test", database_url=shared["ASSAY_DATABASE_URL"])) as store,
         ):
-            project = Project(api.url, assay("keys", "create", "team", env=env("api")).stdout.strip())
+            project = Project(api.url, create_key(store, "team"))
             eventually(lambda: processes.subscribers(redis), "the worker to listen")
             blobs = BucketBlobs(bucket["ASSAY_BLOB_URL"])
             yield SimpleNamespace(**locals())
