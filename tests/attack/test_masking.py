@@ -1,8 +1,11 @@
 """Models that hide their gradients are attacked about as well as the models beneath them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from assay_engine.attack import staged
 from tests.robustness.jobs import labelled_by, run, small_network
 
 # Each rounds the pixels to 32 levels.
@@ -14,6 +17,12 @@ MASKS = {
     "n = HardSigmoid(s) i = ReduceMean(n, axis)",
 }
 WEIGHTS = {"levels": 32.0, "edges": np.arange(32).reshape(32, 1, 1) + 0.51, "axis": [1], "steep": 1e4}
+
+
+@pytest.fixture(autouse=True)
+def _short_random_search(monkeypatch):
+    """36 inputs need far fewer tries than an image."""
+    monkeypatch.setattr(staged, "STAGES", (*staged.STAGES[:-1], replace(staged.STAGES[-1], steps=400)))
 
 
 @pytest.mark.parametrize(

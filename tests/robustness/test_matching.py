@@ -106,8 +106,7 @@ def test_frozen_features_and_ranges(applicants, options, distances):
     curve = [0.3, 0.4, 0.6, 0.9, 1.1, 1.3, 2.9, 3.1]
     job = run(credit_model(), applicants, label="outcome", norm="linf", eps=curve, **options)
     beyond = np.array(curve) > np.array(distances)[:, None]
-    assert ((job.status == "broken") == beyond).all()
-    assert (job.status[:, :6][~beyond[:, :6]] == "certified").all()
+    assert (job.status == np.where(beyond, "broken", "certified")).all()
     found = job.adversarial
     assert found["features"].tolist() == ["age", "income", "Debt"]
     assert ((run_each(credit_model(), found["x"])[:, 0] > 0) != found["y"]).all()

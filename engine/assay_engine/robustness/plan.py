@@ -51,6 +51,8 @@ class Findings:
     lipschitz_bound: float | None = None
     obstacle: str | None = None
     """Why the network has no certificates."""
+    limitation: str | None = None
+    """Why it has only the global one."""
     slack: float = 0.0
     timed_out: bool = False
     self_checked: int = 0
@@ -131,6 +133,7 @@ class Plan:
             self.network, findings.counterexamples.region, self.context.device, findings.slack
         )
         findings.lipschitz_bound, findings.obstacle = certifier.lipschitz_bound, certifier.obstacle
+        findings.limitation = certifier.limitation
         return certifier.stages
 
     def _prove(self, stage: Stage, done: float) -> None:

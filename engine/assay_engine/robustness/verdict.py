@@ -74,8 +74,7 @@ def caveats(
             f"The model is right on only {result.accuracy.value:.1%} of the clean examples, which is near "
             "chance. Does it expect another normalisation (--mean and --std), layout or order of classes?"
         )
-    if findings.obstacle:
-        yield findings.obstacle
+    yield from filter(None, (findings.obstacle, findings.limitation))
     if result.timed_out:
         yield f"Time ran out after {options.budget:g} s, and what was undecided is unknown. Raise --budget."
     if undefined := int((findings.predicted < 0).sum()):
