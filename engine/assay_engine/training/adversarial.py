@@ -21,7 +21,8 @@ from assay_engine.training.optimisers import Adam, Optimiser
 from assay_engine.training.standardisation import Standardisation
 
 PRESET_RATE = 5e-3
-UPLOAD_RATE = 1e-3
+UPLOAD_RATE = 4e-4
+"""Lower, so that a short run does not undo what the model has learnt."""
 USUAL_WEIGHT = 0.05
 """The size of weight that the rates suit. An uploaded layer's steps are in proportion to its own."""
 EPS_RAMP = 0.15
