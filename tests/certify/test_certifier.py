@@ -47,6 +47,13 @@ def test_a_linear_model_is_certified_up_to_its_true_radius(region, truth):
     )
 
 
+def test_float64_overrules_a_float32_search_that_is_too_hopeful(monkeypatch):
+    hopeful = property(lambda judge: judge.program.mapped(lambda weight: weight / 2).to(torch.float32, "cpu"))
+    monkeypatch.setattr(rows.Judge, "single", hopeful)
+    certifier = Certifier(first_minus_second(), Region("linf"))
+    assert final(certifier, torch.tensor([[1.0, 0]]), torch.tensor([0]), [0.501]) < 0.5
+
+
 def test_the_slack_comes_off_the_gap():
     certifier = Certifier(first_minus_second(), Region("linf"), slack=0.11)
     assert final(certifier, torch.tensor([[1.0, 0]]), torch.tensor([0]), [0.44, 0.45]) == pytest.approx(0.445)

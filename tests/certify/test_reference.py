@@ -48,7 +48,7 @@ def test_lipschitz_networks_reach_the_lemma_and_withstand_the_attack(tmp_path, n
         ("mnist-net_256x2", 500, "l2", [0.25, 0.5], [310, 56]),
         ("mnist-net_256x2", 500, "linf", [0.01, 0.02, 0.03], [463, 343, 154]),
         ("fashion_cnn_plain", 200, "l2", L2[:3], [140, 47, 14]),
-        ("cifar_base_kw", 100, "l2", ["18/255", "36/255"], [51, 5]),
+        ("cifar_base_kw", 100, "l2", ["18/255", "36/255"], [60, 5]),  # CROWN has 51 of the 69 unbroken.
         ("cifar_base_kw", 100, "linf", ["1/255", "2/255"], [68, 54]),
     ],
 )

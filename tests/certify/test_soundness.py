@@ -14,6 +14,8 @@ from assay_engine.certify.lowering import lower
 from assay_engine.certify.refiner import Refiner
 from assay_engine.certify.region import Region
 from assay_engine.certify.sectors import Sectors
+from assay_engine.networks import layers
+from assay_engine.networks.graph import sequential
 from tests.certify.networks import (
     ACTIVATIONS,
     ARCHITECTURES,
@@ -73,6 +75,15 @@ def test_global_bounds_exceed_every_jacobian(name):
         assert torch.linalg.matrix_norm(jacobians[-1], 2) <= lipschitz_bound(network) * (1 + 1e-5)
 
 
+def test_padding_between_two_convolutions_stops_them_cancelling():
+    """Differences of a running sum of 7 have norm √2, but at the padded edge the whole sum is left."""
+    zero = torch.zeros(1, 1, 1).double()
+    total = layers.Conv(torch.ones(1, 1, 1, 7).double(), zero)
+    difference = layers.Conv(torch.tensor([[[[1.0, -1.0]]]]).double(), zero, padding=(0, 1))
+    found, _ = gains(lower(sequential((1, 1, 20), [total, difference])))
+    assert found[2].reach.min() >= 7**0.5
+
+
 @each_norm
 @each_network
 def test_no_neuron_leaves_its_box_and_no_row_falls_below_its_dual(name, norm):
@@ -100,6 +111,11 @@ def test_no_neuron_leaves_its_box_and_no_row_falls_below_its_dual(name, norm):
         for rate in (0.5, 0.3, 0.2, 0.1, 0.05):
             assert (dual.bound() <= reached[160:] + 1e-11).all(), stage.method
             dual.improve(torch.full((40,), rate).double())
+        # Any choices are valid: here the same tilts, at almost no price for the balls.
+        for at, multiplier in dual.choices.multipliers.items():
+            multiplier /= 1000
+            dual.choices.moves[at] *= 1000
+        assert (dual.bound() <= reached[160:] + 1e-9).all(), stage.method
 
 
 @pytest.mark.parametrize("device", DEVICES)

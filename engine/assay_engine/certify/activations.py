@@ -36,7 +36,7 @@ class Pool(Layer):
     channels: int
 
     def windows(self, values: Tensor) -> Tensor:
-        return values.unflatten(0, (-1, self.members, self.channels))
+        return values.reshape(-1, self.members, self.channels, values.shape[1])
 
     def forward(self, *inputs: Tensor) -> Tensor:
         shares = self.windows(inputs[0]).amax(1, keepdim=True) / self.members

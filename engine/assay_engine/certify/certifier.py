@@ -67,16 +67,18 @@ def _setting(network: Network, region: Region, device: str, slack: float) -> Set
 
 def _local_stages(setting: Setting) -> list[Stage]:
     program = setting.judge.program
-    stages: list[Stage] = [LocalStage("interval", setting, leave_as_they_are)]
+    interval = LocalStage("interval", setting, leave_as_they_are)
     if not any(block.activation for block in program.blocks[2:]):
-        return stages
+        return [interval]
     refiner, sectors = Refiner(program, setting.region), Sectors(program)
     convolves = any(isinstance(op, Convolution) for block in program.blocks for _, op in block.terms)
     if setting.region.norm == "linf" or not convolves:
-        return [*stages, LocalStage("crown", setting, refiner, starts_high=True)]
+        return [interval, LocalStage("crown", setting, refiner, starts_high=True)]
+    # Beside the balls, CROWN narrows a convolution's intervals by only a little.
+    interval = replace(interval, for_near_misses=refiner)
     if sectors.applies:
         return [
-            *stages,
+            interval,
             LocalStage("ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=4, growth=2.5),
         ]
-    return [*stages, LocalStage("crown", setting, refiner, _LEAST_LOOSENESS)]
+    return [interval, LocalStage("crown", setting, refiner, _LEAST_LOOSENESS)]

@@ -41,7 +41,8 @@ class _Ellipsoid(NamedTuple):
 
 def gains(program: Program) -> tuple[list[Gain], Tensor]:
     """Every block's gain, and a matrix G such that c·logits is √(cᵀGc)-Lipschitz."""
-    found, radii = [], []
+    found: list[Gain] = []
+    radii: list[float] = []
     state: _Ellipsoid | None = None
     for position, block in enumerate(program.blocks):
         size, channels = block.grid.size, block.grid.channels
@@ -191,7 +192,7 @@ def _symbol(operator: Operator, source: Block, torus: torch.Size) -> Tensor:
     if isinstance(operator, Sparse):
         return torch.eye(source.grid.channels, dtype=torch.float64)
     if isinstance(operator, Matrix):
-        kernel, padding = operator.weight.unflatten(1, source.grid).permute(1, 2, 0, 3), (0, 0)
+        kernel, padding = operator.weight.reshape(-1, *source.grid).permute(1, 2, 0, 3), (0, 0)
     else:
         kernel, padding = operator.kernel_of(operator.layer).permute(2, 3, 0, 1), operator.padding
     if torus == (1, 1):

@@ -4,7 +4,7 @@ The guesses here choose what to attempt. They can lose a proof, but never make o
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +24,9 @@ _BEYOND_LINEAR = 1.5
 
 _HEADROOM = 1.6
 """Nor is one at which the loss is expected to be this many times the gap: tuning seldom gains as much."""
+
+_NEAR_MISS = 0.88
+"""The share of its loss that a gap covers."""
 
 Tightener = Callable[[Boxes, Iterator[int], float], None]
 """Runs through the positions, narrowing each block's intervals in place, until the deadline."""
@@ -75,6 +78,8 @@ class LocalStage:
     least_looseness: float = 0
     """The stage does nothing where the median looseness is below this."""
     most_examples: int = 4096
+    for_near_misses: Tightener | None = None
+    """Gives a second attempt to an example that just failed."""
     growth: float = 1
     """The part of a loss that is not linear grows at least as this power of eps."""
     starts_high: bool = False
@@ -123,10 +128,8 @@ class LocalStage:
             while len(part):
                 middle = (first[part] + end[part] - 1 + upward) // 2
                 eps = curve[middle]
-                boxes = self.boxes(x[part].to(like), eps.to(like), deadline, known)
-                won, headroom = (
-                    result.cpu() for result in judge.proves(boxes, y[part].to(like.device), deadline)
-                )
+                attempt = x[part].to(like), y[part].to(like.device), eps.to(like)
+                boxes, won, headroom = self._attempt(*attempt, deadline, known)
                 radius[part[won]], first[part[won]] = eps[won], middle[won] + 1
                 hopeful = self._hopeful(shares[part], middle, headroom)
                 end[part] = torch.minimum(end[part], torch.where(won, hopeful, middle))
@@ -135,6 +138,17 @@ class LocalStage:
 
         if (first < end).any():
             in_batches(settle, (first < end).nonzero()[:, 0], size, like.device)
+
+    def _attempt(
+        self, x: Tensor, y: Tensor, eps: Tensor, deadline: float, known: Ends | None
+    ) -> tuple[Boxes, Tensor, Tensor]:
+        """The boxes and, on the CPU, which examples are proved and each one's least gap / loss."""
+        boxes = self.boxes(x, eps, deadline, known)
+        won, headroom = (result.cpu() for result in self.setting.judge.proves(boxes, y, deadline))
+        if self.for_near_misses and (near := ~won & (headroom > _NEAR_MISS)).any():
+            again = replace(self, tightener=self.for_near_misses, for_near_misses=None)
+            _, won[near], headroom[near] = again._attempt(x[near], y[near], eps[near], deadline, None)
+        return boxes, won, headroom
 
     def _hopeful(self, shares: Tensor, tried: Tensor, headroom: Tensor) -> Tensor:
         """How many eps of the curve are still within reach, given the loss at the one that was proved."""

@@ -76,4 +76,6 @@ def unshuffled(kernel: Tensor, stride: Pair) -> Tensor:
     """The kernel of the same map at stride 1 on the unshuffled input, (out, in, *stride, rows, columns)."""
     down, across = stride
     kernel = F.pad(kernel, (0, -kernel.shape[3] % across, 0, -kernel.shape[2] % down))
-    return kernel.unflatten(3, (-1, across)).unflatten(2, (-1, down)).permute(0, 1, 3, 5, 2, 4)
+    return kernel.reshape(*kernel.shape[:2], -1, down, kernel.shape[3] // across, across).permute(
+        0, 1, 3, 5, 2, 4
+    )

@@ -113,7 +113,7 @@ class Convolution:
     @staticmethod
     def kernel_of(layer: Conv) -> Tensor:
         """(out, in, height, width), with dilation and groups written out as zeros."""
-        groups = dilated_kernel(layer).unflatten(0, (layer.groups, -1))
+        groups = torch.stack(dilated_kernel(layer).chunk(layer.groups))
         identity = torch.eye(layer.groups, dtype=groups.dtype)[:, None, :, None, None, None]
         return (groups[:, :, None] * identity).flatten(2, 3).flatten(0, 1)
 
@@ -138,10 +138,8 @@ class Convolution:
         height, width = -(-(top + self.source.height) // down), -(-(left + self.source.width) // across)
         corner = (rows - 1 - first_row, columns - 1 - first_column)
         padded = _frame(x.reshape(*self.target, -1), corner, height + rows - 1, width + columns - 1)
-        cells = _correlate(padded, self.reversed_taps).unflatten(2, (down, across, -1))
-        if (down, across) != (1, 1):
-            cells = cells.transpose(1, 2)
-        pixels = cells.reshape(height * down, width * across, -1)
+        cells = _correlate(padded, self.reversed_taps).view(height, width, down, -1, x.shape[1])
+        pixels = cells.transpose(1, 2).reshape(height * down, width * across, -1)
         return pixels[top : top + self.source.height, left : left + self.source.width].reshape(-1, x.shape[1])
 
     def mapped(self, change: WeightMap) -> Self:

@@ -78,7 +78,7 @@ class Program:
 
     def columns(self, x: Tensor) -> Tensor:
         """Flat inputs (examples, inputs) in the network's order, as (inputs, examples) in block 0's."""
-        return x.unflatten(1, (self.blocks[0].grid.channels, -1)).permute(2, 1, 0).flatten(0, 1).contiguous()
+        return x.reshape(len(x), self.blocks[0].grid.channels, -1).permute(2, 1, 0).flatten(0, 1).contiguous()
 
     def pre_activations(self, x: Tensor) -> list[Tensor]:
         """Every block's value ahead of its activation, (neurons, examples), for inputs (inputs, examples)."""

@@ -67,7 +67,7 @@ class Judge:
         return alive, torch.where(settled, gaps / losses.clamp(min=0), torch.inf).amin(0)
 
     def _tuned(self, boxes: Boxes, examples: Tensor, rows: Tensor, gaps: Tensor) -> Tensor:
-        """A float64 bound on each row's loss, infinite where float32 found none below the gap."""
+        """A float64 bound on each row's loss, or, where float32 found none below the gap, its estimate."""
         losses, choices = torch.full_like(gaps, torch.inf), Choices()
         live = torch.arange(len(gaps), device=gaps.device)
         for rates, needed in _ROUNDS:
@@ -78,6 +78,7 @@ class Judge:
             for rate in rates:
                 dual.improve((loss >= gap) * rate)
                 loss = -dual.bound()
+            losses[live] = torch.maximum(loss.double(), gaps[live])
             if len(won := (gap > loss).nonzero()[:, 0]):
                 at = live[won]
                 exact = Dual(
