@@ -21,6 +21,12 @@ WORKDIR /home/assay
 ENTRYPOINT ["assay"]
 
 FROM runtime AS worker
+ARG TORCH=cpu
+USER root
+# Training compiles its GPU kernels, which takes a C compiler.
+RUN if [ "$TORCH" = cuda ]; then apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -r /var/lib/apt/lists; fi
+USER 10001
 COPY --from=build-worker /opt/assay /opt/assay
 CMD ["worker"]
 

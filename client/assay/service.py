@@ -83,8 +83,10 @@ def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
             from assay_store.sweep import cancel_abandoned, sweeping
             from assay_worker.loop import working
 
-        where = {"home": home} if home else {}
-        settings = read_settings(database_url=None, broker_url=None, blob_url=None, **where)
+        settings = read_settings(**{"home": home} if home else {})
+        if home or settings.database_url:
+            # The bucket goes with the database that refers to it, and this one is another.
+            settings = settings.model_copy(update={"database_url": None, "blob_url": None})
         store = stack.enter_context(opened(settings, embedded=True))
         key = ensure_local_key(store)
         stack.enter_context(sweeping(store))

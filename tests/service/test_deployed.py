@@ -110,6 +110,14 @@ def test_a_stopped_worker_hands_its_job_back_and_another_resumes_it(site):
     assert model["sha256"] in {file["sha256"] for file in report["artefacts"]} & keys_in(site)
 
 
+def test_a_local_command_finds_the_blobs_of_a_local_database_in_its_bucket(site, monkeypatch, tmp_path):
+    monkeypatch.setenv("ASSAY_HOME", str(tmp_path))
+    monkeypatch.setenv("ASSAY_BLOB_URL", "s3://assay/local")
+    with embedded() as address:
+        Project(*address).upload()
+    assert len(BucketBlobs("s3://assay/local").bucket.list().collect()) == 1
+
+
 def test_keys_are_listed_and_revoked_from_the_command_line(site):
     env = site.env("api")
     other = Project(
