@@ -34,6 +34,7 @@ def certified_bound(
         return str(error)
 
     logits = network(torch.from_numpy(inputs / deviations))
+    logits[:, 1] += model.referee.head.cut
     logits = logits.relu() if network.final_relu else logits
     ours = logits[:, 1] if positive is None else logits.softmax(1)[:, positive]
     tolerance = TOLERANCE[model.precision]

@@ -94,7 +94,7 @@ def _arithmetic(findings: Findings, model: Model) -> str | None:
         return None
     return (
         f"{ARITHMETIC} To allow for the file's {model.precision}, each also keeps a logit gap of "
-        f"{findings.slack:.2g}, several times the largest rounding error seen in onnxruntime on this data."
+        f"{findings.slack:.2g}, several times the rounding error seen in onnxruntime near this data."
     )
 
 

@@ -61,6 +61,8 @@ def match(file: InputFile, examples: Examples, options: RobustnessOptions, limit
     proto = read_model(file, limits)
     examples = _with_columns(examples, listed_in_metadata(proto, "features"))
     model = import_model(proto, limits, examples.x.shape[1:])
+    if model.referee.head.obstacle:
+        raise InputError(model.referee.head.obstacle)
     examples = _with_labels(examples, model)
     data, wanted = examples.x.shape[1:], model.network.input_shape
     readings = {}
@@ -124,7 +126,9 @@ def _orders(data: Shape, wanted: Shape) -> dict[str, Array]:
     stored = np.arange(math.prod(have)).reshape(have)
     first_to_last, last_to_first = np.moveaxis(stored, 0, -1), np.moveaxis(stored, -1, 0)
     if stored.size == math.prod(want):
-        if len(want) == 1 and len(have) == 3 and have[0] in COLOUR_CHANNELS:
+        # Where either end could be the channels, three of them are the likeliest.
+        channels_lead = have[0] == 3 or (have[0] in COLOUR_CHANNELS and have[-1] != 3)
+        if len(want) == 1 and len(have) == 3 and channels_lead:
             return {"channels-first": stored.ravel(), "channels-last": first_to_last.ravel()}
         if len(want) == 1 and len(have) == 3 and have[-1] in COLOUR_CHANNELS:
             return {"channels-first": last_to_first.ravel(), "channels-last": stored.ravel()}
