@@ -17,8 +17,9 @@ from assay_engine.networks.graph import Network
 from assay_engine.networks.importer import Importer
 from assay_engine.networks.layers import Shape
 from assay_engine.networks.onnx_file import open_session, read_model
-from assay_engine.networks.outputs import choose_scores, class_names, find_head
+from assay_engine.networks.outputs import Scores, choose_scores, class_names, find_head
 from assay_engine.networks.referee import Referee
+from assay_engine.networks.rounding import Rounding, summarise
 from assay_engine.networks.signature import Signature, read_signature
 from assay_engine.networks.simplify import simplify
 from assay_engine.networks.tracing import Traced
@@ -46,8 +47,8 @@ class Model:
     """The label of each output, where the file lists any but 0, 1, 2 and so on."""
     single_logit: bool
 
-    def discrepancy(self, ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> float:
-        """The largest difference between the graph's logits and onnxruntime's, if rounding can explain it."""
+    def discrepancy(self, ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> Rounding:
+        """The differences between the graph's logits and onnxruntime's, if rounding can explain them."""
         if ours.shape != theirs.shape:
             raise InputError(
                 f"Read layer by layer, the model gives {ours.shape[1]:,} scores an example, but in "
@@ -55,11 +56,11 @@ class Model:
             )
         finite = np.isfinite(theirs).all(axis=1)
         if not finite.any():
-            return 0.0
-        errors = np.abs(ours[finite] - theirs[finite]).max(axis=1)
-        largest = np.abs(theirs[finite]).max()
+            return Rounding()
+        errors, sizes = np.abs(ours[finite] - theirs[finite]), np.abs(theirs[finite])
+        largest = sizes.max()
         error, tolerance = (
-            (np.median(errors), STEP_TOLERANCE)
+            (np.median(errors.max(axis=1)), STEP_TOLERANCE)
             if self.network.stepped
             else (errors.max(), TOLERANCE[self.precision])
         )
@@ -71,8 +72,12 @@ class Model:
                 "float32."
             )
         # A sample may happen to round well, and a softmax rounds gaps that are small beside 1.
-        scale = max(largest, 4.0 * (self.referee.head.scores != self.referee.head.logits))
-        return max(float(errors.max()), float(np.finfo(self.precision).eps) * float(scale) / 4)
+        head = self.referee.head
+        least = max(4.0 * (head.scores != head.logits), abs(head.cut))
+        # Near 1, a step of a sigmoid is worth ever more of its logit.
+        least /= min(1.0, 2 * (1 - head.threshold)) if head.cut != head.threshold else 1.0
+        floor = float(np.finfo(self.precision).eps) * sizes.clip(min=least) / 4
+        return summarise(np.fmax(errors, floor), theirs[finite])
 
 
 def load_model(file: InputFile, limits: Limits, example_shape: Shape | None = None) -> Model:
@@ -102,8 +107,8 @@ def _import_either_way(proto: onnx.ModelProto, limits: Limits, example_shape: Sh
     return _import(proto, Importer(proto, signature, limits, copies=signature.batch or 1), signature, scores)
 
 
-def _import(proto: onnx.ModelProto, importer: Importer, signature: Signature, scores: str) -> Model:
-    importer.trace(proto.graph, [scores])
+def _import(proto: onnx.ModelProto, importer: Importer, signature: Signature, scores: Scores) -> Model:
+    importer.trace(proto.graph, [scores.name, *([scores.threshold] if scores.threshold else [])])
     head = find_head(importer, scores)
     logits = importer.values[head.logits]
     if not isinstance(logits, Traced):
@@ -115,7 +120,8 @@ def _import(proto: onnx.ModelProto, importer: Importer, signature: Signature, sc
         logits.size,
         "outputs of the model, which should have one for each class",
     )
-    pair = logits if logits.size > 1 else importer.builder.affine(logits, np.array([0.0, 1.0]))
+    second = np.array([0.0, 1.0])
+    pair = logits if logits.size > 1 else importer.builder.affine(logits, second, -head.cut * second)
     output = importer.builder.node(pair, pair.shape)
     network = simplify(importer.builder.nodes, output, final_relu=head.final_relu)
     _check_weights(network)

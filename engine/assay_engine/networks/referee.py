@@ -38,6 +38,7 @@ class Referee:
             outputs.append([result.reshape(len(batch), -1) for result in results])
         scores, logits = (np.concatenate([output[place] for output in outputs])[:count] for place in (0, -1))
         classes = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > self.head.threshold
+        logits = logits.astype(np.float64)
         if logits.shape[1] == 1:
-            logits = np.concatenate([np.zeros_like(logits), logits], axis=1)
-        return np.where(np.isnan(scores).any(axis=1), -1, classes), logits.astype(np.float64)
+            logits = np.concatenate([np.zeros_like(logits), logits - self.head.cut], axis=1)
+        return np.where(np.isnan(scores).any(axis=1), -1, classes), logits

@@ -25,12 +25,15 @@ from assay_engine.certify.stage import OutOfTimeError, Stage, check_deadline
 from assay_engine.errors import SoundnessError
 from assay_engine.job import Context
 from assay_engine.networks.graph import Network
+from assay_engine.networks.rounding import Rounding
 from assay_engine.robustness.matching import Matched
 
 BLOCK_ELEMENTS = 2**24
 BLOCK_ROWS = {"cpu": 2_000, "cuda": 20_000}
 # The activations, and at most the examples, on which the graph is compared with onnxruntime in float64.
 COMPARED_ELEMENTS, COMPARED_ROWS = 2**20, 256
+# Whole numbers are exact even in float16, but changed ones are not: the sample is moved by up to this share.
+JITTER = 2**-9
 # A proof keeps this many times the largest difference seen there: both logits of a gap may err, and by more
 # than in the sample. A counterexample needs less, as onnxruntime has the last word on it.
 PROOF_SLACK, ATTACK_SLACK = 8, 2
@@ -77,11 +80,11 @@ class Plan:
             1, min(BLOCK_ROWS[self.margins.device.type], BLOCK_ELEMENTS // network.nodes[0].size)
         )
         self.y = torch.tensor(matched.examples.y)
-        self.error = self._rounding_error()
+        self.rounding = self._rounding()
         predicted, clean = self._classify()
         found = Counterexamples(self.y, region, lambda x: torch.from_numpy(matched.judge(x.numpy())[0]))
         found.distance[predicted != self.y] = 0
-        self.findings = Findings(predicted, found, slack=PROOF_SLACK * self.error)
+        self.findings = Findings(predicted, found, slack=PROOF_SLACK * self.rounding.largest)
         self.attack = Attack(self._inputs, clean, self.curve, found, context.seed)
         self.started = time.monotonic()
         self.deadline = self.started + options.budget
@@ -107,10 +110,11 @@ class Plan:
     def _inputs(self, index: Tensor) -> Tensor:
         return torch.from_numpy(self.matched.examples.floats(index.numpy())).reshape(len(index), -1)
 
-    def _rounding_error(self) -> float:
-        """How far the file's logits are from the exact ones, on examples from all through the data."""
+    def _rounding(self) -> Rounding:
+        """How far the file's logits are from the exact ones, near examples from all through the data."""
         count = min(max(COMPARED_ELEMENTS // sum(node.size for node in self.network.nodes), 2), COMPARED_ROWS)
         x = self._inputs(torch.from_numpy(np.unique(np.linspace(0, len(self.y) - 1, count).astype(int))))
+        x = x * torch.from_numpy(np.random.default_rng(0).uniform(1 - JITTER, 1, x.shape)).to(x)
         return self.matched.model.discrepancy(
             self.network(x.double()).numpy(), self.matched.judge(x.numpy())[1]
         )
@@ -148,7 +152,8 @@ class Plan:
             proof = stage.prove(
                 self._inputs(index), self.y[index], self.curve, radius[index], distance[index], self.deadline
             )
-            radius[index] = proof.radius
+            # Only the first method's radii reach the very edge of a gap, where its rounding counts.
+            radius[index] = proof.radius * (1 if findings.radii else 1 - PROOF_SLACK * self.rounding.share)
             if not proof.finished:
                 findings.timed_out = True
                 break
@@ -168,7 +173,7 @@ class Plan:
             check_deadline(deadline)
 
         try:
-            work(Search(self.margins, ATTACK_SLACK * self.error, tick))
+            work(Search(self.margins, ATTACK_SLACK * self.rounding.usual, tick))
         except OutOfTimeError:
             return False
         return True

@@ -19,6 +19,8 @@ PLAIN: dict[str, ActivationKind] = {
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
 # Exporters write the largest float32 for a side that is open.
 OPEN_END = 3e38
+# Added to a limit this far off and taken away again, a float32 loses three digits.
+FAR_LIMIT = 1e3
 
 
 def add(builder: Builder, first: Value, second: Value) -> Traced:
@@ -147,7 +149,7 @@ def scaled_activation(call: Call) -> Traced:
     elif call.op != "Elu":
         if alpha <= 0:
             raise ValueError("its alpha must be positive")
-        inner, outer = 1 / alpha, alpha
+        inner, outer = (1 / alpha, alpha) if call.op == "Celu" else (alpha, 1 / alpha)
         layer = Activation("elu", 1.0) if call.op == "Celu" else Activation("silu")
     builder = call.builder
     return builder.affine(builder.elementwise(layer, builder.affine(call.x, inner)), outer)
@@ -166,6 +168,12 @@ def _clipped(builder: Builder, x: Traced, low: float, high: float) -> Traced:
 def _beyond(builder: Builder, x: Traced, limit: Value, sign: float) -> Traced:
     """max(x, limit) for a sign of 1 and min(x, limit) for -1, as limit + sign * relu(sign * (x - limit))."""
     assert not isinstance(limit, Traced)
+    if (sign * limit < -FAR_LIMIT).any():
+        if limit.size == 1:
+            ends = sorted((limit.item(), sign * np.inf))
+            return builder.elementwise(Activation("clip", *ends), builder.broadcast(x, limit.shape))
+        shortfall = builder.affine(x, -sign, (sign * limit.astype(np.float64)).clip(min=-OPEN_END))
+        return add(builder, x, builder.affine(builder.elementwise(Activation("relu"), shortfall), sign))
     excess = builder.affine(x, sign, -sign * limit.astype(np.float64))
     return builder.affine(builder.elementwise(Activation("relu"), excess), sign, limit)
 

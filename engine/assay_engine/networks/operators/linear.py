@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from assay_engine.networks.layers import AvgPool, Conv, Dense, MaxPool, Pad, Pair, Shape, Sides
+from assay_engine.networks.layers import Activation, AvgPool, Conv, Dense, MaxPool, Pad, Pair, Shape, Sides
 from assay_engine.networks.operators.arithmetic import add, scaled
 from assay_engine.networks.operators.call import Call, operator
 from assay_engine.networks.operators.sorting import sort_last_axis
@@ -69,12 +69,14 @@ def gemm(call: Call) -> Value:
 
 @operator("LinearClassifier")
 def linear_classifier(call: Call) -> list[Value | None]:
-    """The raw scores: `outputs` has taken away the transform that follows them."""
-    if call.get("post_transform", "NONE") != "NONE":
+    """`outputs` has taken away a transform that ends the model. One-versus-rest keeps its sigmoids."""
+    transform = call.get("post_transform", "NONE")
+    if transform not in ("NONE", "LOGISTIC"):
         raise ValueError("its probabilities may only be the model's output")
     matrix = np.reshape(call.get("coefficients"), (-1, call.x.size)).T
     scores = times_matrix(call.builder, call.x.reshape(1, call.x.size), matrix)
-    return [None, call.builder.affine(scores, shift=np.array(call.get("intercepts", 0.0)))]
+    scores = call.builder.affine(scores, shift=np.array(call.get("intercepts", 0.0)))
+    return [None, scores if transform == "NONE" else call.builder.elementwise(Activation("sigmoid"), scores)]
 
 
 @dataclass(frozen=True)
