@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from assay_engine.datasets import csv_blocks
 from assay_engine.datasets.names import tidy
 from assay_engine.errors import InputError
 from tests.datasets.files import parquet, texts, xlsx, zipped
@@ -150,6 +151,17 @@ def test_rows_and_quoted_line_ends_survive_many_blocks(read):
     assert table.numbers("id").tolist() == list(range(rows))
     assert texts(table, "group") == [f"g{row % 7 + row // 50_000 * 7}" for row in range(rows)]
     assert texts(table.take(np.array([59_999, 3])), "id") == ["59999", "3"]
+
+
+def test_stray_quotes_beside_quoted_line_ends(read, monkeypatch):
+    monkeypatch.setattr(csv_blocks, "_BLOCK_CHARS", 50)
+    table = read(
+        "id,height,note\n" + "".join(f'{row},5\'{row}","a\n\nb"\n' for row in range(200)), delimiter=","
+    )
+    assert table.numbers("id").tolist() == list(range(200))
+    assert set(texts(table, "note")) == {"a b"}
+    with pytest.raises(InputError, match="data row 201 has 3 cells"):
+        read("a,b\n" + "1,2\n" * 200 + "1,2,3\n")
 
 
 def test_a_cell_merged_down_counts_for_each_row(read):

@@ -1,7 +1,6 @@
 """CSV and its relatives, parsed by Arrow into text columns."""
 
 import csv
-import io
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -9,25 +8,22 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
 from assay_engine.datasets.arrow import from_numpy, look_up, text_scalar, to_numpy
 from assay_engine.datasets.blobs import Blob, reading
+from assay_engine.datasets.csv_blocks import LINE_CHARS, parse_blocks
 from assay_engine.datasets.header import Request, choose_columns, extent, find_header, title_notes
-from assay_engine.datasets.names import quoted
 from assay_engine.datasets.numbers import Notation, notation_of
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import open_text
 from assay_engine.errors import InputError, check_limit
 
-_LINE_CHARS = 2**20
 _SAMPLE_ROWS = 60
 _SNIFFED_CHARS = 3000
 _DELIMITERS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
 _CODED = pa.dictionary(pa.int32(), pa.string())
 _PADDING = " \t\xa0\ufeff"
-_END = "\x00end of file\x00"
 
 
 @dataclass(frozen=True)
@@ -42,22 +38,6 @@ class _Layout:
     header: list[str]
     notation: Notation
     notes: list[str]
-
-
-class _DataLines(io.RawIOBase):
-    """The text as UTF-8, then a marker line. Arrow lets an unclosed quote swallow the rest of a file."""
-
-    def __init__(self, text: io.TextIOWrapper, marker: str) -> None:
-        self.text, self.marker = text, marker
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        block = self.text.read(size // 4)
-        if len(block) < size // 4:
-            block, self.marker = block + self.marker, ""
-        return block.encode()
 
 
 def read_delimited(blob: Blob, encoding: str, request: Request) -> Table:
@@ -79,7 +59,7 @@ def read_delimited(blob: Blob, encoding: str, request: Request) -> Table:
 
 def _find_layout(blob: Blob, encoding: str, request: Request) -> _Layout:
     with open_text(blob, encoding) as text:
-        source = iter(lambda: text.readline(_LINE_CHARS), "")
+        source = iter(lambda: text.readline(LINE_CHARS), "")
         lines = list(islice(source, 2))
         start = (encoding, *lines[:1], "".join(lines).rstrip("\r\n").endswith(tuple(",;|\t")))
         if start in request.layouts:
@@ -93,7 +73,7 @@ def _find_layout(blob: Blob, encoding: str, request: Request) -> _Layout:
 
 
 def _examine(blob: Blob, encoding: str, lines: list[str], request: Request) -> _Layout:
-    if "\x00" in "".join(lines[:1]) or any(len(line) == _LINE_CHARS for line in lines):
+    if "\x00" in "".join(lines[:1]) or any(len(line) == LINE_CHARS for line in lines):
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
             "If it is UTF-16 text, give --encoding utf-16-le."
@@ -144,68 +124,30 @@ def _read_batches(
 
     None if it takes `all_columns` to tell.
     """
-    misfits: list[arrow_csv.InvalidRow] = []
-    marker = layout.delimiter * layout.width + _END
-    kept = [str(index) for index in layout.kept.values()]
-    batches, rows, headers = [], 0, 0
-
-    def on_misfit(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(f' \t"{layout.delimiter}'):
-            misfits.append(row)
-        return "error" if misfits and misfits[0].text != marker else "skip"
-
-    with open_text(blob, layout.encoding) as text:
-        for _ in range(layout.lines_before_data):
-            text.readline()
-        try:
-            stream = _DataLines(text, f"\n{marker}\n")
-            for batch in _open_csv(stream, layout, on_misfit, [] if all_columns else kept):
-                rows += len(batch)
-                check_limit(blob.limits, "rows", rows, "rows")
-                blank = _rows_of(batch, [""] * batch.num_columns)
-                repeated = _rows_of(batch, [layout.header[int(name)] for name in batch.schema.names])
-                repeated &= layout.lines_before_data > 0
-                if (skipped := blank | repeated).any():
-                    if not all_columns:
-                        return None
-                    batch, headers = batch.filter(from_numpy(~skipped)), headers + int(repeated.sum())
-                batches += [batch.select(kept)] if len(batch) else []
-                if request.max_rows and request.satisfied(sum(map(len, batches))):
-                    return batches, headers
-        except pa.ArrowInvalid:
-            pass  # The marker has not been seen, so one of the refusals below follows.
-    if misfits and misfits[0].text == marker:
-        return batches, headers
-    if misfits:
-        row = misfits[0]
-        raise InputError(
-            f"In {blob.name}, data row {row.number:,} has {row.actual_columns:,} cells where the header has "
-            f"{row.expected_columns:,}: {quoted(row.text)}. Mend that row, or if the file was misread, "
-            "set --delimiter or --header-row."
-        )
-    raise InputError(f"{blob.name} has a quote that is never closed, or a row of more than a megabyte.")
-
-
-def _open_csv(
-    stream: _DataLines, layout: _Layout, on_misfit: object, columns: list[str]
-) -> pa.RecordBatchReader:
     types = {
         str(index): _CODED if index in layout.repetitive else pa.string() for index in range(layout.width)
     }
-    return arrow_csv.open_csv(
-        stream,
-        arrow_csv.ReadOptions(column_names=list(types), block_size=4 * _LINE_CHARS, use_threads=False),
-        arrow_csv.ParseOptions(
-            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
-        ),
-        arrow_csv.ConvertOptions(
-            check_utf8=False,
-            column_types=types,
-            include_columns=columns,
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
-    )
+    kept = [str(index) for index in layout.kept.values()]
+    batches, rows, headers = [], 0, 0
+    with reading(blob.name, pa.ArrowInvalid), open_text(blob, layout.encoding) as text:
+        for _ in range(layout.lines_before_data):
+            text.readline()
+        for batch in parse_blocks(
+            text, layout.delimiter, types, list(types) if all_columns else kept, blob.name
+        ):
+            rows += len(batch)
+            check_limit(blob.limits, "rows", rows, "rows")
+            blank = _rows_of(batch, [""] * batch.num_columns)
+            repeated = _rows_of(batch, [layout.header[int(name)] for name in batch.schema.names])
+            repeated &= layout.lines_before_data > 0
+            if (skipped := blank | repeated).any():
+                if not all_columns:
+                    return None
+                batch, headers = batch.filter(from_numpy(~skipped)), headers + int(repeated.sum())
+            batches += [batch.select(kept)] if len(batch) else []
+            if request.max_rows and request.satisfied(sum(map(len, batches))):
+                break
+    return batches, headers
 
 
 def _rows_of(batch: pa.RecordBatch, cells: list[str]) -> NDArray[np.bool_]:
