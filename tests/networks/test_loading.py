@@ -218,6 +218,7 @@ def test_node_metadata_is_dropped(tmp_path):
     assert b"author" not in read_model(saved(tmp_path, proto), Limits()).SerializeToString()
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered")
 def test_damaged_files_are_refused_or_load(tmp_path):
     body = (
         "c = Conv<pads=[1,1,1,1], strides=[1,1]>(x, k) n = BatchNormalization(c, v, v, v, v) r = Relu(n) "

@@ -54,7 +54,7 @@ def gallery(matched: Matched, found: Counterexamples, names: Sequence[str]) -> l
 
 def _upright(values: Array) -> Array | None:
     """As (height, width) or (height, width, 3), if it is an image."""
-    if values.ndim == 3 and values.shape[0] in (3, 4):
+    if values.ndim == 3 and values.shape[0] in (3, 4) and values.shape[0] <= values.shape[-1]:
         values = np.moveaxis(values, 0, -1)
     if values.ndim == 3 and values.shape[-1] in (3, 4):
         return values[..., :3]
