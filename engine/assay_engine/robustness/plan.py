@@ -86,12 +86,14 @@ class Plan:
         found.distance[predicted != self.y] = 0
         self.findings = Findings(predicted, found, slack=PROOF_SLACK * self.rounding.largest)
         self.attack = Attack(self._inputs, clean, self.curve, found, context.seed)
-        self.started = time.monotonic()
-        self.deadline = self.started + options.budget
+        self.started = self.deadline = time.monotonic()
         self.done = 0.1
 
     def run(self) -> Findings:
         stages = self._stages()
+        # Bounding a large network cannot be cut short, and must not leave the examples no time.
+        self.started = time.monotonic()
+        self.deadline = self.started + self.options.budget
         attack = self.attack.probe if self.options.only == "certify" else self.attack.run
         for stage in stages[:1]:
             self._prove(stage, 0.15)
