@@ -54,6 +54,23 @@ def test_float64_overrules_a_float32_search_that_is_too_hopeful(monkeypatch):
     assert final(certifier, torch.tensor([[1.0, 0]]), torch.tensor([0]), [0.501]) < 0.5
 
 
+@each_norm
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_bounds_whose_squares_leave_float64_prove_nothing_false(norm, scale):
+    layer = layers.Dense(scale * torch.eye(2).double(), torch.zeros(2).double())
+    network = sequential((2,), [layer, RELU] * 6 + [first_minus_second().nodes[1].layer])
+    assert (
+        final(Certifier(network, Region(norm)), torch.tensor([[1.0, 0.5]]), torch.tensor([0]), [0.1, 0.4])
+        < 0.4
+    )
+
+
+@each_norm
+def test_a_network_that_ignores_its_input_is_certified_everywhere(norm):
+    network = sequential((2,), [layers.Dense(torch.zeros(2, 2).double(), torch.tensor([1.0, 0]).double())])
+    assert final(Certifier(network, Region(norm)), torch.zeros(1, 2), torch.tensor([0])) > 1e30
+
+
 def test_the_slack_comes_off_the_gap():
     certifier = Certifier(first_minus_second(), Region("linf"), slack=0.11)
     assert final(certifier, torch.tensor([[1.0, 0]]), torch.tensor([0]), [0.44, 0.45]) == pytest.approx(0.445)
@@ -137,11 +154,9 @@ def test_a_wrong_label_is_never_certified(norm):
 
 
 @each_norm
-@pytest.mark.parametrize("bias", [-50.0, 0.0])
-def test_a_layer_that_is_dead_or_zero_throughout(norm, bias):
+def test_a_layer_that_is_dead_throughout(norm):
     torch.manual_seed(0)
-    first = conv(1, 2)
-    first = replace(first, weight=first.weight * (bias != 0), bias=first.bias * 0 + bias)
+    first = replace(conv(1, 2), bias=torch.full((2, 1, 1), -50.0).double())
     network = chain((1, 6, 6), first, RELU, conv(2, 2), RELU)
     (x, y), none = examples(network, 3), torch.zeros(3).double()
     for method in every_method(network, PIXELS[norm]).stages[1:]:

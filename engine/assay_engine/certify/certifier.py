@@ -9,6 +9,7 @@ from assay_engine.certify.lipschitz import NoBoundError, node_bounds
 from assay_engine.certify.local import LocalStage, Setting, leave_as_they_are
 from assay_engine.certify.lowering import can_lower, lower
 from assay_engine.certify.margin import MarginStage, head_gram
+from assay_engine.certify.norms import SMALLEST_BOUND
 from assay_engine.certify.operators import Convolution
 from assay_engine.certify.refiner import Refiner
 from assay_engine.certify.region import Region
@@ -42,7 +43,9 @@ class Certifier:
             return
         self.lipschitz_bound = bounds[-1]
         grams, local = [head_gram(network, bounds)], []
-        if can_lower(network):
+        if min(bounds) <= SMALLEST_BOUND:
+            self.limitation = "A layer's output is all but constant, so only the global bound was used."
+        elif can_lower(network):
             setting = _setting(network, region, device, slack)
             grams += [] if setting.head is None else [setting.head.cpu()]
             local = _local_stages(setting)

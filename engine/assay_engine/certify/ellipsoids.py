@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from assay_engine.certify.activations import Pool, slope_range
-from assay_engine.certify.norms import ROUND_UP, top_eigenvalue
+from assay_engine.certify.norms import ROUND_UP, SMALLEST_BOUND, top_eigenvalue
 from assay_engine.certify.operators import Convolution, Matrix, Operator, Sparse
 from assay_engine.certify.program import Block, Program
 
@@ -49,16 +49,17 @@ def gains(program: Program) -> tuple[list[Gain], Tensor]:
         low, high = _slopes(block)
         if state is None:
             radius = sum(op.norm() * radii[at] for at, op in block.terms) if position else 1.0
+            radius = max(radius, SMALLEST_BOUND)
             axes = reach = torch.full((channels,), radius, dtype=torch.float64)
         else:
             own = state.gram[..., :channels, :channels]
             radius = math.sqrt(top_eigenvalue(own))
             axes, reach = _enclosing(own, radius)
         found.append(Gain(axes.repeat(size // channels)[:, None], reach.repeat(size // channels)[:, None]))
-        radii.append(radius * max(-low, high))
+        radii.append(max(radius * max(-low, high), SMALLEST_BOUND))
         if position == len(program.blocks) - 1:
             break
-        if state is not None and 1e-100 < radius < 1e100 and not isinstance(block.activation, Pool):
+        if state is not None and SMALLEST_BOUND < radius < 1e100 and not isinstance(block.activation, Pool):
             low = min(low, 0.0) if state.gram.shape[:2] != block.grid[:2] else low
             state = _advance(program, position, _activated(state, axes, low, high))
         else:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from assay_engine.certify.activations import slope_range
-from assay_engine.certify.norms import ROUND_UP, convolution_norm, matrix_norm
+from assay_engine.certify.norms import ROUND_UP, SMALLEST_BOUND, convolution_norm, matrix_norm
 from assay_engine.errors import EngineError
 from assay_engine.networks import layers
 from assay_engine.networks.graph import Network
@@ -28,8 +28,9 @@ def node_bounds(network: Network) -> list[float]:
         raise NoBoundError(f"No bound is known for {', '.join(network.opaque)}, so nothing can be certified.")
     bounds = [1.0]
     for position, node in enumerate(network.nodes[1:], 1):
-        bounds.append(node_bound(network, position, [bounds[source] for source in node.inputs]))
-        if not math.isfinite(bounds[-1]):
+        bound = node_bound(network, position, [bounds[source] for source in node.inputs])
+        bounds.append(max(bound, SMALLEST_BOUND))
+        if not math.isfinite(bound):
             raise NoBoundError(f"The bound is not finite at {node.layer.name}, so nothing can be certified.")
     return bounds
 

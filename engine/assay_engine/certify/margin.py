@@ -4,11 +4,12 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 
-from assay_engine.certify.norms import ROUND_UP
+from assay_engine.certify.norms import ROUND_UP, SMALLEST_BOUND
 from assay_engine.certify.region import Region
 from assay_engine.certify.stage import SLACK, Proof, batch_elements
 from assay_engine.networks.graph import Network
@@ -19,8 +20,10 @@ def head_gram(network: Network, bounds: Sequence[float]) -> Tensor:
     """G such that c·logits is √(cᵀGc)-Lipschitz: L_body²·WWᵀ for a dense head, else L²·I."""
     head = network.nodes[-1]
     if isinstance(head.layer, Dense):
-        return head.layer.weight @ head.layer.weight.T * bounds[head.inputs[0]] ** 2
-    return torch.eye(network.classes, dtype=torch.float64) * bounds[-1] ** 2
+        rows = head.layer.weight * bounds[head.inputs[0]]
+    else:
+        rows = torch.eye(network.classes, dtype=torch.float64) * bounds[-1]
+    return rows @ rows.T
 
 
 def pair_rates(gram: Tensor, y: Tensor) -> Tensor:
@@ -30,7 +33,7 @@ def pair_rates(gram: Tensor, y: Tensor) -> Tensor:
     label = squares.gather(1, own)
     # The difference of Gram entries cancels, so its rounding is relative to their sum.
     pairs = (label + squares) * ROUND_UP - 2 * gram[torch.arange(len(y)), y]
-    return pairs.scatter(1, own, label * ROUND_UP).sqrt()
+    return pairs.scatter(1, own, label * ROUND_UP).sqrt().clamp(min=SMALLEST_BOUND)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +66,7 @@ class MarginStage:
 
     def _radius(self, x: Tensor, y: Tensor) -> Tensor:
         logits, own = self.network(x), y[:, None]
-        rates = torch.stack([pair_rates(gram, y) for gram in self.grams]).amin(0)
+        rates = reduce(torch.fmin, (pair_rates(gram, y) for gram in self.grams))
         slack = self.slack + SLACK * logits.abs().amax(1, keepdim=True)
         gaps = logits.gather(1, own) - logits.scatter(1, own, 0) - slack
         radii = torch.where(gaps > 0, gaps / rates, 0)

@@ -11,6 +11,9 @@ from assay_engine.networks.layers import Conv, Pair, Shape
 ROUND_UP = 1 + 1e-9
 """Covers float64 rounding in a Gram matrix and its eigenvalues, about 1e-16 times the dimension."""
 
+SMALLEST_BOUND = 1e-100
+"""Bounds are raised to this, so that their squares cannot underflow to zero."""
+
 _CONVOLUTION_WORK = 5e8
 """Frequencies × channels³ spent on one convolution (about a second) before its grid is coarsened."""
 
@@ -19,7 +22,7 @@ def top_eigenvalue(gram: Tensor) -> float:
     """An upper bound on the eigenvalues of a batch of Hermitian matrices, infinite if an entry is."""
     if not math.isfinite(gram.abs().sum()):
         return math.inf
-    return max(0.0, float(torch.linalg.eigvalsh(gram).max())) * ROUND_UP
+    return max(1e-280, float(torch.linalg.eigvalsh(gram).max())) * ROUND_UP
 
 
 def smaller_gram(matrix: Tensor) -> Tensor:
