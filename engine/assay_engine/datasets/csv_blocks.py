@@ -5,7 +5,8 @@ interpreter as it exits. It also lets an unclosed quote swallow the rest of a fi
 """
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -18,6 +19,8 @@ _BLOCK_CHARS = 2**21
 _LONGEST_BLOCK = 8 * _BLOCK_CHARS
 _END = "\x00end of block\x00"
 
+_Parsed = tuple[pa.Table, "arrow_csv.InvalidRow | None"]
+
 
 def parse_blocks(
     text: io.TextIOWrapper, delimiter: str, types: Mapping[str, pa.DataType], kept: list[str], file: str
@@ -28,10 +31,17 @@ def parse_blocks(
     )
     # A line that has too many cells comes back as a misfit, unless it lies inside quotes.
     marker = delimiter * len(types) + _END
+
+    def parse(lines: str) -> _Parsed:
+        return _parse(f"{lines}\n{marker}\n", delimiter, list(types), conversion)
+
     block, rows = "", 0
-    while len(block) < _LONGEST_BLOCK and (more := _next_lines(text)):
-        block += more
-        table, misfit = _parse(f"{block}\n{marker}\n", delimiter, list(types), conversion)
+    for lines, parsed in _in_pairs(text, parse):
+        if len(block) > _LONGEST_BLOCK:
+            break
+        # Lines that follow an open quote were parsed without it.
+        table, misfit = parse(block + lines) if block else parsed
+        block += lines
         if misfit is not None and misfit.text == marker:
             yield from table.to_batches()
             block, rows = "", rows + table.num_rows
@@ -43,6 +53,18 @@ def parse_blocks(
             )
     if block:
         raise InputError(f"{file} has a quote that is never closed, at or below data row {rows + 1:,}.")
+
+
+def _in_pairs(text: io.TextIOWrapper, parse: Callable[[str], _Parsed]) -> Iterator[tuple[str, _Parsed]]:
+    """Two blocks are parsed at once: Arrow releases the interpreter's lock."""
+    while first := _next_lines(text):
+        if not (second := _next_lines(text)):
+            yield first, parse(first)
+            return
+        with ThreadPoolExecutor(1) as pool:
+            later = pool.submit(parse, second)
+            pair = [(first, parse(first)), (second, later.result())]
+        yield from pair
 
 
 def _next_lines(text: io.TextIOWrapper) -> str:
@@ -57,9 +79,7 @@ def _next_lines(text: io.TextIOWrapper) -> str:
     return "".join(lines)
 
 
-def _parse(
-    block: str, delimiter: str, names: list[str], conversion: arrow_csv.ConvertOptions
-) -> tuple[pa.Table, arrow_csv.InvalidRow | None]:
+def _parse(block: str, delimiter: str, names: list[str], conversion: arrow_csv.ConvertOptions) -> _Parsed:
     """The rows that have a cell for each name, and the first other row that is not blank."""
     misfits: list[arrow_csv.InvalidRow] = []
 
