@@ -25,10 +25,13 @@ def farther_than(eps, x):
         "n = Neg(x) s = Sigmoid(n) y = Sub(one, s)",
         "n = Neg(x) e = Exp(n) d = Add(e, one) y = Reciprocal(d)",
         "n = Neg(x) c = Concat<axis=1>(n, x) s = Softmax(c) y = Gather<axis=1>(s, second)",
+        "n = Neg(x) c = Concat<axis=1>(n, x) s = Softmax(c) y = MatMul(s, pick)",
     ],
 )
 def test_a_single_probability_is_cut_at_a_half(tail):
-    found = run(build(tail, ("N", 1), low=1e-7, one=1.0, two=2.0, second=[1]), LINE, eps=[1])
+    found = run(
+        build(tail, ("N", 1), low=1e-7, one=1.0, two=2.0, second=[1], pick=[[0.0], [1.0]]), LINE, eps=[1]
+    )
     assert found.standing == [20]
     assert (found.radius <= LINE[0][:, 0]).all()
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from assay_engine.networks.importer import Importer
+from assay_engine.networks.operators.call import Call
 from assay_engine.networks.tracing import Traced
 
 Span = tuple[float, float]
@@ -37,8 +38,22 @@ def span(importer: Importer, name: str) -> Span:
             if call.op == "Clip":
                 limits = call.constant(1, call.get("min", ANY[0])), call.constant(2, call.get("max", ANY[1]))
                 operands[1:] = [(np.asarray(limits[0]).item(), np.asarray(limits[1]).item())]
-            spans[made] = _arithmetic(call.op, operands)
+            is_product = call.op in ("MatMul", "Gemm")
+            spans[made] = _weighted_sum(call, operands) if is_product else _arithmetic(call.op, operands)
     return of(name)
+
+
+def _weighted_sum(call: Call, operands: list[Span]) -> Span:
+    """For one output with constant weights, such as a mean of probabilities or a choice among them."""
+    x, weights = call.given[:2]
+    if isinstance(weights, Traced) or not isinstance(x, Traced) or weights.size != x.size:
+        return ANY
+    weights = weights * call.get("alpha", 1.0)
+    factors = float(weights.clip(min=0).sum()), float(weights.clip(max=0).sum())
+    terms = [_arithmetic("Mul", [operands[0], (factor, factor)]) for factor in factors]
+    if len(call.given) > 2:
+        terms.append(_arithmetic("Mul", [operands[2], (call.get("beta", 1.0),) * 2]))
+    return _arithmetic("Sum", terms)
 
 
 def _arithmetic(op: str, operands: list[Span]) -> Span:
