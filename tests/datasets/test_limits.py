@@ -52,6 +52,7 @@ def png_claiming(side):
         (npz(x=np.ones(3), y=np.ones(3)), read_examples, {"rows": 2}),
         (zipped({"a.csv": TABLE, "b.csv": TABLE}), read_bundle, {"rows": 5}),
         (TABLE, read_table, {"columns": 1}),
+        ("a," * 10**6, read_table, {"columns": 100}),
         ('{"x": 1}\n{"y": 1}\n', read_table, {"columns": 1}),
         (zipped({"a.csv": TABLE, "b.csv": TABLE}), read_bundle, {"sources": 1}),
         (zipped({"a.csv": TABLE, "b.csv": TABLE}), read_bundle, {"archive_members": 1}),
@@ -68,7 +69,7 @@ def png_claiming(side):
         (with_far_cell(), read_table, MEGABYTE),
         (zipped({"a/1.png": png_claiming(5000), "b/1.png": png(0)}), read_examples, MEGABYTE),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_refusal_names_the_limit(read, content, reader, limits):
     with pytest.raises(InputError, match=f"ASSAY_LIMITS__{next(iter(limits)).upper()}"):

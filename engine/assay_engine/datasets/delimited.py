@@ -73,10 +73,15 @@ def _find_layout(blob: Blob, encoding: str, request: Request) -> _Layout:
 
 
 def _examine(blob: Blob, encoding: str, lines: list[str], request: Request) -> _Layout:
-    if "\x00" in "".join(lines[:1]) or any(len(line) == LINE_CHARS for line in lines):
+    if "\x00" in "".join(lines[:1]):
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
             "If it is UTF-16 text, give --encoding utf-16-le."
+        )
+    if any(len(line) == LINE_CHARS for line in lines):
+        raise InputError(
+            f"{blob.name} has a line of more than a megabyte. A table may have {blob.limits.columns:,} "
+            "columns (ASSAY_LIMITS__COLUMNS), and each row needs a line of its own."
         )
     lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
     stated = request.options.delimiter

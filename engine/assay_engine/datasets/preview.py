@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import threading
 
 from assay.schemas.limits import Limits
 from assay.schemas.reading import Dialect, Preview
@@ -15,7 +14,6 @@ from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 
 _SECONDS = 30
-_AT_ONCE = threading.Semaphore(2)
 # No credentials, and no thread pools or memory arenas to count against the child's limit.
 _INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SYSTEMROOT")
 _SETTINGS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
@@ -29,15 +27,14 @@ def preview(file: InputFile, limits: Limits, dialect: Dialect | None = None) -> 
         "dialect": dialect.model_dump(include=set(Dialect.model_fields)) if dialect else {},
     }
     try:
-        with _AT_ONCE:
-            child = subprocess.run(
-                [sys.executable, "-P", "-m", "assay_engine.datasets.sampling"],
-                input=json.dumps(question).encode(),
-                capture_output=True,
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _SETTINGS,
-                timeout=_SECONDS,
-                check=True,
-            )
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "assay_engine.datasets.sampling"],
+            input=json.dumps(question).encode(),
+            capture_output=True,
+            env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _SETTINGS,
+            timeout=_SECONDS,
+            check=True,
+        )
     except subprocess.SubprocessError as error:
         raise InputError(
             f"{file.name} could not be previewed within the time and memory allowed for that. "
