@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic import ConfigDict
 
 from assay.schemas.reading import Dialect, Preview
 from assay.schemas.resources import Page, Upload
@@ -28,6 +29,11 @@ FORM = {
 BODY: dict[str, Any] = {"requestBody": {"required": True, "content": BINARY | FORM}}
 Name = Annotated[str | None, Query(max_length=1024, description="The file's name.")]
 Hash = Annotated[str | None, Query(max_length=64, description="The SHA-256 of the file's bytes, in hex.")]
+
+
+class DialectQuery(Dialect):
+    # FastAPI cannot silence a warning of its own making in a model that is built later.
+    model_config = ConfigDict(defer_build=False)
 
 
 def _keep(request: Request, kind: UploadKind, file: InputFile) -> Upload:
@@ -106,7 +112,7 @@ def download_model(request: Request, id: str) -> Response:
 
 
 @router.get("/datasets/{id}/preview", tags=["datasets"], responses=documented(404))
-async def preview_dataset(request: Request, id: str, dialect: Annotated[Dialect, Query()]) -> Preview:
+async def preview_dataset(request: Request, id: str, dialect: Annotated[DialectQuery, Query()]) -> Preview:
     """The columns and first rows, to choose a job's options from."""
     async with service_of(request).previews:
         return await run_in_threadpool(_preview, request, id, dialect)
