@@ -1,10 +1,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from assay_engine.training.job import run_adversarial
-
 from assay.schemas.training import AdversarialRequest, TrainingResult
 from assay_engine.job import Context, InputFile, Outcome
+from assay_engine.training.job import run_adversarial
 
 
 def handle(

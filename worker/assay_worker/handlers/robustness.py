@@ -1,10 +1,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from assay_engine.robustness.job import run_robustness
-
 from assay.schemas.robustness import RobustnessRequest, RobustnessResult
 from assay_engine.job import Context, InputFile, Outcome
+from assay_engine.robustness.job import run_robustness
 
 
 def handle(
