@@ -1,4 +1,5 @@
 import os
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,8 @@ from assay.service import embedded
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # No test may reach the developer's own service or data.
     for name in [name for name in os.environ if name.startswith(("ASSAY_", "AWS_"))]:
         if name != "ASSAY_REFERENCE_DATA":
