@@ -1,28 +1,24 @@
 """Jobs as a worker sees them. Every write after the claim holds only while that claim is the latest."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, case, insert, select, update
-from sqlalchemy.exc import OperationalError
 
 from assay.schemas.report import FileInfo, Report
 from assay.schemas.resources import Failure, JobKind, Progress
 from assay.schemas.routing import Queue
 from assay_store.database import upsert
-from assay_store.errors import UnavailableError, is_disk_full
 from assay_store.jobs import IS_UNFINISHED, drop_checkpoint, finish
+from assay_store.outages import patiently
 from assay_store.references import collect, describe, stored
 from assay_store.store import Store
 from assay_store.tables import Now, job_files, jobs, reports, turns
 from assay_store.uploads import register
-
-T = TypeVar("T")
 
 CHECKPOINT = "checkpoint"
 MODEL_ARTEFACT = "model.onnx"
@@ -130,18 +126,6 @@ def save_checkpoint(store: Store, claim: Claim, file: Path) -> None:
     collect(store, claim.project_id, freed)
 
 
-def patiently(store: Store, call: Callable[[], T]) -> T:
-    """Ride out a restart of the database or the blob store, rather than throw a finished job's work away."""
-    deadline = time.monotonic() + store.settings.lease_seconds
-    while True:
-        try:
-            return call()
-        except (OperationalError, UnavailableError) as error:
-            if is_disk_full(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.5)
-
-
 def succeed(store: Store, claim: Claim, report: Report[Any], files: Sequence[Path]) -> None:
     """The final state, the report, its artefacts and a trained model appear together or not at all."""
     with ExitStack() as holds:
@@ -150,8 +134,8 @@ def succeed(store: Store, claim: Claim, report: Report[Any], files: Sequence[Pat
             holds.enter_context(stored(store, claim.project_id, file, info.sha256))
 
         for file, info in zip(files, report.artefacts, strict=True):
-            patiently(store, partial(hold, file, info))
-        patiently(store, partial(_commit_report, store, claim, report))
+            patiently(store.settings.lease_seconds, partial(hold, file, info))
+        patiently(store.settings.lease_seconds, partial(_commit_report, store, claim, report))
 
 
 def _commit_report(store: Store, claim: Claim, report: Report[Any]) -> None:

@@ -15,12 +15,15 @@ from assay.schemas.resources import Page
 from assay_store.blobs import Blobs, open_blobs
 from assay_store.database import connect, migrate, revision_of
 from assay_store.errors import UnavailableError
+from assay_store.outages import patiently
 from assay_store.scratch import own_scratch
 from assay_store.settings import Settings
 from assay_store.tables import REVISION
 
 RecordT = TypeVar("RecordT", bound=Record)
 
+STARTUP_SECONDS = 15
+"""How long a process waits for a database that is starting at the same time."""
 SPARE_BYTES = 16 * 2**20
 """With less free disk than this, hardly an upload would fit."""
 
@@ -71,7 +74,7 @@ def open_store(settings: Settings, *, embedded: bool = False, upgrade: bool = Tr
     database = connect(settings)
     try:
         if upgrade:
-            with database.begin() as connection:
+            with patiently(STARTUP_SECONDS, database.connect) as connection, connection.begin():
                 migrate(connection)
         with own_scratch(settings.home) as scratch:
             yield Store(settings, database, open_blobs(settings), scratch, scratch.name if embedded else None)

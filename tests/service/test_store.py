@@ -342,3 +342,15 @@ def test_the_local_key_is_private_stable_and_replaced_once_revoked(store):
     keys.revoke_key(store, caller_of(store, first).key_id)
     assert keys.authenticate(store, [first]) == {}
     assert caller_of(store, keys.ensure_local_key(store)).project == "default"
+
+
+def test_a_process_waits_for_a_database_that_is_starting(postgresql, tmp_path):
+    settings = Settings(home=tmp_path, database_url=postgresql.new_database())
+    postgresql.stop()
+    starting = threading.Timer(1, postgresql.start)
+    starting.start()
+    try:
+        with open_store(settings) as store:
+            assert new_project(store)
+    finally:
+        starting.join()

@@ -15,7 +15,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from assay.schemas.resources import Failure, Progress
 from assay_store import leases
 from assay_store.errors import NotFoundError, UnavailableError, is_disk_full
-from assay_store.leases import Claim, patiently
+from assay_store.leases import Claim
+from assay_store.outages import patiently
 from assay_store.store import Store
 from assay_worker.children import Child, Children
 from assay_worker.heartbeat import Heartbeat
@@ -41,7 +42,7 @@ class Supervisor:
         log.info("job started", extra=ids | {"details": {"kind": claim.kind, "attempt": claim.attempt}})
         with Heartbeat(self.store, claim) as heartbeat:
             ending = self._attempt(claim, heartbeat)
-            patiently(self.store, partial(self._record, claim, ending))
+            patiently(self.store.settings.lease_seconds, partial(self._record, claim, ending))
         log.info("job ended", extra=ids | {"details": {"ending": getattr(ending, "cause", ending)}})
 
     def _record(self, claim: Claim, ending: Ending) -> None:
@@ -68,7 +69,9 @@ class Supervisor:
             return _blame(error)
 
     def _work(self, claim: Claim, heartbeat: Heartbeat, folder: Path) -> Ending:
-        task, inputs = patiently(self.store, partial(prepare, self.store, claim, folder, self.device))
+        task, inputs = patiently(
+            self.store.settings.lease_seconds, partial(prepare, self.store, claim, folder, self.device)
+        )
         child = self.children.take(claim.project_id)
         reusable = False
         try:
