@@ -109,7 +109,9 @@ def measure(deployed):
         api, store, project = start(stack, deployed)
         job = project.submit(project.training(seconds=600))
         project.running(job)
-        figures = polls(project, api.url, job) | asyncio.run(long_polls(project, api.url, job))
+        rounds = [polls(project, api.url, job) for _ in range(3)]
+        figures = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+        figures |= asyncio.run(long_polls(project, api.url, job))
         project.report(project.submit(project.robustness()))
         return figures | overhead(project) | upload(project, api) | listing(project, store)
 
