@@ -103,6 +103,7 @@ def test_signing_in_and_out(page, service):
     assert "401" in page.errors.pop()
     page.get_by_label("API key").fill(service.key)
     page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("API key")).to_be_visible()
     assert page.request.get("/v1/jobs").status == 401
@@ -139,6 +140,9 @@ def test_running_again_comparing_and_deleting(console):
     assert fits_a_phone(console)
 
     console.get_by_role("link", name="Second").click()
+    # Deleting the job while its report still loads would put a 404 in the browser's console.
+    expect(console.get_by_role("button", name="Delete")).to_be_visible()
+    expect(finished(console).get_by_role("heading", name="Provenance")).to_be_visible()
     console.get_by_role("button", name="Delete").click()
     expect(console.get_by_role("heading", name="Jobs")).to_be_visible()
     assert console.request.get(f"/v1/jobs/{second}").status == 404
