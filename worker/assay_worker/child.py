@@ -1,6 +1,5 @@
 """The process in which jobs run. Its arguments are the handlers to import while it waits for the first."""
 
-import errno
 import gc
 import json
 import os
@@ -24,6 +23,7 @@ from assay.schemas.resources import FailureCause
 from assay.schemas.routing import QUEUE_OF, handler_of
 from assay_engine.errors import InputError, SoundnessError
 from assay_engine.job import Context, InputFile, Outcome
+from assay_store.errors import is_disk_full
 from assay_worker.protocol import DISK_FULL, OUTCOME, OUTPUT, Event, Failed, Task
 
 Send = Callable[[Event], None]
@@ -161,7 +161,7 @@ def _failure(error: Exception) -> Failed:
         cause, message = "unsound", str(error)
     elif isinstance(error, MemoryError) or any(words in str(error).lower() for words in NO_MEMORY):
         cause, message = "out_of_memory", "The job ran out of memory. Give it less data, or a larger worker."
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    elif is_disk_full(error):
         cause, message = "storage", DISK_FULL
     else:
         cause, message = "crash", f"{type(error).__name__}: {error}"[:1000]
