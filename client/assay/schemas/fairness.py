@@ -29,6 +29,12 @@ Value = Annotated[
 ]
 Tolerance = Annotated[float, Field(ge=0, lt=1)]
 
+SCORE_ROUNDING, VOTE_ROUNDING = 5e-7, 1e-5
+"""A model's float32 score this close to the threshold, as a share of it, counts as reaching it.
+
+A forest's votes are summed one tree at a time, so they stray further: 9 of 10 fall just short of 0.9.
+"""
+
 
 class FairnessOptions(ReadingOptions):
     """Which columns play which part, and the gates."""

@@ -10,7 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from assay.schemas.fairness import FairnessOptions
+from assay.schemas.fairness import SCORE_ROUNDING, VOTE_ROUNDING, FairnessOptions
 from assay.schemas.limits import Limits
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.names import listing
@@ -25,8 +25,6 @@ from assay_engine.networks.onnx_file import listed_in_metadata, open_session, re
 
 BATCH_ROWS = 2**13
 HANDLES_MISSING = {"Imputer", "IsNaN", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
-# How far float32 may move a score, as a share of it. A forest's votes are summed one tree at a time.
-ROUNDING, VOTE_ROUNDING = 5e-7, 1e-5
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,6 @@ class TableModel:
         return ModelOutput(_categories(scores.argmax(1), names, missing), scores)
 
     def _round_to_threshold(self, scores: Floats) -> None:
-        """In float32, 9 votes of 10 fall just short of a threshold of 0.9, and many rows have just 9."""
         if self.threshold is None:
             return
         votes = any(
@@ -101,7 +98,7 @@ class TableModel:
             and all(each.s == b"NONE" for each in node.attribute if each.name == "post_transform")
             for node in self.proto.graph.node
         )
-        near = np.isclose(scores, self.threshold, rtol=VOTE_ROUNDING if votes else ROUNDING, atol=0)
+        near = np.isclose(scores, self.threshold, rtol=VOTE_ROUNDING if votes else SCORE_ROUNDING, atol=0)
         scores[near] = self.threshold
 
     def _run(
