@@ -5,6 +5,8 @@ import math
 import pytest
 import torch
 
+from assay_engine.certify.lipschitz import layer_norms
+from assay_engine.certify.lowering import lower
 from assay_engine.networks import layers
 from assay_engine.networks.graph import Network, Node, connect
 from assay_engine.networks.layers import Activation
@@ -147,6 +149,10 @@ ARCHITECTURES = {
 def build(name, seed=0):
     torch.manual_seed(seed)
     return ARCHITECTURES[name]()
+
+
+def lowered(network):
+    return lower(network, layer_norms(network)[0])
 
 
 def examples(network, count):

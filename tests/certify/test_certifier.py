@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from assay_engine.certify import crown, local, margin, rows, sectors, stage
+from assay_engine.certify import crown, lipschitz, local, margin, rows, sectors, stage
 from assay_engine.certify.certifier import Certifier
 from assay_engine.certify.region import Region
 from assay_engine.certify.threads import in_batches
 from assay_engine.networks import layers
 from assay_engine.networks.graph import Network, sequential
-from tests.certify.networks import RELU, build, chain, conv, dense, examples, radii
+from tests.certify.networks import RELU, build, chain, conv, dense, examples, margins, radii
 from tests.certify.test_soundness import CURVE, each_norm, every_method
 
 CPU = torch.device("cpu")
@@ -177,3 +177,33 @@ def test_a_very_large_network_gets_the_global_bound_alone():
     )
     assert [method.method for method in certifier.stages] == ["lipschitz"]
     assert "too large" in certifier.limitation
+
+
+@pytest.fixture
+def every_layer_is_large(monkeypatch):
+    monkeypatch.setattr(lipschitz, "norm_seconds", lambda layer, shape: 10)
+
+
+@each_norm
+@pytest.mark.usefixtures("every_layer_is_large")
+def test_with_no_time_the_weights_get_rough_bounds(norm):
+    network = build("conv")
+    tight, hurried = (Certifier(network, PIXELS[norm], deadline=deadline) for deadline in (math.inf, 0))
+    assert (tight.finished, hurried.finished) == (True, False)
+    assert tight.lipschitz_bound < hurried.lipschitz_bound < math.inf
+    assert [method.method for method in hurried.stages] == ["lipschitz"]
+    assert "Time ran out" in hurried.limitation
+
+
+@pytest.mark.usefixtures("every_layer_is_large")
+def test_a_global_bound_is_tightened_only_where_it_could_prove_something():
+    network = build("conv")
+    x, y = examples(network, 10)
+    tight = Certifier(network, PIXELS["linf"])
+    radius, gap = radii(tight, x, y, [])["lipschitz"].max(), margins(network, x, y).max()
+    useful, useless = (
+        Certifier(network, PIXELS["linf"], steepest=float(gap / eps)) for eps in (radius, 100 * radius)
+    )
+    assert tight.lipschitz_bound == useful.lipschitz_bound < useless.lipschitz_bound
+    assert useless.finished
+    assert len(useless.stages) == len(tight.stages)

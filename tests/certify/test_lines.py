@@ -3,9 +3,8 @@ import torch
 
 from assay_engine.certify.activations import Pool, slope_range
 from assay_engine.certify.lines import output_range, relax
-from assay_engine.certify.lowering import lower
 from assay_engine.networks.graph import sequential
-from tests.certify.networks import ACTIVATIONS, normal
+from tests.certify.networks import ACTIVATIONS, lowered, normal
 
 each_activation = pytest.mark.parametrize("activation", ACTIVATIONS, ids=lambda a: f"{a.kind}-{a.alpha}")
 
@@ -25,12 +24,12 @@ def between(lines, move):
 
 @each_activation
 def test_lines_and_ranges_enclose_the_function(activation):
-    lowered = lower(sequential((1,), [activation])).blocks[1].activation
+    canonical = lowered(sequential((1,), [activation])).blocks[1].activation
     z, low, high = intervals(1500)
     move = low + (high - low) * torch.linspace(0, 1, 201).double()
     value = activation.forward(z + move)
-    below, above = between(relax(lowered, z, low, high), move)
-    least, most = output_range(lowered, z + low, z + high)
+    below, above = between(relax(canonical, z, low, high), move)
+    least, most = output_range(canonical, z + low, z + high)
     change = value - activation.forward(z)
     assert (
         min((change - below).min(), (above - change).min(), (value - least).min(), (most - value).min())

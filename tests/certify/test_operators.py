@@ -3,12 +3,11 @@ import random
 import pytest
 import torch
 
-from assay_engine.certify.lowering import lower
-from assay_engine.certify.norms import convolution_norm
+from assay_engine.certify import norms
 from assay_engine.certify.operators import Window
 from assay_engine.certify.program import pull_back
 from assay_engine.networks.graph import sequential
-from tests.certify.networks import ARCHITECTURES, build, conv, examples, normal
+from tests.certify.networks import ARCHITECTURES, build, conv, examples, lowered, normal
 
 
 def random_convolution(seed):
@@ -36,13 +35,13 @@ def as_matrix(network):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_convolution_its_transpose_and_its_norm_match_the_matrix(seed):
     network = random_convolution(seed)
-    program, matrix = lower(network), as_matrix(network)
+    program, matrix = lowered(network), as_matrix(network)
     rows = normal(len(matrix), 5)
     found = pull_back(program.whole, rows, lambda position, coefficients: coefficients)
     torch.testing.assert_close(found, program.columns(rows.T @ matrix))
     x = normal(3, matrix.shape[1])
     torch.testing.assert_close(program.pre_activations(program.columns(x))[-1].T, network(x).flatten(1))
-    assert convolution_norm(network.nodes[1].layer, network.input_shape) >= torch.linalg.matrix_norm(
+    assert norms.convolution_norm(network.nodes[1].layer, network.input_shape) >= torch.linalg.matrix_norm(
         matrix, 2
     )
 
@@ -50,7 +49,7 @@ def test_a_convolution_its_transpose_and_its_norm_match_the_matrix(seed):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_lowering_keeps_the_function(name):
     network = build(name)
-    program, (x, _) = lower(network), examples(network, 20)
+    program, (x, _) = lowered(network), examples(network, 20)
     torch.testing.assert_close(program.pre_activations(program.columns(x))[-1].T, network(x))
 
 
@@ -58,7 +57,7 @@ def test_lowering_keeps_the_function(name):
     "name", ["conv", "conv_geometry", "residual", "max_pool", "average_pool", "rearranging"]
 )
 def test_a_cone_holds_all_that_its_window_depends_on(name):
-    program, pick = lower(build(name)), random.Random(0).randrange
+    program, pick = lowered(build(name)), random.Random(0).randrange
     for position, block in enumerate(program.blocks[1:], 1):
         for _ in range(4):
             top, left = pick(block.grid.height), pick(block.grid.width)
@@ -71,3 +70,13 @@ def test_a_cone_holds_all_that_its_window_depends_on(name):
             for part, given, into in ((whole, rows, expected), (cone, rows[inside], found)):
                 into[part.windows[0].neurons(program.blocks[0].grid)] = pull_back(part, given, lambda _, c: c)
             torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("work", [1, 1e10], ids=["Frobenius", "spectral"])
+def test_a_rough_norm_is_still_a_bound(work, monkeypatch):
+    monkeypatch.setattr(norms, "_MATRIX_WORK", work)
+    for network in map(random_convolution, range(40)):
+        layer = network.nodes[1].layer
+        low, high = norms.norm_bracket(layer)
+        assert high >= torch.linalg.matrix_norm(as_matrix(network), 2)
+        assert low <= norms.convolution_norm(layer, network.input_shape) * (1 + 1e-9)

@@ -9,8 +9,7 @@ import torch
 from assay_engine.certify.certifier import Certifier
 from assay_engine.certify.dual import Choices, Dual
 from assay_engine.certify.ellipsoids import gains
-from assay_engine.certify.lipschitz import lipschitz_bound
-from assay_engine.certify.lowering import lower
+from assay_engine.certify.lipschitz import node_bounds
 from assay_engine.certify.refiner import Refiner
 from assay_engine.certify.region import Region
 from assay_engine.certify.sectors import Sectors
@@ -22,6 +21,7 @@ from tests.certify.networks import (
     DEVICES,
     build,
     examples,
+    lowered,
     lowest,
     margins,
     mlp,
@@ -62,8 +62,8 @@ def region_for(network, norm, seed):
 @each_network
 def test_global_bounds_exceed_every_jacobian(name):
     network = build(name)
-    program = lower(network)
-    found, head = gains(program)
+    program = lowered(network)
+    found, head = gains(program, math.inf)
     for x in 2 * normal(3, program.blocks[0].grid.size):
         size = len(x)
         values = program.pre_activations(x[:, None] + 1e-7 * torch.eye(size + 1, size).T)
@@ -72,7 +72,7 @@ def test_global_bounds_exceed_every_jacobian(name):
             assert torch.linalg.matrix_norm(jacobian / gain.axes, 2) <= 1 + 1e-5
             assert (jacobian.norm(dim=1, keepdim=True) <= gain.reach * (1 + 1e-5)).all()
         assert torch.linalg.eigvalsh(head * (1 + 1e-5) - jacobians[-1] @ jacobians[-1].T).min() >= 0
-        assert torch.linalg.matrix_norm(jacobians[-1], 2) <= lipschitz_bound(network) * (1 + 1e-5)
+        assert torch.linalg.matrix_norm(jacobians[-1], 2) <= node_bounds(network)[-1] * (1 + 1e-5)
 
 
 def test_padding_between_two_convolutions_stops_them_cancelling():
@@ -80,7 +80,7 @@ def test_padding_between_two_convolutions_stops_them_cancelling():
     zero = torch.zeros(1, 1, 1).double()
     total = layers.Conv(torch.ones(1, 1, 1, 7).double(), zero)
     difference = layers.Conv(torch.tensor([[[[1.0, -1.0]]]]).double(), zero, padding=(0, 1))
-    found, _ = gains(lower(sequential((1, 1, 20), [total, difference])))
+    found, _ = gains(lowered(sequential((1, 1, 20), [total, difference])), math.inf)
     assert found[2].reach.min() >= 7**0.5
 
 

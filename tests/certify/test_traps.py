@@ -12,7 +12,7 @@ from onnxruntime import InferenceSession
 from assay.schemas.limits import Limits
 from assay_engine.certify import norms
 from assay_engine.certify.certifier import Certifier
-from assay_engine.certify.lipschitz import NoBoundError, lipschitz_bound
+from assay_engine.certify.lipschitz import NoBoundError, node_bounds
 from assay_engine.certify.region import Region
 from assay_engine.job import InputFile
 from assay_engine.networks import layers
@@ -45,7 +45,7 @@ class File:
 
     @property
     def bound(self):
-        return lipschitz_bound(self.network)
+        return node_bounds(self.network)[-1]
 
     def __call__(self, x):
         return self.session.run(None, {"x": np.asarray(x, np.float32).reshape(-1, *self.shape)})[0].astype(
@@ -164,7 +164,7 @@ def test_batch_norm_and_input_normalisation_fold_into_a_padded_convolution(file)
     )
     np.testing.assert_allclose(network(x), model((x - mean) / std), atol=1e-3, rtol=1e-4)
     jacobian = model(torch.eye(128).view(-1, 2, 8, 8) / std) - model(np.zeros(128))
-    assert within(lipschitz_bound(network), np.linalg.norm(jacobian, 2), 1.15)
+    assert within(node_bounds(network)[-1], np.linalg.norm(jacobian, 2), 1.15)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ def test_weights_that_are_not_finite_have_no_bound():
     network = identity(RELU)
     network.nodes[1].layer.weight[0, 0] = math.nan
     with pytest.raises(NoBoundError, match="not finite at Dense"):
-        lipschitz_bound(network)
+        node_bounds(network)[-1]
 
 
 def test_a_layer_without_a_bound_is_named(file):

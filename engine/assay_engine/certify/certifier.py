@@ -1,11 +1,12 @@
 """The cascade of certificates for one network and region."""
 
+import math
 from dataclasses import replace
 
 import torch
 
 from assay_engine.certify.ellipsoids import Gain, gains
-from assay_engine.certify.lipschitz import NoBoundError, node_bounds
+from assay_engine.certify.lipschitz import NoBoundError, layer_norms, node_bounds
 from assay_engine.certify.local import LocalStage, Setting, leave_as_they_are
 from assay_engine.certify.lowering import can_lower, lower
 from assay_engine.certify.margin import MarginStage, head_gram
@@ -15,10 +16,10 @@ from assay_engine.certify.refiner import Refiner
 from assay_engine.certify.region import Region
 from assay_engine.certify.rows import Judge
 from assay_engine.certify.sectors import Sectors
-from assay_engine.certify.stage import ARITHMETIC, Proof, Stage
+from assay_engine.certify.stage import ARITHMETIC, OutOfTimeError, Stage, check_deadline
 from assay_engine.networks.graph import Network
 
-__all__ = ["ARITHMETIC", "Certifier", "Proof", "Stage"]
+__all__ = ["ARITHMETIC", "Certifier"]
 
 _LEAST_LOOSENESS = 25
 """In L2 the balls do well on convolutions, and a dearer method pays only once they are this far off."""
@@ -29,15 +30,34 @@ class Certifier:
 
     Where there is none, `obstacle` says why and `lipschitz_bound` is None. Where only the global one
     is left, `limitation` says why. Every proof keeps a logit gap of more than `slack`.
+
+    Bounding the weights ends at about `deadline`, with rougher bounds and `finished` false. `steepest` is the
+    largest logit gap over the smallest eps: a global bound above that proves nothing, and is not tightened.
     """
 
-    def __init__(self, network: Network, region: Region, device: str = "cpu", slack: float = 0.0) -> None:
+    def __init__(
+        self,
+        network: Network,
+        region: Region,
+        device: str = "cpu",
+        slack: float = 0.0,
+        *,
+        deadline: float = math.inf,
+        steepest: float = math.inf,
+    ) -> None:
         self.obstacle: str | None = None
         self.limitation: str | None = None
         self.lipschitz_bound: float | None = None
         self.stages: tuple[Stage, ...] = ()
+        self.finished = True
+        lowers = can_lower(network)
+        # The local methods in L2 lean on each layer's norm, even where the product of the norms is useless.
+        steepest = math.inf if lowers and region.norm == "l2" else steepest
         try:
-            bounds = node_bounds(network)
+            norms, self.finished = layer_norms(
+                network, deadline, steepest / region.l2_radius(network.nodes[0].size)
+            )
+            bounds = node_bounds(network, norms)
         except NoBoundError as error:
             self.obstacle = str(error)
             return
@@ -45,25 +65,34 @@ class Certifier:
         grams, local = [head_gram(network, bounds)], []
         if min(bounds) <= SMALLEST_BOUND:
             self.limitation = "A layer's output is all but constant, so only the global bound was used."
-        elif can_lower(network):
-            setting = _setting(network, region, device, slack)
-            grams += [] if setting.head is None else [setting.head.cpu()]
-            local = _local_stages(setting)
-        else:
+        elif not lowers:
             self.limitation = (
                 "The network is too large for local certificates, so only the global bound was used."
             )
+        else:
+            try:
+                setting = _setting(network, norms, region, device, slack, deadline)
+                grams += [] if setting.head is None else [setting.head.cpu()]
+                local = _local_stages(setting)
+            except OutOfTimeError:
+                self.finished = False
+                self.limitation = (
+                    "Time ran out while the weights were bounded, so only the global bound was used."
+                )
         margin = MarginStage(network.to(torch.float64, device), region, torch.stack(grams).to(device), slack)
         self.stages = (margin, *local)
 
 
-def _setting(network: Network, region: Region, device: str, slack: float) -> Setting:
-    program = lower(network)
+def _setting(
+    network: Network, norms: list[float], region: Region, device: str, slack: float, deadline: float
+) -> Setting:
+    check_deadline(deadline)
+    program = lower(network, norms)
     judge = Judge(program.to(torch.float64, device), network.final_relu, slack)
     setting = Setting(network.to(torch.float32, device), region, judge)
     if region.norm == "linf":
         return setting
-    found, head = gains(program)
+    found, head = gains(program, deadline)
     moved = [Gain(gain.axes.to(device), gain.reach.to(device)) for gain in found]
     return replace(setting, gains=moved, head=head.to(device))
 

@@ -1,50 +1,81 @@
 """The global Lipschitz bound in L2: each layer's own bound, combined along the graph."""
 
 import math
+import time
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 
 from assay_engine.certify.activations import slope_range
-from assay_engine.certify.norms import ROUND_UP, SMALLEST_BOUND, convolution_norm, matrix_norm
+from assay_engine.certify.margin import head_gram, pair_rates
+from assay_engine.certify.norms import (
+    ROUND_UP,
+    SMALLEST_BOUND,
+    convolution_norm,
+    matrix_norm,
+    most_windows,
+    norm_bracket,
+    norm_seconds,
+)
 from assay_engine.errors import EngineError
 from assay_engine.networks import layers
 from assay_engine.networks.graph import Network
+
+_QUICK_SECONDS, _AFFORDABLE_SECONDS = 0.02, 2
+"""A layer, and a network, that take less get their tight bounds whatever the use of them."""
 
 
 class NoBoundError(EngineError):
     """The network has a layer whose output we cannot bound. The message names it."""
 
 
-def lipschitz_bound(network: Network) -> float:
-    """An L with ‖f(a) − f(b)‖₂ ≤ L·‖a − b‖₂ for all inputs, where f gives a float64 network's logits."""
-    return node_bounds(network)[-1]
+def layer_norms(
+    network: Network, deadline: float = math.inf, steepest: float = math.inf
+) -> tuple[list[float], bool]:
+    """An upper bound on each node's own Lipschitz constant, and whether the deadline left time for them.
 
-
-def node_bounds(network: Network) -> list[float]:
-    """The Lipschitz bound of every node's output as a function of the network's input."""
+    A large layer gets a rough bound if its tight one would take too long, or if even with tight ones every
+    logit gap would be allowed to close faster than `steepest`.
+    """
     if network.opaque:
         raise NoBoundError(f"No bound is known for {', '.join(network.opaque)}, so nothing can be certified.")
-    bounds = [1.0]
+    values, dear = [1.0], {}
     for position, node in enumerate(network.nodes[1:], 1):
-        bound = node_bound(network, position, [bounds[source] for source in node.inputs])
-        bounds.append(max(bound, SMALLEST_BOUND))
-        if not math.isfinite(bound):
+        layer, shape = node.layer, network.nodes[node.inputs[0]].shape
+        if isinstance(layer, layers.Dense | layers.Conv) and norm_seconds(layer, shape) > _QUICK_SECONDS:
+            dear[position] = layer, shape
+        values.append(math.nan if position in dear else _layer_norm(layer, shape))
+
+    if steepest < math.inf and sum(norm_seconds(*entry) for entry in dear.values()) > _AFFORDABLE_SECONDS:
+        least = values.copy()
+        for position, (layer, _) in dear.items():
+            least[position], values[position] = norm_bracket(layer)
+        gram = head_gram(network, node_bounds(network, least))
+        if pair_rates(gram, torch.arange(len(gram))).min() > steepest:
+            return values, True
+
+    finished = True
+    for position, (layer, shape) in dear.items():
+        if time.monotonic() + norm_seconds(layer, shape) <= deadline:
+            values[position] = _layer_norm(layer, shape)
+            continue
+        finished = False
+        if math.isnan(values[position]):
+            _, values[position] = norm_bracket(layer)
+    return values, finished
+
+
+def node_bounds(network: Network, norms: Sequence[float] | None = None) -> list[float]:
+    """For every node of a float64 network, an L with ‖f(a) − f(b)‖₂ ≤ L·‖a − b‖₂ for all inputs a and b."""
+    norms, bounds = norms or layer_norms(network)[0], [1.0]
+    for node, norm in zip(network.nodes[1:], norms[1:], strict=True):
+        inputs = [bounds[source] for source in node.inputs]
+        joined = math.hypot(*inputs) if isinstance(node.layer, layers.Concat) else sum(inputs)
+        if not math.isfinite(bound := joined * norm * ROUND_UP):
             raise NoBoundError(f"The bound is not finite at {node.layer.name}, so nothing can be certified.")
+        bounds.append(max(bound, SMALLEST_BOUND))
     return bounds
-
-
-def node_bound(network: Network, position: int, inputs: Sequence[float]) -> float:
-    """How far a node's output can move in L2 when each input moves by at most `inputs`."""
-    node = network.nodes[position]
-    match node.layer:
-        case layers.Add():
-            return sum(inputs) * ROUND_UP
-        case layers.Concat():
-            return math.hypot(*inputs) * ROUND_UP
-        case layer:
-            return inputs[0] * _layer_norm(layer, network.nodes[node.inputs[0]].shape) * ROUND_UP
 
 
 def _layer_norm(layer: layers.Layer, shape: layers.Shape) -> float:
@@ -60,18 +91,13 @@ def _layer_norm(layer: layers.Layer, shape: layers.Shape) -> float:
         case layers.Select():
             return math.sqrt(int(layer.index.bincount().max()))
         case layers.MaxPool():
-            return math.sqrt(_most_windows(layer))
+            # A window's maximum moves no further than its furthest pixel.
+            return math.sqrt(most_windows(layer))
         case layers.AvgPool():
             return _average_norm(layer, shape)
-        case layers.Pad() | layers.Reshape() | layers.GroupSort():
+        case layers.Add() | layers.Concat() | layers.Pad() | layers.Reshape() | layers.GroupSort():
             return 1.0
     raise NoBoundError(f"No bound is known for {layer.name}, so nothing can be certified.")
-
-
-def _most_windows(layer: layers.MaxPool) -> int:
-    """The most windows that hold one pixel. A window's maximum moves no further than its furthest pixel."""
-    axes = zip(layer.kernel, layer.stride, layer.dilation, strict=True)
-    return math.prod(min(k, -(-(d * (k - 1) + 1) // s)) for k, s, d in axes)
 
 
 def _average_norm(layer: layers.AvgPool, shape: layers.Shape) -> float:

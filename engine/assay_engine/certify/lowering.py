@@ -6,6 +6,7 @@ it. Sorting is made of pairs: max(a, b) and min(a, b) are (a + b)/2 ± |a − b|
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,14 +68,13 @@ def can_lower(network: Network) -> bool:
     return blocks <= 500 and neurons <= 2**21 and weights <= 2**25
 
 
-def lower(network: Network) -> Program:
-    """The same function as a float64 network that has no opaque layer."""
+def lower(network: Network, norms: Sequence[float]) -> Program:
+    """The same function as a float64 network that has no opaque layer, given each layer's norm."""
     builder = _Builder()
     values = [builder.emit(network.input_shape, (), torch.zeros(1))]
-    for node in network.nodes[1:]:
-        values.append(
-            builder.node(node, [values[at] for at in node.inputs], network.nodes[node.inputs[0]].shape)
-        )
+    for node, norm in zip(network.nodes[1:], norms[1:], strict=True):
+        source = network.nodes[node.inputs[0]].shape
+        values.append(builder.node(node, [values[at] for at in node.inputs], source, norm))
     builder.block(values[-1], (network.classes,), None)
     return Program(_fused(builder.blocks))
 
@@ -96,15 +96,17 @@ class _Builder:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
 
-    def node(self, node: Node, inputs: list[_Value], source: Shape) -> _Value:
+    def node(self, node: Node, inputs: list[_Value], source: Shape, norm: float) -> _Value:
         value = inputs[0]
         match layer := node.layer:
             case layers.Dense():
                 at = self.plain(value, source)
                 weight = layer.weight[:, _order(self.blocks[at].grid)]
-                return self.emit((node.size,), ((at, Matrix(weight, self.blocks[at].grid)),), layer.bias)
+                return self.emit(
+                    (node.size,), ((at, Matrix(weight, self.blocks[at].grid, norm)),), layer.bias
+                )
             case layers.Conv():
-                operator = Convolution.of(layer, _grid(source), _grid(node.shape))
+                operator = Convolution.of(layer, _grid(source), _grid(node.shape), norm)
                 return self.emit(node.shape, ((self.plain(value, source), operator),), layer.bias)
             case Activation() | PRelu():
                 return self.block(value, source, _canonical(layer, source))

@@ -1,6 +1,5 @@
 """The margin certificate: a logit gap over a global bound on how fast it can close."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,8 +39,7 @@ def pair_rates(gram: Tensor, y: Tensor) -> Tensor:
 class MarginStage:
     """Certifies x up to min over rivals k of (z_y − z_k) / L_yk, with L_yk² = G_yy + G_kk − 2·G_yk.
 
-    An L∞ ball of radius eps lies in the L2 ball of radius eps·√(movable inputs). Under a final ReLU the
-    constant 0 is one more rival.
+    Under a final ReLU the constant 0 is one more rival.
     """
 
     network: Network
@@ -71,7 +69,5 @@ class MarginStage:
         gaps = logits.gather(1, own) - logits.scatter(1, own, 0) - slack
         radii = torch.where(gaps > 0, gaps / rates, 0)
         radii = (radii if self.network.final_relu else radii.scatter(1, own, torch.inf)).amin(1)
-        if self.region.norm == "linf":
-            frozen = 0 if self.region.frozen is None else int(self.region.frozen.sum())
-            radii = radii / math.sqrt(max(1, self.network.nodes[0].size - frozen))
+        radii = radii / self.region.l2_radius(self.network.nodes[0].size)
         return (radii * (1 - SLACK)).nan_to_num(nan=0.0, posinf=torch.finfo(torch.float32).max)

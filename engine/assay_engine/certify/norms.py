@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from assay_engine.networks.layers import Conv, Pair, Shape
+from assay_engine.networks.layers import Conv, Dense, MaxPool, Pair, Shape
 
 ROUND_UP = 1 + 1e-9
 """Covers float64 rounding in a Gram matrix and its eigenvalues, about 1e-16 times the dimension."""
@@ -16,6 +16,9 @@ SMALLEST_BOUND = 1e-100
 
 _CONVOLUTION_WORK = 5e8
 """Frequencies × channels³ spent on one convolution (about a second) before its grid is coarsened."""
+
+_MATRIX_WORK = 1e10
+"""The rows × columns × the fewer of the two at which a matrix's norm takes about a second."""
 
 
 def top_eigenvalue(gram: Tensor) -> float:
@@ -32,6 +35,43 @@ def smaller_gram(matrix: Tensor) -> Tensor:
 def matrix_norm(matrix: Tensor) -> float:
     """The largest singular value, by a full eigendecomposition: power iteration would give a lower bound."""
     return math.sqrt(top_eigenvalue(smaller_gram(matrix)))
+
+
+def norm_seconds(layer: Dense | Conv, input_shape: Shape) -> float:
+    """About how long `matrix_norm` or `convolution_norm` takes on one core."""
+    if isinstance(layer, Dense) or layer.weight.shape[2:] == (1, 1):
+        return _matrix_seconds(layer.weight.flatten(1))
+    channels = layer.weight.shape[1] * math.prod(layer.stride), len(layer.weight) // layer.groups
+    frequencies = math.prod(input_shape[1:]) / math.prod(layer.stride) / 2
+    work = layer.groups * math.prod(channels) * min(channels) / _CONVOLUTION_WORK
+    return min(frequencies * work, max(1, math.prod(layer.weight.shape[2:]) * work))
+
+
+def _matrix_seconds(matrix: Tensor) -> float:
+    return matrix.numel() * min(matrix.shape[-2:]) / _MATRIX_WORK
+
+
+def norm_bracket(layer: Dense | Conv) -> tuple[float, float]:
+    """Quickly, a number below the layer's tight bound and an upper bound on its norm.
+
+    A convolution applies one matrix a group to each window of its input, and the windows together hold each
+    pixel at most `most_windows` times. A matrix's norm lies between its longest row's and Frobenius's.
+    """
+    groups, copies = (1, 1) if isinstance(layer, Dense) else (layer.groups, most_windows(layer))
+    matrices = layer.weight.flatten(1).unflatten(0, (groups, -1))
+    if _matrix_seconds(matrices) < 0.2:
+        low = high = matrix_norm(matrices)
+    else:
+        rows = matrices.norm(dim=2)
+        low, high = float(rows.max()), max(float(rows.norm()), SMALLEST_BOUND) * ROUND_UP
+    return low, high * math.sqrt(copies)
+
+
+def most_windows(layer: Conv | MaxPool) -> int:
+    """The most windows that hold one pixel."""
+    kernel = layer.weight.shape[2:] if isinstance(layer, Conv) else layer.kernel
+    axes = zip(kernel, layer.stride, layer.dilation, strict=True)
+    return math.prod(min(k, -(-(d * (k - 1) + 1) // s)) for k, s, d in axes)
 
 
 def dilated_kernel(layer: Conv) -> Tensor:

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from assay_engine.certify.norms import ROUND_UP, convolution_norm, dilated_kernel, matrix_norm, unshuffled
+from assay_engine.certify.norms import ROUND_UP, dilated_kernel, unshuffled
 from assay_engine.networks.layers import Conv, Pair
 
 WeightMap = Callable[[Tensor], Tensor]
 """Applied to every weight. It keeps zeros zero."""
 
-
 _SKIP_ZEROS_FROM = 2**14
+"""The size of a product's result from which it pays to look for rows of zeros."""
 
 
 class Grid(NamedTuple):
@@ -64,6 +64,8 @@ class Window(NamedTuple):
 class Matrix:
     weight: Tensor
     source: Grid
+    norm: float
+    """An upper bound, before any `mapped`."""
 
     def apply(self, x: Tensor) -> Tensor:
         return self.weight @ x
@@ -78,9 +80,6 @@ class Matrix:
 
     def mapped(self, change: WeightMap) -> Self:
         return replace(self, weight=change(self.weight))
-
-    def norm(self) -> float:
-        return matrix_norm(self.weight)
 
     def reads(self, window: Window) -> Window:
         return self.source.whole
@@ -102,13 +101,14 @@ class Convolution:
     """(kernel rows, out, kernel columns · phases · in)."""
     reversed_taps: Tensor
     """(kernel rows, phases · in, kernel columns · out), flipped."""
+    norm: float
 
     @classmethod
-    def of(cls, layer: Conv, source: Grid, target: Grid) -> Self:
+    def of(cls, layer: Conv, source: Grid, target: Grid, norm: float) -> Self:
         cells = unshuffled(cls.kernel_of(layer), layer.stride).permute(4, 5, 2, 3, 1, 0).flatten(2, 4)
         taps = cells.permute(0, 3, 1, 2).flatten(2).contiguous()
         reversed_taps = cells.flip(0, 1).transpose(1, 2).flatten(2).contiguous()
-        return cls(layer, source, target, layer.padding, taps, reversed_taps)
+        return cls(layer, source, target, layer.padding, taps, reversed_taps, norm)
 
     @staticmethod
     def kernel_of(layer: Conv) -> Tensor:
@@ -144,9 +144,6 @@ class Convolution:
 
     def mapped(self, change: WeightMap) -> Self:
         return replace(self, taps=change(self.taps), reversed_taps=change(self.reversed_taps))
-
-    def norm(self) -> float:
-        return convolution_norm(self.layer, (self.source.channels, self.source.height, self.source.width))
 
     def reads(self, window: Window) -> Window:
         ends: list[int] = []
@@ -222,6 +219,7 @@ class Sparse:
     def mapped(self, change: WeightMap) -> Self:
         return replace(self, changes=(*self.changes, change))
 
+    @property
     def norm(self) -> float:
         """‖A‖² is at most the largest absolute row sum of AAᵀ (Gershgorin)."""
         return float(np.sqrt(abs(self.matrix @ self.matrix.T).sum(axis=1).max())) * ROUND_UP

@@ -101,4 +101,4 @@ class Refiner:
             return None
         if self.region.frozen is not None:
             weight = weight * self.program.columns(~self.region.frozen[None].to(weight.device)).T
-        return Matrix(torch.linalg.qr(weight.T, mode="r").R.T * ROUND_UP, Grid(1, 1, len(weight)))
+        return Matrix(torch.linalg.qr(weight.T, mode="r").R.T * ROUND_UP, Grid(1, 1, len(weight)), first.norm)

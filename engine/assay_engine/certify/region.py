@@ -1,5 +1,6 @@
 """What an adversary may do to an input."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,6 +22,11 @@ class Region:
     high: Tensor | float = torch.inf
     frozen: Tensor | None = None
     """True where a feature may not move."""
+
+    def l2_radius(self, inputs: int) -> float:
+        """The radius of the L2 ball that holds this region at eps 1: in L∞, √(movable inputs)."""
+        frozen = 0 if self.frozen is None else int(self.frozen.sum())
+        return 1.0 if self.norm == "l2" else math.sqrt(max(1, inputs - frozen))
 
     def room(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """How far each element of `x` (batch, inputs) may fall and rise: never negative, maybe infinite."""
