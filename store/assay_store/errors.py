@@ -1,6 +1,7 @@
 """What the store refuses. Each message is meant for the user."""
 
 import errno
+import traceback
 
 
 class StoreError(Exception):
@@ -24,6 +25,12 @@ class BacklogError(StoreError):
 
 class UnavailableError(StoreError):
     """The database or the blob store cannot be used."""
+
+
+def stack_of(error: BaseException) -> list[str]:
+    """What a log may hold of an error: its frames and its type. The message could quote a user's data."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return [*(f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames), type(error).__name__]
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -1,22 +1,19 @@
 """One JSON object a line on stderr, for `serve` and `worker`."""
 
 import logging
-import traceback
 from collections.abc import MutableMapping
 from typing import Any
 
 import structlog
 
+from assay_store.errors import stack_of
+
 
 def _without_message(
     logger: object, method: str, event: MutableMapping[str, Any]
 ) -> MutableMapping[str, Any]:
-    """An exception's message may quote a user's data; its type and frames cannot."""
     if info := event.pop("exc_info", None):
-        event["error"] = info[0].__name__
-        event["stack"] = [
-            f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(info[2])
-        ]
+        *event["stack"], event["error"] = stack_of(info[1])
     return event
 
 

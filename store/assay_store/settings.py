@@ -42,7 +42,7 @@ class Settings(BaseSettings):
     job_seconds: PositiveFloat = 24 * 3600
     """The longest that a job may run."""
     job_memory_bytes: PositiveInt | None = None
-    """The most memory that a job may hold. Left out, 80% of the machine's."""
+    """The most memory that a job may hold. Left out, 80% of the machine's or its container's."""
     table_slots: PositiveInt = 2
     """Table jobs that one worker runs at once. A network job takes the whole device."""
     lease_seconds: PositiveFloat = 30

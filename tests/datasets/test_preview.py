@@ -5,7 +5,7 @@ import pytest
 
 from assay.schemas.limits import Limits
 from assay.schemas.reading import Dialect
-from assay_engine.datasets import preview as previews
+from assay_app import previews
 from assay_engine.datasets.sampling import sample
 from assay_engine.errors import InputError
 from tests.datasets.files import npz, parquet, png, xlsx, zipped
@@ -42,7 +42,7 @@ def test_a_child_that_does_not_answer_is_a_refusal(upload, monkeypatch):
 
 def test_only_the_start_of_a_large_file_is_inflated(upload):
     content = gzip.compress(b"a,b\n" + b"1,2\n" * 10**7, 1)
-    assert len(sample(upload(content), Limits(inflated_bytes=8 * 10**6, rows=10**6), Dialect()).rows) == 8
+    assert len(sample(upload(content), Limits(inflated_bytes=2 * 10**7, rows=10**6), Dialect()).rows) == 8
 
 
 def test_archives(upload):

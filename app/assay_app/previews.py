@@ -1,10 +1,9 @@
-"""Previews for the API, made in a process of their own.
+"""Previews of data sets, made in a process of their own.
 
 The parsers are native code and the file is a stranger's. Whatever it does to them, the API lives on.
 """
 
 import json
-import os
 import subprocess
 import sys
 
@@ -12,10 +11,10 @@ from assay.schemas.limits import Limits
 from assay.schemas.reading import Dialect, Preview
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
+from assay_store.environment import without_credentials
 
 _SECONDS = 30
-# No credentials, and no thread pools or memory arenas to count against the child's limit.
-_INHERITED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SYSTEMROOT")
+# No thread pools or memory arenas to count against the child's limit.
 _SETTINGS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
@@ -31,7 +30,7 @@ def preview(file: InputFile, limits: Limits, dialect: Dialect | None = None) -> 
             [sys.executable, "-P", "-m", "assay_engine.datasets.sampling"],
             input=json.dumps(question).encode(),
             capture_output=True,
-            env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _SETTINGS,
+            env=without_credentials() | _SETTINGS,
             timeout=_SECONDS,
             check=True,
         )
