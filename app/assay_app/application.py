@@ -59,13 +59,11 @@ def create_app(service: Service) -> FastAPI:
         description=DESCRIPTION,
         docs_url=None,
         redoc_url=None,
-        generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: problems.handle, RequestValidationError: problems.handle},
     )
     app.state.service = service
     app.add_middleware(Gate, store=service.store)
-    for router in (jobs.router, uploads.router, sessions.router):
-        app.include_router(router, responses=problems.documented(401, 403, 422, 429, 503))
-    for router in (health.router, api_docs.router, console.router):
-        app.include_router(router)
+    # `include_router` would build every route a second time, which each embedded command would wait for.
+    for module in (jobs, uploads, sessions, health, api_docs, console):
+        app.routes.extend(module.router.routes)
     return app

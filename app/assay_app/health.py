@@ -2,14 +2,15 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
 from assay.schemas.base import Record
 from assay_app.context import service_of
 from assay_app.problems import documented
+from assay_app.routers import api_router
 
-router = APIRouter(tags=["operations"])
+router = api_router(tag="operations")
 
 
 class Health(Record):

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Annotated, Any
 
-from fastapi import APIRouter, BackgroundTasks, Body, Header, Query, Request, Response
+from fastapi import BackgroundTasks, Body, Header, Query, Request, Response
 from fastapi.openapi.models import Example
 from pydantic import TypeAdapter
 
@@ -13,11 +13,12 @@ from assay.schemas.routing import QUEUE_OF, handler_of
 from assay_app.context import Cursor, Limit, caller_of, given, project_of, service_of
 from assay_app.downloads import BINARY, download
 from assay_app.problems import documented
+from assay_app.routers import api_router
 from assay_engine.errors import check_limit
 from assay_store import jobs
 from assay_store.errors import NotFoundError
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+router = api_router("/v1/jobs", "jobs")
 
 LONGEST_WAIT = 120
 """Seconds. Proxies tend to drop a connection that is silent for longer."""

@@ -20,6 +20,7 @@ from assay_store.errors import BacklogError, ConflictError, NotFoundError, Unava
 log = logging.getLogger("assay.api")
 
 MEDIA_TYPE = "application/problem+json"
+CONTENT = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
 STATUS_OF: dict[type[Exception], int] = {
     NotFoundError: 404,
     ConflictError: 409,
@@ -75,5 +76,4 @@ def _sentence(error: Mapping[str, Any]) -> str:
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For a route's `responses`."""
-    content = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
-    return {status: {"description": HTTPStatus(status).phrase, "content": content} for status in statuses}
+    return {status: {"description": HTTPStatus(status).phrase, "content": CONTENT} for status in statuses}

@@ -1,14 +1,15 @@
 """/v1/session: the console's sign-in. The browser keeps a token that lapses, never the key."""
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
 from pydantic import Field
 
 from assay.schemas.base import Record
 from assay_app.context import caller_of, service_of
 from assay_app.gate import COOKIE
+from assay_app.routers import api_router
 from assay_store import keys
 
-router = APIRouter(prefix="/v1/session", tags=["session"])
+router = api_router("/v1/session", "session")
 
 
 class Session(Record):

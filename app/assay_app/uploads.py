@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ConfigDict
 
@@ -11,16 +11,17 @@ from assay.schemas.resources import Page, Upload
 from assay_app.context import Cursor, Limit, given, project_of, service_of
 from assay_app.downloads import BINARY, download, key_of
 from assay_app.model_intake import check_model
+from assay_app.previews import preview
 from assay_app.problems import documented
 from assay_app.receiving import base_name, receive
-from assay_engine.datasets.preview import preview
+from assay_app.routers import api_router
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 from assay_store import uploads
 from assay_store.references import describe
 from assay_store.uploads import UploadKind
 
-router = APIRouter(prefix="/v1")
+router = api_router("/v1")
 
 FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 FORM = {

@@ -5,10 +5,12 @@ import functools
 import gc
 import importlib
 import io
+import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 from typing import Annotated, Any
 
@@ -60,20 +62,36 @@ def main() -> None:
     atexit.register(gc.freeze)
     # httpx would load its own command line, with click and pygments, and does without it.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    if not {"--help", "serve"} & set(sys.argv):
+        from assay import schemas
+
+        schemas.DESCRIBED = False
     sys.exit(run(sys.argv[1:]))
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit code. Only a failed gate gives 1."""
     try:
-        command = typer.main.get_command(build(arguments))
-        _guard_callbacks(command)
-        command.main(list(arguments), prog_name="assay")
+        with _head_start(arguments):
+            command = typer.main.get_command(build(arguments))
+            _guard_callbacks(command)
+            command.main(list(arguments), prog_name="assay")
     except SystemExit as exit:
         return int(exit.code or 0)
     except (Exception, KeyboardInterrupt) as error:
         return _explain(error)
     return 0
+
+
+def _head_start(arguments: Sequence[str]) -> AbstractContextManager[None]:
+    """A guess, before anything is parsed, at the job to run here. A wrong one only wastes a process."""
+    if os.environ.get("ASSAY_URL") or any(word.startswith(("--url", "--help")) for word in arguments):
+        return nullcontext()
+    from assay.schemas.routing import QUEUE_OF
+    from assay.service import head_start
+
+    handler = next((word for word in arguments[:2] if word not in GROUPS), "")
+    return head_start(handler) if handler in QUEUE_OF else nullcontext()
 
 
 def load(name: str) -> Any:

@@ -1,8 +1,8 @@
 """Starting the service's parts. Here the client reaches the server packages, and only when asked to."""
 
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -13,9 +13,12 @@ from assay.schemas.routing import QUEUE_OF, Queue
 if TYPE_CHECKING:
     from assay_store.settings import Settings
     from assay_store.store import Store
+    from assay_worker.children import Children
 
 QUEUES: tuple[Queue, ...] = get_args(Queue)
 JOB_LIBRARIES = ("onnx", "onnxruntime", "scipy", "sklearn", "torch")
+
+_head_starts: list[dict[Queue, "Children"]] = []
 
 
 @contextmanager
@@ -27,13 +30,6 @@ def needing(extra: str, otherwise: str = "") -> Iterator[None]:
             f"This needs Assay's [{extra}] extra, and {error.name} is not installed. "
             f"In Assay's folder, run: pip install '.[{extra}]'{otherwise}"
         ) from error
-
-
-def _find_job_libraries() -> None:
-    """Only a job's process imports them. Without this, a worker would take every job and fail it."""
-    for name in JOB_LIBRARIES:
-        if find_spec(name) is None:
-            raise ModuleNotFoundError(name=name)
 
 
 def read_settings(**overrides: Any) -> "Settings":
@@ -68,15 +64,39 @@ def opened(settings: "Settings", *, embedded: bool = False, upgrade: bool = True
 
 
 @contextmanager
+def head_start(handler: str) -> Iterator[None]:
+    """Start a job's process now, for `embedded` to take over. Its imports are a command's longest part."""
+    with ExitStack() as stack:
+        stack.callback(_head_starts.clear)
+        # `embedded` will say what to install.
+        with suppress(ModuleNotFoundError):
+            _head_starts.append(stack.enter_context(_local_children([handler], spare=False)))
+        yield
+
+
+def _local_children(
+    handlers: Iterable[str], *, spare: bool, queues: Sequence[Queue] = QUEUES
+) -> AbstractContextManager[dict[Queue, "Children"]]:
+    # Only a job's process imports these. Without the check, a worker would take every job and fail it.
+    for name in JOB_LIBRARIES:
+        if find_spec(name) is None:
+            raise ModuleNotFoundError(name=name)
+    from assay_worker.children import warm_children
+
+    return warm_children(queues, handlers, spare=spare)
+
+
+@contextmanager
 def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
     """The URL and key of a private service on the data folder. `warm` names handlers to load at once."""
     with ExitStack() as stack:
         with needing("server", ". Or set ASSAY_URL and ASSAY_API_KEY to use a running service."):
-            _find_job_libraries()
-            from assay_worker.children import warm_children
-
             # First, so that the job's imports and the API's take a core each.
-            children = stack.enter_context(warm_children(QUEUES, warm, spare=False))
+            children = (
+                _head_starts.pop()
+                if _head_starts
+                else stack.enter_context(_local_children(warm, spare=False))
+            )
             from assay_app.context import Service
             from assay_app.server import serving
             from assay_store.keys import ensure_local_key
@@ -118,11 +138,9 @@ def served(
             service = Service(store, broker.publish, [broker.check])
         else:
             with needing("server", ". Or set ASSAY_BROKER_URL to leave the jobs to workers."):
-                _find_job_libraries()
-                from assay_worker.children import warm_children
+                children = stack.enter_context(_local_children(QUEUE_OF, spare=True))
                 from assay_worker.loop import working
 
-            children = stack.enter_context(warm_children(QUEUES, QUEUE_OF, spare=True))
             service = Service(store, stack.enter_context(working(store, children, "auto")))
         key = None if settings.database_url else ensure_local_key(store)
         yield stack.enter_context(serving(service, listener)), key
@@ -131,11 +149,10 @@ def served(
 def work(settings: "Settings", queues: Sequence[Queue], device: str) -> None:
     """Run jobs until SIGTERM or Ctrl-C."""
     with needing("worker"):
-        _find_job_libraries()
+        warm_children = _local_children(QUEUE_OF, spare=True, queues=queues)
         from assay_store.broker import Broker
         from assay_store.sweep import sweeping
         from assay_worker.celery_worker import listen
-        from assay_worker.children import warm_children
         from assay_worker.devices import why_no_gpu
         from assay_worker.loop import working
 
@@ -145,7 +162,7 @@ def work(settings: "Settings", queues: Sequence[Queue], device: str) -> None:
     with (
         opened(settings) as store,
         sweeping(store),
-        warm_children(queues, QUEUE_OF, spare=True) as children,
+        warm_children as children,
         working(store, children, device) as wake,
     ):
         listen(broker, queues, wake)

@@ -4,11 +4,14 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
 
+from assay import cli
 from assay.home import local_key
+from assay_worker import devices
 from tests.needs import lacking, program
 from tests.service.calls import PARITY_GAP, TABLE, Project, parity_gap
 from tests.service.processes import ASSAY, api, begin_upload, eventually
@@ -36,6 +39,15 @@ def small(tmp_path_factory):
         server.home = (folder / f"/proc/{server.popen.pid}/root") / (folder / "home").relative_to("/")
         server.project = Project(server.url, local_key(server.home))
         yield server
+
+
+def job_processes():
+    found = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if "assay_worker.child" in child.cmdline():
+                found.add(child)
+    return found
 
 
 def carries_on(server):
@@ -87,8 +99,8 @@ def test_the_api_process_has_no_torch_and_prints_no_key(small):
 def test_a_job_whose_process_keeps_dying_fails_after_three_crashes(project):
     job = project.submit(project.training(seconds=600))
     while project.job(job, wait=0.2)["state"] != "failed":
-        for child in psutil.Process().children():
-            if child.status() != psutil.STATUS_ZOMBIE and "assay_worker.child" in child.cmdline():
+        for child in job_processes():
+            with suppress(psutil.NoSuchProcess):
                 child.send_signal(signal.SIGKILL)
     assert project.job(job)["error"]["message"].startswith(
         "The job crashed 3 times. The last time: its process ended"
@@ -103,3 +115,16 @@ def test_several_embedded_commands_share_a_new_data_folder(tmp_path):
     assert [parity_gap(json.loads(each.communicate()[0])) for each in commands] == [PARITY_GAP] * 4
     assert [each.returncode for each in commands] == [0] * 4
     assert list((tmp_path / "home" / "scratch").iterdir()) == []
+
+
+@pytest.mark.parametrize(("cap", "expected"), [("1048576\n", MIB), ("max\n", psutil.virtual_memory().total)])
+def test_the_default_memory_limit_follows_a_containers_cap(tmp_path, monkeypatch, cap, expected):
+    (tmp_path / "memory.max").write_text(cap)
+    monkeypatch.setattr(devices, "CONTAINER_CAP", tmp_path / "memory.max")
+    assert devices.available_memory() == expected
+
+
+def test_a_command_that_is_refused_leaves_no_job_process(tmp_path):
+    before = job_processes()
+    assert cli.run(["fairness", str(tmp_path / "missing.csv"), "--protected", "a", "--prediction", "b"]) == 2
+    assert job_processes() <= before

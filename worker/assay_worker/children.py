@@ -1,7 +1,6 @@
 """Starting, keeping and killing the processes in which jobs run."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -13,22 +12,11 @@ from typing import TYPE_CHECKING
 import psutil
 
 from assay.schemas.routing import QUEUE_OF, Queue
+from assay_store.environment import without_credentials
 
 if TYPE_CHECKING:
     from assay_worker.protocol import Event, Task
 
-# A job parses untrusted files, so it gets no variable that could hold a credential.
-PASSED_NAMES = (
-    "PATH",
-    "HOME",
-    "LANG",
-    "LD_LIBRARY_PATH",
-    "PYTHONPATH",
-    "PYTHONHOME",
-    "SYSTEMROOT",
-    "USERNAME",
-)
-PASSED_PREFIXES = ("LC_", "OMP_", "MKL_", "OPENBLAS_", "CUDA_", "NVIDIA_", "PYTORCH_")
 IDLE_BYTES = 3 * 2**29
 """A child that holds more than this after a job is not worth keeping."""
 
@@ -43,7 +31,7 @@ class Child:
             stdout=subprocess.PIPE,
             # Libraries print pieces of the data there, and those stay out of the logs.
             stderr=subprocess.DEVNULL,
-            env={k: v for k, v in os.environ.items() if k in PASSED_NAMES or k.startswith(PASSED_PREFIXES)},
+            env=without_credentials(),
             text=True,
             # Ctrl-C is for the parent, which then hands the job back.
             start_new_session=True,

@@ -9,7 +9,6 @@ from pathlib import Path
 from queue import Empty
 from typing import Literal
 
-import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
 from assay.schemas.resources import Failure, Progress
@@ -19,6 +18,7 @@ from assay_store.leases import Claim
 from assay_store.outages import patiently
 from assay_store.store import Store
 from assay_worker.children import Child, Children
+from assay_worker.devices import available_memory
 from assay_worker.heartbeat import Heartbeat
 from assay_worker.paperwork import prepare, write_up
 from assay_worker.protocol import DISK_FULL, Event
@@ -87,7 +87,7 @@ class Supervisor:
     def _watch(self, claim: Claim, heartbeat: Heartbeat, child: Child) -> Ending:
         settings = self.store.settings
         seconds = min(claim.request["timeout"] or settings.job_seconds, settings.job_seconds)
-        memory = settings.job_memory_bytes or int(0.8 * psutil.virtual_memory().total)
+        memory = settings.job_memory_bytes or int(0.8 * available_memory())
         deadline = time.monotonic() + seconds
         while not heartbeat.lost:
             try:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from assay.schemas import DESCRIBED
+
 Verdict = Literal["pass", "fail", "inconclusive"]
 Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{1,64}$")]
 
@@ -13,14 +15,14 @@ class Options(BaseModel):
     """What a user asks for. An unknown field is refused: a misspelt gate must not pass by being ignored."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=DESCRIBED, defer_build=True
     )
 
 
 class Record(BaseModel):
     """What the service answers. An unknown field is ignored, so an old client reads a new service."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=DESCRIBED, defer_build=True)
 
 
 class JobOptions(Options):

@@ -1,0 +1,131 @@
+"""Running one task in a job's process, and telling the supervisor how it goes."""
+
+import gc
+import json
+import platform
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from assay.schemas.limits import Limits
+from assay.schemas.resources import FailureCause
+from assay.schemas.routing import QUEUE_OF, handler_of
+from assay_engine.errors import InputError, SoundnessError
+from assay_engine.job import Context, InputFile, Outcome
+from assay_store.errors import is_disk_full, stack_of
+from assay_worker.protocol import DISK_FULL, OUTCOME, OUTPUT, Event, Failed, Task
+
+Send = Callable[[Event], None]
+
+LIBRARIES = ("numpy", "scipy", "pyarrow", "sklearn", "onnx", "onnxruntime", "torch")
+# torch and onnxruntime report a failed allocation as an ordinary error.
+NO_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc")
+PROGRESS_SECONDS = 0.1
+
+
+def attempt(task: Task, send: Send) -> None:
+    try:
+        _run(task, send)
+    except Exception as error:
+        send(_failure(error))
+    else:
+        send({"event": "succeeded"})
+    _free_gpu()
+
+
+def _free_gpu() -> None:
+    """torch keeps what it has used, and the next job may be another child's."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _run(task: Task, send: Send) -> None:
+    name = handler_of(task["request"])
+    handler = import_module(f"assay_worker.handlers.{name}")
+    folder = Path(task["folder"])
+    # So that a killed job's temporary files go with its folder.
+    tempfile.tempdir = task["folder"]
+    device, device_name = _device(task["device"]) if QUEUE_OF[name] == "networks" else ("cpu", "cpu")
+    inputs = {role: InputFile(Path(path), given) for role, (path, given) in task["inputs"].items()}
+    context = _context(task, device, send)
+
+    start = time.perf_counter()
+    outcome: Outcome[Any] = handler.handle(task["request"], inputs, context)
+    seconds = time.perf_counter() - start
+
+    result = outcome.result.model_dump_json()
+    # JSON has no NaN: better no report than one that cannot be opened.
+    type(outcome.result).model_validate_json(result)
+    findings = {
+        "result": json.loads(result),
+        "headline": outcome.headline,
+        "checks": [check.model_dump() for check in outcome.checks],
+        "notes": list(outcome.notes),
+        "seconds": seconds,
+        "versions": _versions(),
+        "device": device_name,
+    }
+    (folder / OUTCOME).write_text(json.dumps(findings))
+
+
+def _context(task: Task, device: str, send: Send) -> Context:
+    reported = 0.0
+
+    def progress(fraction: float, message: str) -> None:
+        nonlocal reported
+        if (now := time.monotonic()) - reported > PROGRESS_SECONDS:
+            reported = now
+            send({"event": "progress", "fraction": min(1.0, max(0.0, float(fraction))), "message": message})
+
+    def save_checkpoint(state: bytes) -> None:
+        with tempfile.NamedTemporaryFile(dir=task["folder"], delete=False) as file:
+            file.write(state)
+        send({"event": "checkpoint", "path": file.name})
+
+    output = Path(task["folder"], OUTPUT)
+    output.mkdir()
+    return Context(
+        output=output,
+        seed=task["seed"],
+        device=device,
+        limits=Limits(**task["limits"]),
+        progress=progress,
+        checkpoint=Path(task["checkpoint"]).read_bytes() if task["checkpoint"] else None,
+        save_checkpoint=save_checkpoint,
+    )
+
+
+def _device(asked: str) -> tuple[str, str]:
+    """The device for torch, and its name for the report."""
+    cuda = import_module("torch").cuda
+    if asked == "cpu" or (asked == "auto" and not cuda.is_available()):
+        return "cpu", "cpu"
+    return "cuda", f"cuda ({cuda.get_device_name()})"
+
+
+def _versions() -> dict[str, str]:
+    loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+    return {"assay": version("assay"), "python": platform.python_version()} | loaded
+
+
+def _failure(error: Exception) -> Failed:
+    cause: FailureCause
+    if isinstance(error, InputError):
+        cause, message = "bad_input", str(error)
+    elif isinstance(error, SoundnessError):
+        cause, message = "unsound", str(error)
+    elif isinstance(error, MemoryError) or any(words in str(error).lower() for words in NO_MEMORY):
+        cause, message = "out_of_memory", "The job ran out of memory. Give it less data, or a larger worker."
+    elif is_disk_full(error):
+        cause, message = "storage", DISK_FULL
+    else:
+        cause, message = "crash", f"{type(error).__name__}: {error}"[:1000]
+    # A lone surrogate, as from a name in a file, would make the job impossible to show.
+    message = message.encode(errors="replace").decode()
+    return {"event": "failed", "cause": cause, "message": message, "stack": stack_of(error)}
