@@ -77,11 +77,7 @@ def with_assay(path):
         given = InputFile(path, path.name), ReadingOptions(), Limits()
         if "images" in path.name or "features" in path.name:
             return read_examples(*given).x.sum(dtype=float)
-        table = (
-            read_bundle(*given, columns=COLUMNS).table
-            if "sources" in path.name
-            else read_table(*given, COLUMNS)
-        )
+        table = read_bundle(*given).table if "sources" in path.name else read_table(*given)
         return sum(table.categories(name).codes.sum() for name in COLUMNS[:3]) + table.numbers("score").sum()
 
     return read
@@ -98,15 +94,15 @@ def with_peer(path):
 
     def table():
         if "sources" in path.name:
-            return pd.concat(pd.read_csv(member, usecols=COLUMNS, engine="pyarrow") for member in members())
+            return pd.concat(pd.read_csv(member, engine="pyarrow") for member in members())
         if path.suffix == ".csv":
             dialect = {"sep": ";", "decimal": ","} if "semicolons" in path.name else {}
-            return pd.read_csv(path, usecols=COLUMNS, engine="pyarrow", **dialect)
+            return pd.read_csv(path, engine="pyarrow", **dialect)
         if path.suffix == ".jsonl":
             return pd.read_json(path, lines=True, engine="pyarrow")
         if path.suffix == ".xlsx":
             return pd.read_excel(path, engine="calamine")
-        return pd.read_parquet(path, columns=COLUMNS)
+        return pd.read_parquet(path)
 
     def read():
         if "images" in path.name:

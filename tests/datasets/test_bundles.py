@@ -39,6 +39,11 @@ def test_one_sources_decimal_mark_does_not_settle_anothers(read):
     assert read(zipped(members), read_bundle).table.numbers("x").tolist() == [1.5, 2.5, 1.234, 2.345, 0.125]
 
 
+def test_a_stated_decimal_comma_leaves_stored_numbers_alone(read):
+    members = {"a.parquet": parquet(x=[1.234, 0.5], y=[0, 1]), "b.csv": "x;y\n1,234;0\n"}
+    assert read(zipped(members), read_bundle, decimal=",").table.numbers("x").tolist() == [1.234, 0.5, 1.234]
+
+
 def test_names_from_macos_and_repeated_stems(read):
     content = zipped({"ZuXXrich/data.csv": "x,y\n1,2\n", "Bern/data.csv": "x,y\n1,2\n"})
     assert read(content.replace(b"XX", "\u0308".encode()), read_bundle).names == ("Bern/data", "Zürich/data")

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from assay_engine.datasets import csv_blocks
+from assay_engine.datasets import csv_blocks, json_lines, text
 from assay_engine.datasets.names import tidy
 from assay_engine.errors import InputError
 from tests.datasets.files import parquet, texts, xlsx, zipped
@@ -54,10 +54,10 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("columns", [None, NAMES])
+@pytest.mark.parametrize("expected", [(), NAMES])
 @pytest.mark.parametrize("how", SAVED)
-def test_a_table_reads_the_same_however_it_was_saved(read, how, columns):
-    table = read(SAVED[how], columns=columns)
+def test_a_table_reads_the_same_however_it_was_saved(read, how, expected):
+    table = read(SAVED[how], expected=expected)
     assert len(table.names) == 4
     assert texts(table, "Home Town") == ["Zürich", "NA", "Zürich"]
     assert texts(table, "zip") == ["01234", "90210", "01234"]
@@ -116,9 +116,18 @@ def test_utf_8_is_never_taken_for_another_encoding(read):
         assert read(",".join(columns) + "\n1,2\n" * chance.randrange(1, 9)).names == tuple(map(tidy, columns))
 
 
-def test_two_encodings_in_one_file_are_refused(read):
-    with pytest.raises(InputError, match="--encoding"):
-        read(("town,y\n" + "Zürich,1\n" * 160_000).encode() + "Genève,0\n".encode("cp1252"))
+@pytest.mark.parametrize("line", ["Bern,1\n", "Zürich,1\n", '{"town": "Bern"}\n'])
+def test_windows_text_past_the_sample_asks_for_its_encoding(read, line):
+    content = ("" if "{" in line else "town,y\n") + line * (5 * 10**6 // len(line))
+    with pytest.raises(InputError, match=r"not utf-8 text throughout.*--encoding.*cp1252"):
+        read(content.encode() + line.replace("r", "è").encode("cp1252"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("shift", range(4))
+def test_the_sample_is_not_cut_inside_a_character(read, monkeypatch, encoding, shift):
+    monkeypatch.setattr(text, "_SAMPLE_BYTES", 100 + shift)
+    assert read(("town,y\n" + "€€€€€€,1\n" * 50).encode(encoding)).categories("town").labels == ("€€€€€€",)
 
 
 def test_missing_words_are_groups_but_missing_numbers_are_missing(read):
@@ -140,8 +149,30 @@ def test_labels_sort_by_size_and_codes_stay_apart(read):
         column.find("8", "--positive")
 
 
-def test_a_row_that_is_blank_only_in_the_chosen_columns_is_counted(read):
-    assert texts(read("a,b,c\n1,2,x\n,,y\n,,\n", columns=["a", "b"]), "a") == ["1", None]
+def test_repeated_names_are_numbered(read):
+    table = read("a,b,a,a (2)\n1,2,3,4\n")
+    assert [table.numbers(name)[0] for name in ("a (1)", "b", "a (3)", "a (2)")] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        xlsx(A=[["x", "y"], [1.234, 0], ["0,5", 0], [2.5, 0]]),
+        '{"x": 1.234}\n{"x": "0,5"}\n{"x": 2.5}\n',
+    ],
+    ids=["xlsx", "jsonl"],
+)
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_stored_numbers_keep_their_values_among_decimal_commas(read, content, decimal):
+    assert read(content, decimal=decimal).numbers("x").tolist() == [1.234, 0.5, 2.5]
+
+
+def test_json_values_stay_as_written_where_a_block_changes_type(read, monkeypatch):
+    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 400)
+    monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 100)
+    values = [7] * 70 + [2**63 + 1] + [0.5] * 70 + [True] * 70 + ["2024-01-02"] * 70 + [None, [1]]
+    table = read("".join(json.dumps({"x": value}) + "\n" for value in values))
+    assert texts(table, "x") == [None if value is None else str(value) for value in values]
 
 
 def test_rows_and_quoted_line_ends_survive_many_blocks(read):
@@ -154,7 +185,8 @@ def test_rows_and_quoted_line_ends_survive_many_blocks(read):
 
 
 def test_stray_quotes_beside_quoted_line_ends(read, monkeypatch):
-    monkeypatch.setattr(csv_blocks, "_BLOCK_CHARS", 50)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", 50)
+    monkeypatch.setattr(csv_blocks, "_COLUMN_BYTES", 0)
     table = read(
         "id,height,note\n" + "".join(f'{row},5\'{row}","a\n\nb"\n' for row in range(200)), delimiter=","
     )
@@ -182,7 +214,7 @@ def test_json_keys_may_come_and_go(read):
         ("", "is empty"),
         ("score,y\n", "no rows"),
         ("scores,y\n1,2\n", "no column 'score'. Did you mean 'scores'"),
-        ("score,score\n1,2\n", "2 columns called 'score'"),
+        ("score,score\n1,2\n", r"no column 'score'. Did you mean 'score \(.\)' or"),
         ("score,y\n1,a\n2,b,c\n3,d\n", "data row 2 has 3 cells where the header has 2: '2,b,c'"),
         ("score,y\n1,a\n2,b\n3\n", "data row 3 has 1 cells"),
         ('score,y\n1,a\n2,"b\n3,c\n', "quote that is never closed"),
@@ -198,7 +230,7 @@ def test_json_keys_may_come_and_go(read):
 )
 def test_a_refusal_names_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
-        read(content, columns=["score"]).numbers("score")
+        read(content, expected=["score"]).numbers("score")
 
 
 def test_a_message_gives_the_row_in_the_file_after_rows_are_taken(read):

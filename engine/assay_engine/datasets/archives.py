@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, Literal
 
 from assay.schemas.limits import Limits
@@ -36,7 +36,7 @@ class Archive:
         with reading(member), self.files[member].open() as stream:
             return stream.read()
 
-    @property
+    @cached_property
     def layout(self) -> Literal["workbook", "arrays", "images", "bundle"]:
         if "xl/workbook.xml" in self.files:
             return "workbook"

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from assay_engine.datasets.archives import Archive
 from assay_engine.datasets.arrow import from_numpy
 from assay_engine.datasets.blobs import reading
-from assay_engine.datasets.header import Request, choose_columns
+from assay_engine.datasets.header import Request, column_names
 from assay_engine.datasets.names import find_name, quoted
+from assay_engine.datasets.numbers import Notation
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
 
@@ -95,14 +96,14 @@ def array_table(archive: Archive, request: Request) -> Table:
         raise InputError(f"{archive.name} holds no one-dimensional array, such as the labels `y`.")
     rows = headers["y"].shape[0] if "y" in headers else max(header.shape[0] for header in headers.values())
     names = [name for name, header in headers.items() if header.shape[0] == rows]
-    kept = choose_columns(names, request, archive.files[headers[names[0]].member])
+    members = [headers[name] for name in names]
     columns = {
-        name: pa.chunked_array(
-            [from_numpy(read_array(archive, headers[names[index]], request.max_rows).ravel())]
-        )
-        for name, index in kept.items()
+        name: pa.chunked_array([from_numpy(read_array(archive, member, request.max_rows).ravel())])
+        for name, member in zip(column_names(names, archive.files[members[0].member]), members, strict=True)
     }
-    return Table(archive.name, columns, min(rows, request.max_rows or rows))
+    return Table(
+        archive.name, columns, min(rows, request.max_rows or rows), notation=Notation(request.options.decimal)
+    )
 
 
 def _read_header(archive: Archive, member: str) -> ArrayHeader:

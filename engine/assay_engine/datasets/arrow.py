@@ -9,6 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+CODED = pa.dictionary(pa.int32(), pa.string())
+
+
+def arrow_buffer(*parts: bytes | bytearray | memoryview | pa.Buffer) -> pa.Buffer:
+    """Joined in Arrow's own memory, so that none of its threads holds a Python object."""
+    buffer = pa.allocate_buffer(sum(map(len, parts)))
+    with pa.FixedSizeBufferWriter(buffer) as writer:
+        for part in parts:
+            writer.write(part)
+    return buffer
+
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """A one-dimensional array of numbers, booleans or text."""
@@ -23,7 +34,7 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
 
 def from_texts(texts: Iterable[str | None]) -> pa.Array:
     """None and the empty text become null."""
-    encoded = [text.encode(errors="replace") if text else b"" for text in texts]
+    encoded = [text.encode("utf-8", "replace") if text else b"" for text in texts]
     lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     buffers = [np.packbits(lengths > 0, bitorder="little"), offsets, b"".join(encoded)]
@@ -92,10 +103,3 @@ def take(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
     ):
         return taken.cast(pa.string())
     return taken
-
-
-def concatenate(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
-    """One column from several, as text if their types differ."""
-    if len({column.type for column in columns}) > 1:
-        columns = [column.cast(pa.string()) for column in columns]
-    return pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)

@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from assay.schemas.limits import Limits
 from assay.schemas.reading import ReadingOptions
 from assay_engine.datasets.archives import Archive, unzipped
 from assay_engine.datasets.arrays import array_table
-from assay_engine.datasets.arrow import concatenate
 from assay_engine.datasets.blobs import Blob, in_memory, recognise, upload_blob
 from assay_engine.datasets.examples import read_features
 from assay_engine.datasets.header import Request
 from assay_engine.datasets.names import listing, name_key, quoted
 from assay_engine.datasets.table import Part, Table
 from assay_engine.datasets.tables import load_table
+from assay_engine.datasets.values import concatenate
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
@@ -52,12 +53,11 @@ def read_bundle(
     limits: Limits,
     *,
     source_column: str | None = None,
-    columns: Sequence[str] | None = None,
+    expected: Sequence[str] = (),
 ) -> Bundle:
     """An archive with one file a source, or a table (in one file or many) with a `source_column`."""
     blob = upload_blob(file, limits)
-    named = [] if source_column is None else [source_column]
-    request = Request(options, None if columns is None else [*columns, *named], expected=named)
+    request = Request(options, expected if source_column is None else [*expected, source_column])
     if recognise(blob) == "zip":
         with unzipped(blob) as archive:
             if archive.layout == "images":
@@ -152,9 +152,14 @@ def _pool_tables(name: str, tables: list[Table]) -> Table:
                 f"{having.name} has the columns {listing(odd or having.names)} but {lacking.name} does not. "
                 "Every source needs the same columns."
             )
+
+    def pooled(column: str) -> pa.ChunkedArray:
+        chunks = [chunk for table in tables for chunk in table.columns[table.resolve(column)].chunks]
+        return concatenate(chunks, model.notation.decimal)
+
     return Table(
         name,
-        {name: concatenate([table.columns[table.resolve(name)] for table in tables]) for name in model.names},
+        {column: pooled(column) for column in model.names},
         sum(table.rows for table in tables),
         notation=model.notation,
         parts=tuple(Part(table.name, table.rows, table.notation) for table in tables),

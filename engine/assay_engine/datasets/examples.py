@@ -16,11 +16,15 @@ from assay_engine.datasets.blobs import Blob, in_memory, recognise, upload_blob
 from assay_engine.datasets.categories import Categories, merge_spellings, value_key
 from assay_engine.datasets.header import Request
 from assay_engine.datasets.names import listing, name_key, quoted
+from assay_engine.datasets.table import Table
 from assay_engine.datasets.tables import load_table
+from assay_engine.datasets.threads import on_all_cores
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
 _LABEL_NAMES = ("label", "labels", "y", "class", "target")
+_STRIPE = 16
+"""Columns that are copied together: one cache line of each row."""
 
 
 @dataclass(frozen=True)
@@ -142,16 +146,29 @@ def _from_table(blob: Blob, options: ReadingOptions, label: str | None, limit: i
     if not features:
         raise InputError(f"{table.name} has no column of features beside {quoted(labels.column)}.")
     first = table.take(np.arange(limit)) if limit and limit < table.rows else table
-    x = np.empty((len(features), first.rows), np.float32)
-    for name, values in zip(features, x, strict=True):
+    return _matrix(first, features), _as_sorted_by_libraries(labels), features, list(table.notes)
+
+
+def _matrix(table: Table, names: Sequence[str]) -> NDArray[np.float32]:
+    def column(name: str) -> NDArray[np.float32]:
+        cells = table.columns[name]
         with np.errstate(over="ignore"):
-            column = first.columns[name]
-            values[:] = (
-                to_numpy(column, np.float32, np.nan) if is_number_type(column.type) else first.numbers(name)
-            )
+            if is_number_type(cells.type):
+                values = to_numpy(cells, np.float32, np.nan)
+            else:
+                values = table.numbers(name).astype(np.float32)
         if not (finite := np.isfinite(values)).all():
-            raise InputError(f"{first.cell(name, int(finite.argmin()))}: a network needs a number there.")
-    return np.ascontiguousarray(x.T), _as_sorted_by_libraries(labels), features, list(table.notes)
+            raise InputError(f"{table.cell(name, int(finite.argmin()))}: a network needs a number there.")
+        return values
+
+    def columns(stripe: slice) -> NDArray[np.float32]:
+        return np.stack([column(name) for name in names[stripe]]).T
+
+    x = np.empty((table.rows, len(names)), np.float32)
+    stripes = [slice(start, start + _STRIPE) for start in range(0, len(names), _STRIPE)]
+    for stripe, values in zip(stripes, on_all_cores(columns, stripes), strict=True):
+        x[:, stripe] = values
+    return x
 
 
 def _labels(name: str, y: NDArray[Any]) -> Categories:

@@ -1,4 +1,4 @@
-"""What the readers of every table format share: the request, the header row and the choice of columns."""
+"""What the readers of every table format share: the request, the header row and the columns' names."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from assay.schemas.reading import Dialect
 from assay_engine.datasets.blobs import Blob
-from assay_engine.datasets.names import find_name, name_key, tidy
+from assay_engine.datasets.names import name_key, tidy
 from assay_engine.errors import InputError, check_limit
 
 UNNAMED = "Unnamed: "
@@ -17,28 +17,26 @@ UNNAMED = "Unnamed: "
 @dataclass(frozen=True)
 class Request:
     options: Dialect
-    columns: Sequence[str] | None = None
-    """The columns to keep; None for all."""
+    expected: Sequence[str] = ()
+    """Columns that the job names. They tell the header from a title, and the right sheet from others."""
     max_rows: int | None = None
     """Stop reading once this many rows are in hand."""
-    expected: Sequence[str] = ()
-    """Names that the header should hold, where all columns are kept."""
     layouts: dict[Any, Any] = field(default_factory=dict)
     """What was found of earlier files, by their first line: a bundle's sources mostly share one."""
 
     @property
     def known_keys(self) -> set[str]:
         """Not names that are numbers, which a row of data could hold too."""
-        return {name_key(name) for name in [*(self.columns or ()), *self.expected] if not name.isdigit()}
+        return {name_key(name) for name in self.expected if not name.isdigit()}
 
     def satisfied(self, rows: int) -> bool:
         return self.max_rows is not None and rows >= self.max_rows
 
 
-def extent(row: Sequence[str]) -> int:
+def extent(row: Sequence[object]) -> int:
     """The number of cells up to the last that is filled."""
     cells = len(row)
-    while cells and not row[cells - 1].strip():
+    while cells and not str(row[cells - 1]).strip():
         cells -= 1
     return cells
 
@@ -46,7 +44,7 @@ def extent(row: Sequence[str]) -> int:
 def find_header(rows: Sequence[Sequence[str]], request: Request, name: str) -> tuple[int, list[str]]:
     """How many of the first `rows` come before the data, and the header's cells.
 
-    The header is the first row that names the requested columns, or else the first as wide as the table.
+    The header is the first row that names the expected columns, or else the first as wide as the table.
     """
     extents = [extent(row) for row in rows]
     filled = sorted(filter(None, extents))
@@ -72,14 +70,13 @@ def title_notes(rows: Sequence[Sequence[str]], before_data: int, name: str) -> l
     return [f"{name}: the header is row {before_data}; the text above it was skipped."] if titles else []
 
 
-def choose_columns(header: Sequence[str], request: Request, blob: Blob) -> dict[str, int]:
-    """The name and position of each column to keep."""
+def column_names(header: Sequence[str], blob: Blob) -> list[str]:
+    """A name that repeats is numbered each time, so that no option picks one of its columns by chance."""
     check_limit(blob.limits, "columns", len(header), "columns")
     names = [tidy(name) or f"{UNNAMED}{index}" for index, name in enumerate(header)]
-    if request.columns is None:
-        for name, count in Counter(names).items():
-            if count > 1:
-                find_name(name, names, blob.name)
-        return {name: index for index, name in enumerate(names)}
-    positions = sorted({find_name(name, names, blob.name) for name in request.columns})
-    return {names[index]: index for index in positions}
+    counts, seen = Counter(names), Counter[str]()
+    for index, name in enumerate(names):
+        while counts[name] > 1 and names[index] in counts:
+            seen[name] += 1
+            names[index] = f"{name} ({seen[name]})"
+    return names

@@ -2,7 +2,6 @@
 
 import io
 import posixpath
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +10,14 @@ from PIL import Image
 from assay_engine.datasets.archives import IMAGE_SUFFIXES, Archive
 from assay_engine.datasets.blobs import reading
 from assay_engine.datasets.names import listing
+from assay_engine.datasets.threads import on_all_cores
 from assay_engine.errors import InputError, check_limit
 
 # Pillow knows formats that start other programs, such as EPS.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _GREY = ("1", "L", "LA")
+_THREADED_PIXELS = 128 * 128
+"""A smaller image takes more time in Python than in its decoder, so threads would only queue."""
 _BAD_IMAGE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
@@ -45,19 +47,25 @@ def read_images(archive: Archive, paths: list[str]) -> NDArray[np.uint8]:
     budget = archive.files[paths[0]].budget
     check_limit(budget.limits, "rows", len(paths), "images")
     with reading(paths[0], *_BAD_IMAGE):
-        width, height = _open(archive, paths[0]).size
+        width, height = _open(archive.read(paths[0])).size
     check_limit(budget.limits, "tensor_elements", 3 * width * height, "values in one image")
     budget.spend(len(paths) * width * height)
-    pixels = np.empty((len(paths), 1, height, width), np.uint8)
-    for index, path in enumerate(paths):
+
+    def decode(file: tuple[str, bytes]) -> NDArray[np.uint8]:
+        path, content = file
         with reading(path, *_BAD_IMAGE):
-            image = _open(archive, path)
+            image = _open(content)
             if image.size != (width, height):
                 raise InputError(
                     f"{path!r} is {image.width}×{image.height} pixels but {paths[0]!r} is {width}×{height}. "
                     "Resize all images as the model expects: eps depends on their size."
                 )
-            channels = _channels(image, path)
+            return _channels(image, path)
+
+    files = zip(paths, map(archive.read, paths), strict=True)
+    decoded = on_all_cores(decode, files) if width * height >= _THREADED_PIXELS else map(decode, files)
+    pixels = np.empty((len(paths), 1, height, width), np.uint8)
+    for index, channels in enumerate(decoded):
         if len(channels) > pixels.shape[1]:
             budget.spend(2 * pixels.size)
             grey, pixels = pixels[:index], np.empty((len(paths), 3, height, width), np.uint8)
@@ -66,12 +74,12 @@ def read_images(archive: Archive, paths: list[str]) -> NDArray[np.uint8]:
     return pixels
 
 
-def _open(archive: Archive, path: str) -> Image.Image:
+def _open(content: bytes) -> Image.Image:
     """Reads the header only."""
-    return Image.open(io.BytesIO(archive.read(path)), formats=_FORMATS)
+    return Image.open(io.BytesIO(content), formats=_FORMATS)
 
 
-def _channels(image: Image.Image, path: str) -> NDArray[Any]:
+def _channels(image: Image.Image, path: str) -> NDArray[np.uint8]:
     if image.mode.startswith(("I", "F")):
         raise InputError(f"{path!r} has more than 8 bits a channel. Scale such images and save them as .npz.")
     if image.mode in _GREY:

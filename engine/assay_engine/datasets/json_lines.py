@@ -1,95 +1,105 @@
-"""JSON Lines: one object a row. A column of mixed types becomes text, so `1` beside `"1"` is no error."""
+"""JSON Lines: one object a row."""
 
-import io
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.json as arrow_json
 from pydantic_core import from_json
 
-from assay_engine.datasets.arrow import concatenate, from_numpy, from_texts
-from assay_engine.datasets.blobs import Blob
-from assay_engine.datasets.header import Request, choose_columns
-from assay_engine.datasets.names import name_key
+from assay_engine.datasets.header import Request, column_names
 from assay_engine.datasets.numbers import Notation
 from assay_engine.datasets.table import Table
-from assay_engine.datasets.text import open_text
+from assay_engine.datasets.text import Text
+from assay_engine.datasets.threads import on_all_cores
+from assay_engine.datasets.values import concatenate, from_typed, from_values
 from assay_engine.errors import InputError, check_limit
 
-_LINE_CHARS = 2**22
-_BLOCK_CHARS = 2**19
+_BLOCK_BYTES = 2**21
+_SAMPLE_BYTES = 2**13
+_TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
+
+_Records = list[dict[str, Any]]
 
 
-def read_json_lines(blob: Blob, encoding: str, request: Request) -> Table:
-    wanted = None if request.columns is None else set(map(name_key, request.columns))
+@dataclass(frozen=True)
+class _Block:
+    rows: int
+    keys: Collection[str]
+    column: Callable[[str], pa.Array]
+
+
+def read_json_lines(text: Text, request: Request) -> Table:
+    blob, decimal = text.blob, request.options.decimal
     chunks: dict[str, list[pa.Array]] = {}
     rows = 0
-    for batch in _batches(blob, encoding):
-        check_limit(blob.limits, "rows", rows + len(batch), "rows")
-        chunks |= {key: [] for key in dict.fromkeys(chain.from_iterable(batch)) if key not in chunks}
+    for block in on_all_cores(partial(_parse, decimal=decimal), text.blocks(_BLOCK_BYTES)):
+        if block is None:
+            raise _bad_line(text)
+        check_limit(blob.limits, "rows", rows + block.rows, "rows")
+        chunks |= {key: [] for key in block.keys if key not in chunks}
         check_limit(blob.limits, "columns", len(chunks), "columns")
         for key, column in chunks.items():
-            if wanted is not None and name_key(key) not in wanted:
-                continue
-            earlier = [pa.nulls(rows, pa.string())] if rows and not column else []
-            column += [*earlier, _column([record.get(key) for record in batch])]
-            blob.budget.spend(4 * len(batch))  # Absent keys cost memory too.
-        rows += len(batch)
+            if rows and not column:
+                blob.budget.spend(4 * rows)
+                column.append(pa.nulls(rows, pa.string()))
+            blob.budget.spend(4 * block.rows)  # Absent keys cost memory too.
+            column.append(block.column(key) if key in block.keys else pa.nulls(block.rows, pa.string()))
+        rows += block.rows
         if request.satisfied(rows):
             break
-    columns = list(chunks.values())
-    kept = choose_columns(list(chunks), request, blob)
-    return Table(
-        blob.name,
-        {
-            name: concatenate([pa.chunked_array([chunk]) for chunk in columns[index]])
-            for name, index in kept.items()
-        },
-        rows,
-        notation=Notation(request.options.decimal),
+    names = column_names(list(chunks), blob)
+    columns = {name: concatenate(own, decimal) for name, own in zip(names, chunks.values(), strict=True)}
+    return Table(blob.name, columns, rows, notation=Notation(decimal))
+
+
+def _parse(block: pa.Buffer, decimal: str | None) -> _Block | None:
+    """None unless each line is an object."""
+    # Arrow is several times faster, but takes only keys and types that it is told of, and no mixed column.
+    if sample := _records(block[:_SAMPLE_BYTES].to_pybytes().rpartition(b"\n")[0]):
+        with suppress(pa.ArrowException):
+            table = arrow_json.read_json(
+                pa.BufferReader(block),
+                arrow_json.ReadOptions(use_threads=False, block_size=block.size + 1),
+                arrow_json.ParseOptions(_schema(sample), unexpected_field_behavior="error"),
+            )
+            return _Block(table.num_rows, _keys(sample), lambda key: from_typed(table[key].combine_chunks()))
+    if (records := _records(block.to_pybytes())) is None:
+        return None
+    return _Block(
+        len(records), _keys(records), lambda key: from_values([row.get(key) for row in records], decimal)
     )
 
 
-def _batches(blob: Blob, encoding: str) -> Iterator[list[dict[str, Any]]]:
-    lines_read = 0
-    with open_text(blob, encoding) as text:
-        while block := text.read(_BLOCK_CHARS) + text.readline(_LINE_CHARS):
-            lines = [line.strip("\ufeff \t") for line in io.StringIO(block, newline=None).read().split("\n")]
-            records = _objects([line for line in lines if line])
-            if records is None:
-                bad = next(index for index, line in enumerate(lines) if line and _objects([line]) is None)
-                raise InputError(
-                    f"Line {lines_read + bad + 1:,} of {blob.name} is not one JSON object. Write one object "
-                    "a line, as pandas does with to_json(orient='records', lines=True)."
-                )
-            lines_read += len(lines) - 1
-            if records:
-                yield records
+def _schema(sample: _Records) -> pa.Schema:
+    def type_of(key: str) -> pa.DataType:
+        kinds = {type(row.get(key)) for row in sample}
+        return next((_TYPES[kind] for kind in _TYPES if kind in kinds), pa.string())
+
+    return pa.schema({key: type_of(key) for key in _keys(sample)})
 
 
-def _objects(lines: list[str]) -> list[dict[str, Any]] | None:
+def _keys(records: _Records) -> Collection[str]:
+    return dict.fromkeys(chain.from_iterable(records))
+
+
+def _records(lines: bytes) -> _Records | None:
+    filled = list(filter(None, (line.removeprefix(b"\xef\xbb\xbf").strip() for line in lines.splitlines())))
     try:
-        records: list[dict[str, Any]] = from_json(f"[{','.join(lines)}]")
+        records: _Records = from_json(b"[%b]" % b",".join(filled))
     except ValueError:
         return None
-    return records if len(records) == len(lines) and set(map(type, records)) <= {dict} else None
+    return records if len(records) == len(filled) and set(map(type, records)) <= {dict} else None
 
 
-def _column(values: list[Any]) -> pa.Array:
-    kinds = set(map(type, values))
-    if kinds == {float}:
-        return from_numpy(np.array(values))
-    if kinds & {dict, list}:
-        return from_texts(map(_text, values))
-    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    indices = np.fromiter(map(codes.__getitem__, values), np.int32, len(values))
-    return from_texts(map(_text, codes)).take(from_numpy(indices))
-
-
-def _text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return json.dumps(value) if isinstance(value, (dict, list)) else str(value)
+def _bad_line(text: Text) -> InputError:
+    with text.open() as lines:
+        number = next(number for number, line in enumerate(lines, 1) if _records(line.encode()) is None)
+    return InputError(
+        f"Line {number:,} of {text.blob.name} is not one JSON object. Write one object a line, as pandas "
+        "does with to_json(orient='records', lines=True)."
+    )

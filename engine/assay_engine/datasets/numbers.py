@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from assay_engine.datasets.arrow import from_numpy, matches, to_numpy
+from assay_engine.datasets.threads import on_all_cores
 
 MISSING = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|\?|-|\."
 """What stands for "no value" among numbers. Among words, only the empty text does."""
 
+_BLOCK_ROWS = 2**17
 _POINT = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _COMMA = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?|,\d+)(?:e[+-]?\d+)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
@@ -94,12 +96,19 @@ def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Pars
 def _cast_at_once(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> NDArray[np.float64] | None:
     """The usual column, with one mark and no thousands, needs no pattern."""
     mark = notation.decimal or notation.likely or (None if notation.point_may_group else ".")
-    if mark != "." and pc.any(pc.match_substring(texts, ".")).as_py():
-        return None
-    with suppress(pa.ArrowInvalid):
-        plain = pc.replace_substring(texts, ",", ".") if mark == "," else texts
-        return to_numpy(plain.cast(pa.float64()), np.float64, np.nan)
-    return None
+    numbers = np.empty(len(texts))
+
+    def cast(start: int) -> bool:
+        part = texts[start : start + _BLOCK_ROWS]
+        if mark != "." and pc.any(pc.match_substring(part, ".")).as_py():
+            return False
+        with suppress(pa.ArrowInvalid):
+            plain = pc.replace_substring(part, ",", ".") if mark == "," else part
+            numbers[start : start + _BLOCK_ROWS] = to_numpy(plain.cast(pa.float64()), np.float64, np.nan)
+            return True
+        return False
+
+    return numbers if all(on_all_cores(cast, range(0, len(texts), _BLOCK_ROWS))) else None
 
 
 def _fill(

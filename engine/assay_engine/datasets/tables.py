@@ -15,16 +15,16 @@ from assay_engine.datasets.header import UNNAMED, Request
 from assay_engine.datasets.json_lines import read_json_lines
 from assay_engine.datasets.names import listing
 from assay_engine.datasets.table import Table
-from assay_engine.datasets.text import encoding_notes, open_text, text_encoding
+from assay_engine.datasets.text import Text, encoding_of
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 
 
 def read_table(
-    file: InputFile, options: ReadingOptions, limits: Limits, columns: Sequence[str] | None = None
+    file: InputFile, options: ReadingOptions, limits: Limits, *, expected: Sequence[str] = ()
 ) -> Table:
-    """The named `columns`, or all, of every row that is not blank."""
-    return load_table(upload_blob(file, limits), Request(options, columns))
+    """Every row that is not blank. `expected` names columns that the job needs."""
+    return load_table(upload_blob(file, limits), Request(options, expected))
 
 
 def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Table:
@@ -33,8 +33,6 @@ def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Tabl
         raise InputError(f"{blob.name} has a header but no rows.")
     if request.max_rows is not None and table.rows > request.max_rows:
         table = table.take(np.arange(request.max_rows))
-    if request.columns is not None:
-        return table
     return replace(
         table, columns={name: table.columns[name] for name in table.names if not _is_filler(table, name)}
     )
@@ -78,10 +76,12 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
 
 
 def _read_text(blob: Blob, request: Request) -> Table:
-    stated = request.options.encoding
-    encoding = text_encoding(blob, request)
-    with open_text(blob, encoding) as text:
-        start = "".join(text.read(256).lstrip("\ufeff").split())
+    text = Text(blob, request.options.encoding or encoding_of(blob))
+    with text.open() as stream:
+        start = "".join(stream.read(256).lstrip("\ufeff").split())
     read = read_json_lines if start.startswith(('{"', "[{", "{}")) else read_delimited
-    table = read(blob, encoding, request)
-    return replace(table, notes=(*encoding_notes(blob.name, encoding, stated), *table.notes))
+    table = read(text, request)
+    if request.options.encoding or text.encoding != "cp1252":
+        return table
+    note = f"{blob.name} is not UTF-8 and was read as Windows-1252. If names look wrong, set --encoding."
+    return replace(table, notes=(note, *table.notes))

@@ -1,65 +1,100 @@
 """Bytes to text, for CSV and JSON Lines."""
 
+import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
 
 import charset_normalizer
+import numpy as np
+import pyarrow as pa
 
+from assay_engine.datasets.arrow import arrow_buffer
 from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.header import Request
 from assay_engine.errors import InputError
 
-_BLOCK_BYTES = 2**18
-_BLOCKS = 1024
+_READ_BYTES = 2**16
+_SAMPLE_BYTES = 2**22
+_LONGEST_LINE = 2**22
 # What Excel and Notepad write. A wider choice would trade a clear message for garbled names.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
+_Cut = Callable[[bytearray, int], int]
 
-def text_encoding(blob: Blob, request: Request) -> str:
-    if request.options.encoding:
-        return request.options.encoding
-    sample = _telling_block(blob, _BLOCKS if request.max_rows is None else 1)
-    matches = charset_normalizer.from_bytes(
-        sample, steps=1, chunk_size=32, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    # Not the library's own ranking, which at times prefers garbled Windows-1252 to valid UTF-8.
-    fitting = {name for match in matches for name in match.could_be_from_charset}
-    if not fitting:
+
+def last_line_end(text: bytes | bytearray, before: int) -> int:
+    return text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
+
+
+def encoding_of(blob: Blob) -> str:
+    sample = blob.head(_SAMPLE_BYTES)
+    if len(sample) == _SAMPLE_BYTES:
+        # An even cut at a line's end splits no character.
+        sample = sample[: last_line_end(sample, len(sample)) // 2 * 2]
+    # Tables are not prose, so the library is to ask only what decodes, and not how it reads.
+    match = charset_normalizer.from_bytes(
+        sample, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
             "If it is text in another encoding, name that with --encoding."
         )
-    return min(fitting, key=_ENCODINGS.index)
+    return match.encoding
 
 
-def _telling_block(blob: Blob, blocks: int) -> bytes:
-    """The first block of whole lines with more than ASCII in it, which all the encodings share."""
-    with reading(blob.name), blob.open() as stream:
-        for _ in range(blocks):
-            block = stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES)
-            if len(block) < _BLOCK_BYTES or not block.isascii():
-                break
-    if len(block) < _BLOCK_BYTES:
-        return block
-    # An even cut at a line's end splits no character in any of the encodings.
-    end = max(block.rfind(b"\n"), block.rfind(b"\r"), 0)
-    return block[: end + end % 2]
+@dataclass(frozen=True)
+class Text:
+    blob: Blob
+    encoding: str
 
-
-def encoding_notes(name: str, encoding: str, stated: str | None) -> list[str]:
-    if stated or encoding != "cp1252":
-        return []
-    return [f"{name} is not UTF-8 and was read as Windows-1252. If names look wrong, set --encoding."]
-
-
-@contextmanager
-def open_text(blob: Blob, encoding: str) -> Iterator[io.TextIOWrapper]:
-    with reading(blob.name), io.TextIOWrapper(blob.open(), encoding, newline="") as text:
-        try:
+    @contextmanager
+    def open(self) -> Iterator[io.TextIOWrapper]:
+        with self._open_bytes() as stream, io.TextIOWrapper(stream, self.encoding, newline="") as text:
             yield text
-        except UnicodeError as error:
-            raise InputError(
-                f"{blob.name} is not {encoding.replace('_', '-')} text throughout. Name its encoding with "
-                "--encoding (Excel on Windows writes cp1252), or save it as UTF-8."
-            ) from error
+
+    def blocks(
+        self, size: int, *, skip: int = 0, cut: _Cut = last_line_end, end: bytes = b""
+    ) -> Iterator[pa.Buffer]:
+        """The text as UTF-8 without its first `skip` bytes, in blocks that stop at a `cut` and gain `end`."""
+        # One buffer serves every block: fresh memory would cost more than the parsing.
+        pending, held = bytearray(), 0
+        with self._open_bytes() as stream:
+            chunks: Iterator[bytes] = iter(partial(stream.read, min(size, _READ_BYTES)), b"")
+            if codecs.lookup(self.encoding).name != "utf-8":
+                chunks = map(str.encode, codecs.iterdecode(chunks, self.encoding))
+            for chunk in chunks:
+                piece, skip = chunk[skip:], max(0, skip - len(chunk))
+                pending[held : held + len(piece)] = piece
+                held += len(piece)
+                if held < size:
+                    continue
+                if whole := cut(pending, held):
+                    yield _checked(arrow_buffer(memoryview(pending)[:whole], end))
+                    pending[: held - whole] = pending[whole:held]
+                    held -= whole
+                elif held > _LONGEST_LINE:
+                    raise InputError(f"A row of {self.blob.name} holds more than a megabyte.")
+            if held:
+                yield _checked(arrow_buffer(memoryview(pending)[:held], end))
+
+    @contextmanager
+    def _open_bytes(self) -> Iterator[IO[bytes]]:
+        with reading(self.blob.name), self.blob.open() as stream:
+            try:
+                yield stream
+            except (UnicodeError, pa.ArrowInvalid) as error:
+                raise InputError(
+                    f"{self.blob.name} is not {self.encoding.replace('_', '-')} text throughout. Name its "
+                    "encoding with --encoding (Excel on Windows writes cp1252), or save it as UTF-8."
+                ) from error
+
+
+def _checked(block: pa.Buffer) -> pa.Buffer:
+    """Raises ArrowInvalid unless it is UTF-8."""
+    ends = pa.py_buffer(np.array([0, block.size], np.int32))
+    pa.StringArray.from_buffers(1, ends, block).validate(full=True)
+    return block

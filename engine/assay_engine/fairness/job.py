@@ -40,8 +40,14 @@ def run_fairness(
     baseline: FairnessResult | None = None,
 ) -> Outcome[FairnessResult]:
     context.progress(0.0, "Reading the table")
+    named = [name for name in (*options.protected, options.label, options.prediction, options.score) if name]
+    # Not held in a variable here, so that the audit can free it.
     return audit_table(
-        read_table(data, options, context.limits), options, context, model=model, baseline=baseline
+        read_table(data, options, context.limits, expected=named),
+        options,
+        context,
+        model=model,
+        baseline=baseline,
     )
 
 

@@ -1,0 +1,71 @@
+"""Columns from the formats that type their values: JSON Lines, workbooks and Parquet.
+
+A column of numbers stays one. Any other becomes text, so `1` beside `"1"` is no error.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, time
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from assay_engine.datasets.arrow import CODED, from_numpy, from_texts, is_number_type
+
+
+def from_values(values: Sequence[Any], decimal: str | None) -> pa.Array:
+    """`decimal` is the mark that the user gave for the texts among them."""
+    kinds = set(map(type, values))
+    if kinds == {float}:
+        numbers = from_numpy(np.array(values))
+        with suppress(pa.ArrowInvalid):
+            return numbers.cast(pa.int64())  # Excel stores every number as a float.
+        return numbers
+    texts = from_texts(values if kinds == {str} else map(as_text, values))
+    if float not in kinds:
+        return texts
+    is_float = from_numpy(np.array([type(value) is float for value in values]))
+    return pc.if_else(is_float, _unmistakable(texts, decimal), texts)
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())  # Excel stores every date with a time.
+    return "" if value is None else str(value)
+
+
+def from_typed(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        return column.cast(CODED)
+    if pa.types.is_float16(column.type):
+        return column.cast(pa.float32())
+    if is_number_type(column.type):
+        return column
+    if pa.types.is_boolean(column.type):
+        return pc.utf8_capitalize(column.cast(pa.string())).dictionary_encode()
+    return column.cast(pa.string())
+
+
+def concatenate(chunks: Sequence[pa.Array], decimal: str | None) -> pa.ChunkedArray:
+    """One column, as text if the chunks' types differ."""
+    if len({chunk.type for chunk in chunks}) > 1:
+        chunks = [
+            _unmistakable(chunk.cast(pa.string()), decimal)
+            if pa.types.is_floating(chunk.type)
+            else chunk.cast(pa.string())
+            for chunk in chunks
+        ]
+    return pa.chunked_array(chunks)
+
+
+def _unmistakable(numbers: pa.Array, decimal: str | None) -> pa.Array:
+    """Respelt to keep their values among texts of any notation: 1.2340 cannot be taken for thousands."""
+    numbers = pc.replace_substring_regex(numbers, r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\10")
+    return pc.replace_substring(numbers, ".", decimal) if decimal else numbers
