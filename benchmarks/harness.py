@@ -18,8 +18,14 @@ def timed(call, repeats=1):
     return result, statistics.median(seconds)
 
 
+def _shown(cell):
+    if not isinstance(cell, float):
+        return cell
+    return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
+
+
 def print_table(rows):
     """Print dicts with the same keys as a Markdown table."""
     lines = [list(rows[0]), ["---"] * len(rows[0])]
-    lines += [[f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows]
+    lines += [[_shown(cell) for cell in row.values()] for row in rows]
     print("\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines), end="\n\n", flush=True)

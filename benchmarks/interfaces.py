@@ -5,6 +5,7 @@
 engine   the job's function in a new process, after its imports; it includes reading the files
 client   `assay.Client` against a running `assay serve`, from the upload to the parsed report
 command  the whole `assay` command with an embedded service, from the start of the process to its end
+peer     a script on the same files (`interfaces_peers`), after its imports and as a whole process
 
 Memory is the peak of the summed resident sizes of the processes involved; for the client, the service's.
 """
@@ -17,12 +18,14 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 
 from benchmarks.harness import print_table, timed
+from benchmarks.interfaces_peers import PEERS
 
 ASSAY = [sys.executable, "-m", "assay"]
 TRAINING = ("aol", "adversarial", "fair")
@@ -67,17 +70,42 @@ def engine_process(handler, request, paths):
     handle = import_module(f"assay_worker.handlers.{handler}").handle
     inputs = {role: InputFile(Path(path), Path(path).name) for role, path in paths.items()}
     with TemporaryDirectory() as output:
-        print(timed(lambda: handle(request, inputs, Context(Path(output))))[1])
+        before = time.process_time()
+        seconds = timed(lambda: handle(request, inputs, Context(Path(output))))[1]
+        print(seconds, time.process_time() - before)
+
+
+def call_in_process(module, function, *arguments):
+    return run([sys.executable, "-c", f"from benchmarks.{module} import *; {function}{arguments!r}"])
 
 
 def through_engine(case):
     paths = {"dataset": str(case.data)} | ({"model": str(case.model)} if case.model else {})
     request = case.options | {f"{role}_id": f"{role}_0" for role in paths}
-    call = (
-        f"from benchmarks.interfaces import engine_process; engine_process{(case.handler, request, paths)!r}"
-    )
-    output, _, megabytes = run([sys.executable, "-c", call])
-    return {"engine s": float(output), "engine MB": megabytes}
+    output, _, megabytes = call_in_process("interfaces", "engine_process", case.handler, request, paths)
+    seconds, cpu_seconds = map(float, output.split())
+    return {"engine s": seconds, "cores": f"{cpu_seconds / seconds:.1f}", "engine MB": megabytes}
+
+
+def beside_peer(case, ours):
+    """A row, or None where the peer is not installed."""
+    peer = PEERS[case.handler]
+    if not all(find_spec(module.partition(".")[0]) for module in peer.modules):
+        return None
+    folder = str(case.data.parent)
+    output, whole, megabytes = call_in_process("interfaces_peers", "peer_process", case.handler, folder)
+    seconds = float(output.split()[-1])
+    return {
+        "job": ours["job"],
+        "rows": ours["rows"],
+        "peer": peer.name,
+        "after imports, s": seconds,
+        "× our engine": seconds / ours["engine s"],
+        "whole script, s": whole,
+        "× our client": whole / ours["client s"],
+        "× our command": whole / ours["command s"],
+        "MB": megabytes,
+    }
 
 
 def through_client(case, client, service):
@@ -163,7 +191,7 @@ def main(asked):
             return
         # The first start of a data folder makes its database, which later ones do not.
         run([*ASSAY, "jobs", "list"], ASSAY_HOME=f"{scratch}/embedded")
-        rows = []
+        rows, peers = [], []
         with running_service(f"{scratch}/served") as (client, service):
             for case in cases:
                 settle(service)
@@ -171,8 +199,11 @@ def main(asked):
                 row |= through_client(case, client, service)
                 settle(service)
                 rows.append(row | through_command(case, f"{scratch}/embedded"))
-                print(rows[-1], file=sys.stderr)
+                peers.append(beside_peer(case, rows[-1]))
+                print(rows[-1], peers[-1], file=sys.stderr)
         print_table(rows)
+        if worst_first := sorted(filter(None, peers), key=lambda row: row["× our engine"]):
+            print_table(worst_first)
 
 
 if __name__ == "__main__":

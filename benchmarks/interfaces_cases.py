@@ -68,6 +68,7 @@ def trained_cnn(folder):
         optimiser.zero_grad()
         nn.functional.cross_entropy(network(x[batch] / 255), y[batch]).backward()
         optimiser.step()
+    torch.save(network, folder / "model.pt")  # For the peer.
     return to_onnx(network, x[:8] / 255, folder / "model.onnx")
 
 
