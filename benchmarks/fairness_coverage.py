@@ -5,6 +5,7 @@ python -m benchmarks.fairness_coverage [TRIALS]
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from assay.schemas.fairness import FairnessOptions
 from assay_engine.datasets.table import Table
 from assay_engine.fairness import gaps
 from assay_engine.fairness.gaps import Compared
+from assay_engine.fairness.heavy_rows import heaviest_rows
 from assay_engine.fairness.job import audit_table
 from assay_engine.fairness.shares import Design, Shares, estimate
 from assay_engine.job import Context
@@ -42,7 +44,9 @@ def compared(shares):
 
 def binomial(rng, sizes, rates):
     sizes = np.array(sizes, float)
-    return compared(Shares(rng.binomial(sizes.astype(int), rates).astype(float), sizes, sizes))
+    return compared(
+        Shares(rng.binomial(sizes.astype(int), rates).astype(float), sizes, sizes, np.ones(len(sizes)))
+    )
 
 
 def limits(parts):
@@ -94,6 +98,23 @@ def oversampled(rng, rates):
     return np.arange(len(rates)), hit, Design(weight, weight**2)
 
 
+def heavy_stratum(share, weight, as_people=False):
+    """A `share` of rows weigh `weight`, or are people with that many rows. Hits fall on them first."""
+    mass = share * weight / (share * weight + 1 - share)
+
+    def draw(rng, rates):
+        heavy = rng.random(len(rates)) < share
+        heavy_rate = np.minimum(1, rates / mass)
+        hit = rng.random(len(rates)) < np.where(heavy, heavy_rate, (rates - mass * heavy_rate) / (1 - mass))
+        weights = np.where(heavy, weight, 1)
+        if as_people:
+            person = np.repeat(np.arange(len(rates)), weights)
+            return person, hit[person], Design(person=person)
+        return np.arange(len(rates)), hit, Design(weights * 1.0, weights**2.0)
+
+    return draw
+
+
 def clustered(rows_each, agreement):
     """Each of a person's rows repeats their own outcome with probability `agreement`, or is drawn afresh."""
 
@@ -109,12 +130,19 @@ DEPENDENT = {
     "Log-normal weights, σ = 1": weighted(1),
     "Log-normal weights, σ = 2": weighted(2),
     "Positives oversampled 5 times": oversampled,
+    "1 row in 20 weighs 20": heavy_stratum(0.05, 20),
+    "1 person in 20 has 20 rows": heavy_stratum(0.05, 20, as_people=True),
     "5 identical rows a person": clustered(lambda rng, people: 5, 1),
     "5 rows a person, correlation 0.25": clustered(lambda rng, people: 5, 0.5),
     "1 to 30 or so rows a person, correlation 0.64": clustered(
         lambda rng, people: rng.geometric(0.2, people), 0.8
     ),
 }
+
+
+def group_rates(group, groups, hit, design):
+    design = replace(design, heaviest=heaviest_rows(group, groups, design))
+    return estimate(group, groups, hit, np.ones(len(hit), bool), design)
 
 
 def dependent_rows(rng, name, draw, trials):
@@ -124,10 +152,10 @@ def dependent_rows(rng, name, draw, trials):
         ours, naive = [], []
         for _ in range(trials):
             unit, hit, design = draw(rng, np.array(rates)[group])
-            shares = estimate(group[unit], groups, hit, np.ones(len(hit), bool), design)
+            shares = group_rates(group[unit], groups, hit, design)
             ours.append(limits([compared(shares)]))
             rows = np.bincount(group[unit]).astype(float)
-            naive.append(limits([compared(Shares(shares.hits, shares.total, rows))]))
+            naive.append(limits([compared(Shares(shares.hits, shares.total, rows, np.ones(groups)))]))
         line[f"{groups} × {size}"] = f"{covered(ours, 0.1):.1%} ({covered(naive, 0.1):.0%})"
     return line
 

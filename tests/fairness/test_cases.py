@@ -225,6 +225,7 @@ def test_coded_predictions_of_named_labels(audit):
         ({"prediction": [1, 1, 0, 0]}, {"reference": {"group": "c"}}, "does not occur"),
         ({"prediction": [1, 1, 0, 0]}, {"bands": {"prediction": [1]}}, "protected columns"),
         ({"prediction": [1, 1, 0, 0], "person": [1, "", 2, 3]}, {}, "needs an id"),
+        ({"prediction": [1, 1, 0, 0], "person": [1, " ", 2, 3]}, {}, "needs an id"),
         ({"prediction": [1, 1, 0, 0]}, {"limits": Limits(groups=1)}, "--bands"),
         ({"other": [1, 1, 0, 0]}, {}, "Give one of"),
     ],

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from assay_engine.fairness.shares import estimate
-from benchmarks.fairness_coverage import DEPENDENT, binomial, covered, limits
+from benchmarks.fairness_coverage import DEPENDENT, binomial, covered, group_rates, limits
 
 TRIALS = 300
 
@@ -20,5 +19,5 @@ def test_weighted_and_clustered_rates_are_covered(sampling):
     """Each trial is a group. Three standard errors are allowed below 95%."""
     group = np.repeat(np.arange(TRIALS), 200)
     unit, hit, design = DEPENDENT[sampling](np.random.default_rng(0), np.full(len(group), 0.3))
-    low, high = estimate(group[unit], TRIALS, hit, np.ones(len(hit), bool), design).limits()
+    low, high = group_rates(group[unit], TRIALS, hit, design).limits()
     assert np.mean((low <= 0.3) & (high >= 0.3)) >= 0.95 - 3 * np.sqrt(0.95 * 0.05 / TRIALS)

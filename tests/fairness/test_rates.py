@@ -88,6 +88,14 @@ def test_clopper_pearson_agrees_with_scipy(hits, trials):
     )
 
 
+def test_limits_with_a_heavy_unseen_row_agree_with_simulation():
+    rng = np.random.default_rng(0)
+    hits, misses, unseen = rng.gamma([[12], [38], [1]], size=(3, 200_000)) * [[1], [1], [6]]
+    total = hits + misses + unseen
+    expected = np.quantile(hits / total, 0.025), np.quantile((hits + unseen) / total, 0.975)
+    assert clopper_pearson(12, 50, unseen=6) == pytest.approx(expected, abs=0.015)
+
+
 def test_counting_in_chunks_loses_no_row():
     columns = np.random.default_rng(0).integers(-1, [[3], [200]], size=(2, 150_000))
     cells = count_cells([columns[0].astype(np.int8), columns[1]], [3, 200], Design())

@@ -1,5 +1,7 @@
 """Whether a score means what it says in each group, and the same in all of them."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import betainc, ndtr
 
@@ -20,9 +22,10 @@ def calibrate(ranking: Ranking, labelled: Codes, groups: int, cells: Cells) -> l
     usable = (group >= 0) & (actual >= 0)
 
     def observed(slot: Codes, slots: int) -> Shares:
-        return estimate(
-            group.astype(np.intp) * slots + slot, groups * slots, actual == 1, usable, cells.design
-        )
+        design = cells.design
+        if design.heaviest is not None:
+            design = replace(design, heaviest=np.repeat(design.heaviest, slots))
+        return estimate(group.astype(np.intp) * slots + slot, groups * slots, actual == 1, usable, design)
 
     overall, binned = observed(np.zeros_like(fine), 1), observed(coarse[fine], bins)
     against_others = _same_meaning(observed(fine, fine_bins), overall)

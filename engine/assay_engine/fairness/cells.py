@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -69,7 +69,11 @@ def count_cells(columns: Sequence[Codes], sizes: Sequence[int], design: Design) 
             weight += np.bincount(key, design.weight[chunk], minlength=possible)
             square += np.bincount(key, design.square[chunk], minlength=possible)
     held = np.flatnonzero(rows)
-    merged = Design(rows[held]) if design.weight is None else Design(weight[held], square[held])
+    merged = (
+        Design(rows[held])
+        if design.weight is None
+        else replace(design, weight=weight[held], square=square[held])
+    )
     return Cells([codes - 1 for codes in np.unravel_index(held, shape)], rows[held], merged)
 
 

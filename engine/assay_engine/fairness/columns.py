@@ -83,6 +83,6 @@ def _read_people(table: Table, name: str) -> Codes:
     text = table.columns[table.resolve(name)].cast(pa.large_string())
     ids = pc.utf8_lower(pc.utf8_trim_whitespace(text)).combine_chunks()
     person = to_numpy(ids.dictionary_encode().indices, np.int32, -1)
-    if (missing := person < 0).any():
+    if (missing := to_numpy(pc.binary_length(ids), np.int64) == 0).any():
         raise InputError(f"{table.cell(name, int(missing.argmax()))}. With --person, every row needs an id.")
     return person

@@ -1,6 +1,7 @@
 """Every attribute's audit and gates."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from assay.schemas.base import Check
@@ -10,6 +11,7 @@ from assay_engine.fairness.attribute import audit_attribute
 from assay_engine.fairness.cells import Tally, count_cells
 from assay_engine.fairness.gates import Evidence, gap_check, impact_check
 from assay_engine.fairness.grouping import Grouping
+from assay_engine.fairness.heavy_rows import heaviest_rows
 from assay_engine.fairness.outcomes import Outcomes
 from assay_engine.fairness.ranking import Ranking
 from assay_engine.fairness.regression import Baseline, compare, regression_check
@@ -47,19 +49,16 @@ def audit_groups(
     ranked_codes = [part.codes[ranking.rows] for part in parts] if ranking else []
     for grouping in groupings:
         groups = len(grouping.values)
-        tally = Tally(
-            grouping.combine([codes[at] for at in grouping.positions]),
-            groups,
-            label,
-            prediction,
-            cells.rows,
-            cells.design,
-        )
+        heaviest = None if outcomes.design.plain else heaviest_rows(grouping.codes, groups, outcomes.design)
+        outcomes = replace(outcomes, design=replace(outcomes.design, heaviest=heaviest))
+        group = grouping.combine([codes[at] for at in grouping.positions])
+        tally = Tally(group, groups, label, prediction, cells.rows, replace(cells.design, heaviest=heaviest))
         rows = tally.count()
         included = (rows / len(outcomes.prediction) if options.min_group < 1 else rows) >= options.min_group
 
         extra, found = {}, dict[str, Any]()
         if ranking:
+            ranking = replace(ranking, design=replace(ranking.design, heaviest=heaviest))
             ranked = grouping.combine([ranked_codes[at] for at in grouping.positions])
             binned = ranking.cells(ranked, groups)
             extra = score_columns(ranking, ranked, binned, included)

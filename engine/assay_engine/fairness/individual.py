@@ -1,7 +1,7 @@
 """Individual fairness: bounds on μ, and decisions that turn on a protected value alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.table import Table
 from assay_engine.fairness import near_pairs
 from assay_engine.fairness.features import MOST_FEATURES, NO_FEATURES, Feature, read_features, sample_rows
+from assay_engine.fairness.heavy_rows import heaviest_rows
 from assay_engine.fairness.outcomes import ModelOutput, Outcomes
 from assay_engine.fairness.shares import Codes, estimate
 from assay_engine.job import InputFile
@@ -127,5 +128,7 @@ def flip_rate(
             swapped = np.where(part.codes[rows] == group, values[part.column], members[len(members) // 2])
             flipped |= decide(run.model.predict(values | {part.column: swapped})) != original
     everyone = np.zeros(len(rows), np.int8)
-    share = estimate(everyone, 1, flipped, everyone == 0, outcomes.design.take(rows)).intervals()[0]
+    design = outcomes.design.take(rows)
+    design = replace(design, heaviest=heaviest_rows(everyone, 1, design))
+    share = estimate(everyone, 1, flipped, everyone == 0, design).intervals()[0]
     return share or "No sampled row has both this value and a prediction."

@@ -27,12 +27,20 @@ class Design:
     square: Floats | None = None
     """The total of its rows' squared weights; None where that equals `weight`, as every row weighs 1."""
     person: Codes | None = None
+    heaviest: Floats | None = None
+    """[groups]: the weight of a row, or person, that each group's sample may lack."""
+
+    @property
+    def plain(self) -> bool:
+        """Whether rows are independent and all weigh 1."""
+        return self.square is None and self.person is None
 
     def take(self, entries: Codes | Mask | slice) -> "Design":
         return Design(
             None if self.weight is None else self.weight[entries],
             None if self.square is None else self.square[entries],
             None if self.person is None else self.person[entries],
+            self.heaviest,
         )
 
 
@@ -44,6 +52,8 @@ class Shares:
     total: Floats
     size: Floats
     """The number of independent, equally weighted rows that would be as precise."""
+    unseen: Floats
+    """How many of those the heaviest row is worth, of those that the sample may lack. At least 1."""
 
     @cached_property
     def value(self) -> Floats:
@@ -60,13 +70,13 @@ class Shares:
 
     def limits(self, alpha: float = ALPHA) -> tuple[Floats, Floats]:
         """Clopper–Pearson limits at the effective size; 0 and 1 where undefined."""
-        return clopper_pearson(self.effective_hits, self.size, alpha)
+        return clopper_pearson(self.effective_hits, self.size, alpha, self.unseen)
 
     def intervals(self) -> list[Interval | None]:
         return intervals(self.value, *self.limits())
 
     def take(self, groups: Codes | Mask) -> "Shares":
-        return Shares(self.hits[groups], self.total[groups], self.size[groups])
+        return Shares(self.hits[groups], self.total[groups], self.size[groups], self.unseen[groups])
 
     def grown(self, factor: Floats) -> Self:
         """The same shares, had there been `factor` times the rows."""
@@ -107,8 +117,8 @@ def estimate(group: Codes, groups: int, hit: Mask, among: Mask, design: Design) 
     slot = np.where(counted, group.astype(np.intp) * 2 + hit, 2 * groups)
     misses, hits = totals(slot, design.weight, 2 * groups + 1)[:-1].reshape(groups, 2).T
     total = hits + misses
-    if design.square is None and design.person is None:
-        return Shares(hits, total, total)
+    if design.plain:
+        return Shares(hits, total, total, np.ones(groups))
 
     share = quotient(hits, total, 0.0)
     square = design.weight if design.square is None else design.square
@@ -116,24 +126,29 @@ def estimate(group: Codes, groups: int, hit: Mask, among: Mask, design: Design) 
     cap = quotient(total**2, square_hits + square_misses, 0.0)
     scatter = square_hits * (1 - share) ** 2 + square_misses * share**2
     if design.person is not None:
-        owner, own_misses, own_hits = _by_person(slot[counted], groups, design.take(counted))
+        weight = 1.0 if design.weight is None else design.weight[counted]
+        owner, (own_misses, own_hits) = by_person(
+            design.person[counted], group[counted], groups, weight * ~hit[counted], weight * hit[counted]
+        )
         own_total = own_hits + own_misses
         scatter = totals(owner, (own_hits - share[owner] * own_total) ** 2, groups)
         rarer = np.minimum(kish(owner, own_hits, groups), kish(owner, own_misses, groups))
         cap = np.where(rarer >= ENOUGH_PEOPLE, cap, kish(owner, own_total, groups))
-    return Shares(hits, total, np.minimum(cap, quotient(hits * misses, scatter, np.inf)))
+    size = np.minimum(cap, quotient(hits * misses, scatter, np.inf))
+    assert design.heaviest is not None
+    return Shares(hits, total, size, np.maximum(1, quotient(design.heaviest * size, total, 1.0)))
 
 
 def kish(group: Codes, weight: Floats, groups: int) -> Floats:
     return quotient(totals(group, weight, groups) ** 2, totals(group, weight**2, groups), 0.0)
 
 
-def _by_person(slot: Codes, groups: int, design: Design) -> tuple[Codes, Floats, Floats]:
-    """For each (person, group) that occurs: the group, and the weight of its misses and of its hits."""
-    assert design.person is not None
-    pair, pairs = renumber(design.person.astype(np.int64) * groups + (slot >> 1))
-    misses, hits = totals(pair * 2 + (slot & 1), design.weight, 2 * len(pairs)).reshape(-1, 2).T
-    return pairs % groups, misses, hits
+def by_person(
+    person: Codes, group: Codes, groups: int, *weights: Floats | None
+) -> tuple[Codes, list[Floats]]:
+    """For each (person, group) that occurs: the group, and the total of each of the `weights`."""
+    pair, pairs = renumber(person.astype(np.int64) * groups + group)
+    return pairs % groups, [totals(pair, weight, len(pairs)) for weight in weights]
 
 
 def renumber(key: Codes) -> tuple[Codes, Codes]:
