@@ -43,6 +43,7 @@ SAVED = {
     "names in another case": CLEAN.replace("home town", "HOME_TOWN"),
     "values in other spellings": CLEAN.replace("Zürich,01234,-3.125,1", "zu\u0308rich.,01234,-3.125,1.0"),
     "two files joined": CLEAN.replace("NA,", "home town,zip,score,label\nNA,"),
+    "a total below": CLEAN + "Total,,1231.625,2\n",
     "pandas' index": "".join(f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())),
     "gzip": gzip.compress(CLEAN.encode()),
     "zipped on macOS": zipped({"a.csv": CLEAN, "__MACOSX/._a.csv": b"\0\5"}),
@@ -50,6 +51,8 @@ SAVED = {
     "JSON Lines of mixed types": JSON_LINES.replace('"label": 0', '"label": "0.0"').replace("\n", "\r\n\r\n"),
     "gzipped JSON Lines": gzip.compress(JSON_LINES.encode("utf-8-sig")),
     "Parquet": parquet(**dict(zip(NAMES, zip(*ROWS, strict=True), strict=True))),
+    "Parquet with a blank row": parquet(**dict(zip(NAMES, zip([None] * 4, *ROWS, strict=True), strict=True))),
+    "workbook with a total": xlsx(A=[NAMES, *ROWS, ["Sum:", None, 1231.6, None]]),
     "workbook": xlsx(Cover=[["Read me"], ["Later"]], Data=[["Loans"], [], NAMES, *ROWS[:2], [], ROWS[2]]),
 }
 
@@ -75,9 +78,10 @@ def test_a_table_reads_the_same_however_it_was_saved(read, how, expected):
         ("x\ty\n1.234\t0,5\n5\t1,5\n", "--decimal", {"decimal": ","}, [1234, 5]),
         ("x y\n1 a\n5 b\n", "--delimiter", {"delimiter": "space"}, [1, 5]),
         ("x,y\n1,a\n5,b\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, [1, 5]),
+        (xlsx(A=[["x", "y"], ["1,234", 0.5], ["5", 0.25]]), "--decimal", {"decimal": ","}, [1.234, 5]),
         (xlsx(A=[["x", "y"], [1, 2]], B=[["x", "y"], [3, 4]]), "'A', 'B'.*--sheet", {"sheet": "b"}, [3]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, message, options, expected):
     with pytest.raises(InputError, match=message):
@@ -149,6 +153,11 @@ def test_labels_sort_by_size_and_codes_stay_apart(read):
         column.find("8", "--positive")
 
 
+def test_a_total_is_skipped_only_if_it_adds_up(read):
+    assert "total" in read(SAVED["a total below"]).notes[0]
+    assert read("loss,paid\npart,1\npart,2\ntotal,9\n").rows == 3
+
+
 def test_repeated_names_are_numbered(read):
     table = read("a,b,a,a (2)\n1,2,3,4\n")
     assert [table.numbers(name)[0] for name in ("a (1)", "b", "a (3)", "a (2)")] == [1, 2, 3, 4]
@@ -171,7 +180,7 @@ def test_json_values_stay_as_written_where_a_block_changes_type(read, monkeypatc
     monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 400)
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 100)
     values = [7] * 70 + [2**63 + 1] + [0.5] * 70 + [True] * 70 + ["2024-01-02"] * 70 + [None, [1]]
-    table = read("".join(json.dumps({"x": value}) + "\n" for value in values))
+    table = read("".join(json.dumps({"x": value, "y": 0}) + "\n" for value in values))
     assert texts(table, "x") == [None if value is None else str(value) for value in values]
 
 

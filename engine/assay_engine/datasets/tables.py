@@ -11,7 +11,8 @@ from assay_engine.datasets.archives import unzipped
 from assay_engine.datasets.arrays import array_table
 from assay_engine.datasets.blobs import Blob, gunzipped, in_memory, recognise, upload_blob
 from assay_engine.datasets.delimited import read_delimited
-from assay_engine.datasets.header import UNNAMED, Request
+from assay_engine.datasets.filler import without_filler
+from assay_engine.datasets.header import Request
 from assay_engine.datasets.json_lines import read_json_lines
 from assay_engine.datasets.names import listing
 from assay_engine.datasets.table import Table
@@ -29,24 +30,13 @@ def read_table(
 
 def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Table:
     table = _by_format(blob, request, is_member)
-    if not table.rows or not table.columns:
-        raise InputError(f"{blob.name} has a header but no rows.")
     if request.max_rows is not None and table.rows > request.max_rows:
         table = table.take(np.arange(request.max_rows))
-    return replace(
-        table, columns={name: table.columns[name] for name in table.names if not _is_filler(table, name)}
-    )
-
-
-def _is_filler(table: Table, name: str) -> bool:
-    """An empty margin, or the row index that pandas and R write without a name."""
-    if not name.startswith(UNNAMED):
-        return False
-    if table.columns[name].null_count == table.rows:
-        return True
-    return (
-        name == f"{UNNAMED}0" and table.is_numeric(name) and len(np.unique(table.numbers(name))) == table.rows
-    )
+    if table.rows and table.columns:
+        table = without_filler(table)
+    if not table.rows or not table.columns:
+        raise InputError(f"{blob.name} has a header but no rows.")
+    return table
 
 
 def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:

@@ -1,7 +1,6 @@
 """Excel workbooks, read by calamine."""
 
 import re
-from itertools import chain
 from string import ascii_uppercase, digits
 from typing import Any
 
@@ -50,7 +49,9 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
     notes = title_notes(top, before_data, blob.name)
     if len(sheets) > 1:
         notes.append(f"{blob.name}: sheet {quoted(name)} was read.")
-    notation = notation_of(chain(*top[before_data:]), request.options.decimal)
+    # Stored numbers say nothing of how the texts beside them are written.
+    texts = [cell for row in body[:_SAMPLE_ROWS] for cell in row if isinstance(cell, str)]
+    notation = notation_of(texts, request.options.decimal)
     return Table(blob.name, columns, len(body), tuple(notes), notation)
 
 

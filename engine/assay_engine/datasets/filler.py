@@ -1,0 +1,63 @@
+"""Rows and columns that programs add to a table, and that are no data."""
+
+import re
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import pyarrow.compute as pc
+
+from assay_engine.datasets.arrow import to_numpy
+from assay_engine.datasets.header import UNNAMED
+from assay_engine.datasets.names import fold
+from assay_engine.datasets.table import Table
+from assay_engine.errors import InputError
+
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|somme|totale|totaal):?")
+_CAPTION_COLUMNS = 3
+
+
+def without_filler(table: Table) -> Table:
+    table = _without_total(_without_empty_rows(table))
+    return table.select([name for name in table.names if not _is_margin(table, name)])
+
+
+def _without_empty_rows(table: Table) -> Table:
+    """Those of a spreadsheet stay in it when it is converted to Parquet or JSON Lines."""
+    if not all(column.null_count for column in table.columns.values()):
+        return table
+    filled = to_numpy(reduce(pc.or_, map(pc.is_valid, table.columns.values())), np.bool_)
+    return table if filled.all() else replace(table.take(filled), row_numbers=None)
+
+
+def _without_total(table: Table) -> Table:
+    """A last row that is captioned as a total, and in some column is one."""
+    last = table.rows - 1
+    cells = (table.columns[name][last].as_py() for name in table.names[:_CAPTION_COLUMNS])
+    if last < 2 or not any(isinstance(cell, str) and _TOTAL.fullmatch(fold(cell)) for cell in cells):
+        return table
+    if not any(_ends_in_sum(table, name) for name in table.names):
+        return table
+    columns = {name: column[:last] for name, column in table.columns.items()}
+    note = f"{table.name}: the last row is a total of the others, and was skipped."
+    return replace(table, columns=columns, rows=last, notes=(*table.notes, note))
+
+
+def _ends_in_sum(table: Table, name: str) -> bool:
+    try:
+        numbers = np.nan_to_num(table.numbers(name))
+    except InputError:
+        return False
+    # The cells may have been rounded after they were added.
+    return np.count_nonzero(numbers[:-1]) > 1 and bool(np.isclose(numbers[:-1].sum(), numbers[-1], 1e-3, 0))
+
+
+def _is_margin(table: Table, name: str) -> bool:
+    """An empty column, or the row index that pandas and R write, without a name."""
+    if not name.startswith(UNNAMED):
+        return False
+    if table.columns[name].null_count == table.rows:
+        return True
+    return (
+        name == f"{UNNAMED}0" and table.is_numeric(name) and len(np.unique(table.numbers(name))) == table.rows
+    )
