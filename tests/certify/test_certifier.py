@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from assay_engine.certify import crown, lipschitz, local, margin, rows, sectors, stage
+from assay_engine.certify import crown, lipschitz, local, margin, rows, stage
 from assay_engine.certify.certifier import Certifier
 from assay_engine.certify.region import Region
 from assay_engine.certify.threads import in_batches
@@ -93,7 +93,7 @@ def test_batch_sizes_change_nothing(norm, monkeypatch):
     network = build("conv")
     x, y = examples(network, 3)
     expected = final(every_method(network, PIXELS[norm]), x, y, CURVE[::4])
-    for module in (crown, local, margin, rows, sectors):
+    for module in (crown, local, margin, rows):
         monkeypatch.setattr(module, "batch_elements", lambda device: 1)
     torch.testing.assert_close(final(every_method(network, PIXELS[norm]), x, y, CURVE[::4]), expected)
 

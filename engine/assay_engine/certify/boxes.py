@@ -1,7 +1,7 @@
 """Intervals for every neuron of a batch of examples, each with its own eps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import torch
@@ -29,6 +29,9 @@ class Boxes:
     """In L2 only."""
     head: Tensor | None
     """In L2, G such that c·logits moves by at most eps·√(cᵀGc): one matrix, or one for each example."""
+    middles: list[Tensor] = field(default_factory=list)
+    radii: list[Tensor] = field(default_factory=list)
+    """A block's output moves by its middle ± its radius."""
 
 
 Ends = list[tuple[Tensor, Tensor]]
@@ -40,8 +43,6 @@ class Intervals:
 
     def __init__(self, program: Program, boxes: Boxes, known: Ends | None) -> None:
         self.program, self.boxes, self.known = program, boxes, known
-        self.middles: list[Tensor] = []
-        self.radii: list[Tensor] = []
         self._keep(boxes.low[0], boxes.high[0])
 
     def __iter__(self) -> Iterator[int]:
@@ -54,7 +55,10 @@ class Intervals:
     def _open(self, position: int) -> None:
         """Bound the next block by W·middle ± |W|·radius, and in L2 by its reach."""
         block, boxes = self.program.blocks[position], self.boxes
-        middle, radius = block.linear(self.middles), self.program.absolute.blocks[position].linear(self.radii)
+        middle, radius = (
+            block.linear(boxes.middles),
+            self.program.absolute.blocks[position].linear(boxes.radii),
+        )
         low, high = middle - radius, middle + radius
         if boxes.gains:
             fall, rise = self._first_reach(block) if position == 1 else 2 * [boxes.gains[position].reach]
@@ -75,8 +79,8 @@ class Intervals:
         self._keep(low, high)
 
     def _keep(self, low: Tensor, high: Tensor) -> None:
-        self.middles.append((low + high) / 2)
-        self.radii.append((high - low) / 2)
+        self.boxes.middles.append((low + high) / 2)
+        self.boxes.radii.append((high - low) / 2)
 
     def _first_reach(self, block: Block) -> tuple[Tensor, Tensor]:
         """The norm of each row over just the inputs that have room to move the way it needs."""

@@ -100,9 +100,9 @@ def _setting(
 def _local_stages(setting: Setting) -> list[Stage]:
     program = setting.judge.program
     interval = LocalStage("interval", setting, leave_as_they_are)
-    if not any(block.activation for block in program.blocks[2:]):
-        return [interval]
     refiner, sectors = Refiner(program, setting.region), Sectors(program)
+    if not refiner.worthwhile:
+        return [interval]
     convolves = any(isinstance(op, Convolution) for block in program.blocks for _, op in block.terms)
     if setting.region.norm == "linf" or not convolves:
         return [interval, LocalStage("crown", setting, refiner, starts_high=True)]
@@ -111,6 +111,8 @@ def _local_stages(setting: Setting) -> list[Stage]:
     if sectors.applies:
         return [
             interval,
-            LocalStage("ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=4, growth=2.5),
+            LocalStage(
+                "ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=4, growth=2.5, headroom=1.05
+            ),
         ]
     return [interval, LocalStage("crown", setting, refiner, _LEAST_LOOSENESS)]

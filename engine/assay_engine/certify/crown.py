@@ -7,14 +7,17 @@ import torch
 from torch import Tensor
 
 from assay_engine.certify.boxes import Boxes
-from assay_engine.certify.lines import Lines
+from assay_engine.certify.operators import take_columns
 from assay_engine.certify.program import Cone, Program, pull_back
 from assay_engine.certify.stage import SLACK, batch_elements, check_deadline
+
+_Tables = dict[int, list[Tensor]]
+"""The cone's part of each block's lines, and of the input's range, as (examples, neurons)."""
 
 
 @dataclass(frozen=True, eq=False)
 class Crown:
-    """Bounds on the last block of `cone`, given lines for the blocks before it."""
+    """Bounds on the last block of `cone`, given lines for the blocks before it, in their precision."""
 
     program: Program
     boxes: Boxes
@@ -25,19 +28,26 @@ class Crown:
     ) -> Tensor:
         """Lower bounds on signs_i·d_i + anchor·d, or −inf where not `wanted`. All are (neurons, examples)."""
         found = torch.full_like(signs, -torch.inf)
-        ranking = wanted.to(torch.uint8).argsort(dim=0, descending=True, stable=True)
-        windows = self.cone.windows
+        counts, order = wanted.sum(0).sort(descending=True)
+        sizes = [size for size in counts.tolist() if size]
+        if not sizes:
+            return found
+        order, windows = order[: len(sizes)], self.cone.windows
+        ranking = wanted[:, order].to(torch.uint8).argsort(dim=0, descending=True, stable=True)
         passed = self.cone.terms if self.cone.rotated else windows
         widest = max(windows[at].grid(self.program.blocks[at].grid).size for at in passed)
-        for examples, ranks in _groups(wanted.sum(0), batch_elements(signs.device) // widest):
+        tables = self._tables(order)
+        elements = batch_elements(signs.device) * 8 // self.boxes.low[0].element_size()
+        for group, ranks in _groups(sizes, elements // widest):
             check_deadline(deadline)
-            neurons = ranking[ranks, examples].T
-            rows = signs.new_zeros(len(signs), *neurons.shape)
-            rows.scatter_(0, neurons[None], signs[neurons, examples[:, None]][None])
+            neurons, examples = ranking[ranks, group].T, order[group, None]
+            rows = self.boxes.low[0].new_zeros(len(signs), *neurons.shape)
+            rows.scatter_(0, neurons[None], signs[neurons, examples][None].to(rows))
             if anchor is not None:
-                rows += anchor[:, examples, None]
-            found[neurons, examples[:, None]] = self._least(examples, rows)
-        return found.masked_fill_(~wanted, -torch.inf)
+                rows += anchor[:, examples]
+            found[neurons, examples] = self._least(rows, tables, group, self.boxes.eps[examples])
+        found -= SLACK * found.abs()
+        return found.masked_fill_(~(wanted & found.isfinite()), -torch.inf)
 
     def crop(self, position: int, values: Tensor) -> Tensor:
         """The cone's part of a block's (neurons, examples), as a view (rows, neurons a row, examples)."""
@@ -45,56 +55,63 @@ class Crown:
         rows = values.view(height, -1, values.shape[1])
         return rows[window.top : window.bottom, window.left * channels : window.right * channels]
 
-    def _least(self, examples: Tensor, rows: Tensor) -> Tensor:
-        """A lower bound (examples, rows) on row·d, for `rows` (neurons, examples, rows).
+    def _tables(self, examples: Tensor) -> _Tables:
+        def table(position: int, values: Tensor) -> Tensor:
+            window = self.crop(position, values).flatten(0, 1)
+            return take_columns(window, examples).T.contiguous()
+
+        lines = self.boxes.lines
+        tables = {at: [table(at, part) for part in lines[at]] for at in self.cone.terms if at in lines}
+        if self.cone.rotated:
+            return tables
+        low, high = table(0, self.boxes.low[0]), table(0, self.boxes.high[0])
+        if self.boxes.gains is None:
+            return tables | {0: [(low + high) / 2, (high - low) / 2]}
+        return tables | {0: [high.sign_(), low.sign_().neg_()]}
+
+    def _least(self, rows: Tensor, tables: _Tables, group: slice, eps: Tensor) -> Tensor:
+        """A float64 lower bound (examples, rows) on row·d, for `rows` (neurons, examples, rows).
 
         At an activation a positive coefficient takes the lower line and a negative one the upper. At the
         input, L∞ takes the worst corner of the box; L2 takes eps times the norm of those that have room.
         """
-        boxes, total = self.boxes, rows.new_zeros(len(examples), 1, rows.shape[2])
-
-        def table(position: int, values: Tensor) -> Tensor:
-            window = self.crop(position, values)
-            return window.gather(2, examples.expand(*window.shape[:2], -1)).flatten(0, 1)
+        total = eps.new_zeros(rows.shape[1:])
 
         def through(position: int, flat: Tensor) -> Tensor:
-            if position not in boxes.lines:
+            if position not in tables:
                 return flat
-            lines = Lines(*(table(position, part) for part in boxes.lines[position]))
+            slope, offset, extra_slope, extra_offset = (part[group] for part in tables[position])
             coefficients = flat.view(-1, *rows.shape[1:])
             negative = coefficients.clamp(max=0)
-            total.add_(_weigh(lines.offset, coefficients)).add_(_weigh(lines.extra_offset, negative))
-            coefficients.mul_(lines.slope[..., None]).addcmul_(negative, lines.extra_slope[..., None])
+            total.add_(_weigh(offset, coefficients)).add_(_weigh(extra_offset, negative))
+            coefficients.mul_(slope.T[..., None]).addcmul_(negative, extra_slope.T[..., None])
             return flat
 
         coefficients = pull_back(self.cone, rows.flatten(1), through).view(-1, *rows.shape[1:])
+        if self.boxes.gains is None:
+            middle, radius = (part[group] for part in tables[0])
+            return total.add_(_weigh(middle, coefficients)).sub_(_weigh(radius, coefficients.abs_()))
         if self.cone.rotated:
-            total -= coefficients.square_().sum(0).sqrt_()[:, None] * boxes.eps[examples, None, None]
-        elif boxes.gains is None:
-            low, high = table(0, boxes.low[0]), table(0, boxes.high[0])
-            total += _weigh((low + high) / 2, coefficients)
-            total -= _weigh((high - low) / 2, coefficients.abs_())
+            squares = coefficients.square_().sum(0)
         else:
-            squares = _weigh(table(0, boxes.high[0]).sign(), coefficients.clamp(max=0).square_())
-            squares += _weigh(table(0, boxes.low[0]).sign().neg_(), coefficients.clamp_(min=0).square_())
-            total -= squares.sqrt_() * boxes.eps[examples, None, None]
-        return (total - SLACK * total.abs())[:, 0]
+            can_rise, can_fall = (part[group] for part in tables[0])
+            squares = _weigh(can_rise, coefficients.clamp(max=0).square_())
+            squares += _weigh(can_fall, coefficients.clamp_(min=0).square_())
+        # Each square may have underflowed.
+        return total - (squares.double() + 2 * len(coefficients) * torch.finfo(rows.dtype).tiny).sqrt_() * eps
 
 
 def _weigh(weights: Tensor, coefficients: Tensor) -> Tensor:
-    """(neurons, examples) and (neurons, examples, rows), summed over neurons to (examples, 1, rows)."""
-    return weights.T.contiguous()[:, None] @ coefficients.transpose(0, 1)
+    """(examples, neurons) and (neurons, examples, rows), summed over neurons to (examples, rows)."""
+    return torch.bmm(weights[:, None], coefficients.transpose(0, 1))[:, 0]
 
 
-def _groups(counts: Tensor, columns: int) -> Iterator[tuple[Tensor, slice]]:
-    """Batches of about `columns` rows. Examples with like counts go together, so that little is padding."""
-    ordered, order = counts.sort(descending=True)
-    sizes, start, columns = ordered.tolist(), 0, max(columns, 16)
-    while start < len(sizes) and (size := sizes[start]):
-        end = start + 1
-        while end < len(sizes) and (end + 1 - start) * size <= columns and sizes[end]:
-            end += 1
-        pieces = max(1, size // columns)
+def _groups(sizes: list[int], columns: int) -> Iterator[tuple[slice, slice]]:
+    """The examples and ranks of batches of about `columns` rows. `sizes` descend, so little is padding."""
+    start, columns = 0, max(columns, 16)
+    while start < len(sizes):
+        size = sizes[start]
+        end, pieces = start + max(1, columns // size), max(1, size // columns)
         for piece in range(pieces):
-            yield order[start:end], slice(size * piece // pieces, size * (piece + 1) // pieces)
+            yield slice(start, end), slice(size * piece // pieces, size * (piece + 1) // pieces)
         start = end

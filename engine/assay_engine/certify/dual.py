@@ -12,6 +12,7 @@ from torch import Tensor
 
 from assay_engine.certify.boxes import Boxes
 from assay_engine.certify.lines import Lines
+from assay_engine.certify.operators import take_columns
 from assay_engine.certify.program import Program, pull_back
 from assay_engine.networks.layers import PRelu
 
@@ -29,7 +30,9 @@ class Choices:
 
     def select(self, rows: Tensor, dtype: torch.dtype) -> "Choices":
         parts = (self.slopes, self.multipliers, self.moves)
-        return Choices(*({at: _take(value, rows).to(dtype) for at, value in part.items()} for part in parts))
+        return Choices(
+            *({at: take_columns(value, rows).to(dtype) for at, value in part.items()} for part in parts)
+        )
 
 
 class _Kink(NamedTuple):
@@ -69,7 +72,7 @@ class Dual:
         self.rows = rows.to(program.blocks[0].bias)
 
         def take(values: Tensor) -> Tensor:
-            return _take(values, examples).to(self.rows)
+            return take_columns(values, examples).to(self.rows)
 
         self.eps, self.is_l2 = boxes.eps[examples].to(self.rows), boxes.gains is not None
         self.room = take(boxes.low[0]), take(boxes.high[0])
@@ -200,10 +203,6 @@ class Dual:
         on_right = (z + right).mul_(rest).addcdiv_(right * right, width, value=-0.5)
         self.parabolas[position] = _Parabola(left, right, width, size.mul_(slope).mul_(rest).sign_())
         return slope, on_left.clamp_(min=on_right)
-
-
-def _take(values: Tensor, columns: Tensor) -> Tensor:
-    return values.gather(1, columns.expand(len(values), -1))
 
 
 def _chord(below: Tensor, above: Tensor) -> Tensor:

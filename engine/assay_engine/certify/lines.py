@@ -54,13 +54,19 @@ def _kinked(leak: Tensor, z: Tensor, low: Tensor, high: Tensor) -> Lines:
     below, above = (-low).clamp(min=0), high.clamp(min=0)
     chord = above / (above + below).clamp(min=torch.finfo(z.dtype).tiny)
     tangent = (above > below).to(z.dtype)
-    share, clean = 1 - leak, z.relu()
-    lower = leak + share * tangent, share * (tangent * z - clean)
-    upper = leak + share * chord, share * (chord * (z + below) - clean)
-    convex = share >= 0
-    slope, offset = (torch.where(convex, a, b) for a, b in zip(lower, upper, strict=True))
-    sign = share.sign()
-    return Lines(slope, offset, sign * (upper[0] - lower[0]), sign * (upper[1] - lower[1]))
+    clean = z.relu()
+    lines = Lines(tangent, tangent * z - clean, chord - tangent, chord * (z + below) - tangent * z)
+    if not leak.any():
+        return lines
+    # Where the share of relu is negative, its upper line gives the lower one.
+    share = 1 - leak
+    flipped = share.clamp(max=0)
+    return Lines(
+        leak + share * lines.slope + flipped * lines.extra_slope,
+        share * lines.offset + flipped * lines.extra_offset,
+        share.abs() * lines.extra_slope,
+        share.abs() * lines.extra_offset,
+    )
 
 
 def _pooled(pool: Pool, *values: Tensor) -> Lines:

@@ -22,9 +22,6 @@ from assay_engine.networks.graph import Network
 _BEYOND_LINEAR = 1.5
 """No eps is tried at which the gap would close this many times over if the network were linear."""
 
-_HEADROOM = 1.6
-"""Nor is one at which the loss is expected to be this many times the gap: tuning seldom gains as much."""
-
 _NEAR_MISS = 0.88
 """The share of its loss that a gap covers."""
 
@@ -82,6 +79,8 @@ class LocalStage:
     """Gives a second attempt to an example that just failed."""
     growth: float = 1
     """The part of a loss that is not linear grows at least as this power of eps."""
+    headroom: float = 1.6
+    """No eps is tried at which the loss is expected to be this many times the gap, more than tuning gains."""
     starts_high: bool = False
     """Round the bisection up until an attempt succeeds: a failure's boxes spare the tightener work."""
 
@@ -154,7 +153,7 @@ class LocalStage:
         """How many eps of the curve are still within reach, given the loss at the one that was proved."""
         linear = shares.gather(1, tried[:, None])
         excess = (1 / headroom[:, None] - linear).clamp(min=0)
-        return (~(shares + excess * (shares / linear) ** self.growth > _HEADROOM)).sum(1)
+        return (~(shares + excess * (shares / linear) ** self.growth > self.headroom)).sum(1)
 
 
 def _from_failures(boxes: Boxes, won: Tensor, left: Tensor) -> Ends:

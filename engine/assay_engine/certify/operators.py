@@ -4,6 +4,7 @@ A tensor is (neurons, columns), with neurons in (height, width, channel) order. 
 convolution is a few batched matrix products over views. In float64 that is several times faster than torch's.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,11 @@ WeightMap = Callable[[Tensor], Tensor]
 
 _SKIP_ZEROS_FROM = 2**14
 """The size of a product's result from which it pays to look for rows of zeros."""
+
+
+def take_columns(matrix: Tensor, index: Tensor) -> Tensor:
+    """`matrix[:, index]`, several times faster."""
+    return matrix.gather(1, index.expand(len(matrix), -1))
 
 
 class Grid(NamedTuple):
@@ -66,6 +72,11 @@ class Matrix:
     source: Grid
     norm: float
     """An upper bound, before any `mapped`."""
+
+    @property
+    def fan_out(self) -> int:
+        """The most products with a weight other than zero in one entry of `transposed`."""
+        return len(self.weight)
 
     def apply(self, x: Tensor) -> Tensor:
         return self.weight @ x
@@ -121,6 +132,10 @@ class Convolution:
     def extent(self) -> Pair:
         (height, width), (down, across) = self.layer.weight.shape[2:], self.layer.dilation
         return down * (height - 1) + 1, across * (width - 1) + 1
+
+    @property
+    def fan_out(self) -> int:
+        return math.prod(self._cells) * self.target.channels
 
     def apply(self, x: Tensor) -> Tensor:
         (down, across), (rows, columns) = self.layer.stride, self._cells
@@ -209,6 +224,10 @@ class Sparse:
         entries = self.matrix.tocoo()
         plain = (entries.row == entries.col) & (entries.data == 1)
         return self.source == self.target and entries.nnz == self.source.size and bool(plain.all())
+
+    @cached_property
+    def fan_out(self) -> int:
+        return int(np.bincount(self.matrix.indices, minlength=1).max())
 
     def apply(self, x: Tensor) -> Tensor:
         return self._multiply(x, *self._rows)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import accumulate
 from typing import Self
 
 import torch
@@ -33,6 +34,11 @@ class Block:
         leaks = isinstance(self.activation, PRelu) and self.activation.slope.any()
         return self.activation.slope if isinstance(self.activation, PRelu) and leaks else None
 
+    @property
+    def can_die(self) -> bool:
+        """Whether the activation is plain ReLU."""
+        return isinstance(self.activation, PRelu) and self.leak is None
+
     def linear(self, outputs: list[Tensor]) -> Tensor:
         return reduce(torch.add, (operator.apply(outputs[source]) for source, operator in self.terms))
 
@@ -54,9 +60,14 @@ class Program:
 
     blocks: tuple[Block, ...]
 
+    @cached_property
+    def starts(self) -> list[int]:
+        """Where each block starts if all neurons are laid end to end, and last where they end."""
+        return [0, *accumulate(block.grid.size for block in self.blocks)]
+
     @property
     def neurons(self) -> int:
-        return sum(block.grid.size for block in self.blocks)
+        return self.starts[-1]
 
     def to(self, dtype: torch.dtype, device: torch.device | str) -> Self:
         moved = self.mapped(lambda weight: weight.to(device, dtype))

@@ -14,6 +14,7 @@ from assay_engine.certify.norms import ROUND_UP
 from assay_engine.certify.operators import Grid, Matrix, Window
 from assay_engine.certify.program import Cone, Program
 from assay_engine.certify.region import Region
+from assay_engine.certify.rounding import Padded, fastest_dtype
 from assay_engine.networks.layers import PRelu
 
 _TILES = 8
@@ -31,45 +32,71 @@ class Refiner:
     region: Region
     _cones: dict[int, list[Cone]] = field(default_factory=dict)
 
+    @cached_property
+    def worthwhile(self) -> list[int]:
+        """The blocks whose intervals shape a line, but for the first: its intervals are exact."""
+        blocks = self.program.blocks
+        return [
+            at
+            for at, block in enumerate(blocks[2:], 2)
+            if at in self._pools or not isinstance(block.activation, Pool | None)
+        ]
+
     def __call__(self, boxes: Boxes, positions: Iterator[int], deadline: float) -> None:
         hopeful = torch.ones_like(boxes.eps, dtype=torch.bool)
+        padded = Padded(self.program, boxes, self._rounded.blocks[0].bias.dtype)
         for position in positions:
+            padded.open(position)
+            if position not in self.worthwhile:
+                continue
             block, z = self.program.blocks[position], boxes.z[position]
-            # The first block's intervals are exact, and a pool's are those of the block that it reads.
-            if position == 1 or isinstance(block.activation, Pool):
-                continue
-            if block.activation is None and position not in self._pooled:
-                continue
             # The end nearer to a kink goes first: if that settles the neuron's side, the other is not needed.
             towards_kink = torch.where(z > 0, 1.0, -1.0).to(z)
             for signs in (towards_kink, -towards_kink):
-                self._narrow(boxes, position, self._matters(boxes, position) & hopeful, signs, deadline)
-            if isinstance(block.activation, PRelu) and position not in self._pooled:
+                self._narrow(padded, position, self._matters(boxes, position) & hopeful, signs, deadline)
+            if isinstance(block.activation, PRelu) and position not in self._pools:
                 most = max(_HOPELESS_SHARE * len(z), _HOPELESS_NEURONS)
                 hopeful &= self._matters(boxes, position).sum(0) < most
 
     @cached_property
-    def _pooled(self) -> set[int]:
-        pools = (block for block in self.program.blocks if isinstance(block.activation, Pool))
-        return {at for pool in pools for at, _ in pool.terms}
+    def _rounded(self) -> Program:
+        device = self.program.blocks[0].bias.device
+        return self.program.to(fastest_dtype(device), device)
+
+    @cached_property
+    def _pools(self) -> dict[int, int]:
+        """For each block that a pool reads, that pool."""
+        blocks = enumerate(self.program.blocks)
+        return {at: to for to, block in blocks if isinstance(block.activation, Pool) for at, _ in block.terms}
 
     def _matters(self, boxes: Boxes, position: int) -> Tensor:
         """Where a narrower interval would bring the lines closer, here or in a pool that follows."""
         block, z = self.program.blocks[position], boxes.z[position]
         low, high = z + boxes.low[position], z + boxes.high[position]
-        if isinstance(block.activation, PRelu) and position not in self._pooled:
+        if position in self._pools:
+            return self._may_lead(position, low, high)
+        if isinstance(block.activation, PRelu):
             return (low < 0) & (high > 0) & (block.activation.slope != 1)
-        if isinstance(block.activation, PRelu) and block.leak is None:
-            return high > low.clamp(min=0)
         return high > low
 
-    def _narrow(self, boxes: Boxes, position: int, wanted: Tensor, signs: Tensor, deadline: float) -> None:
+    def _may_lead(self, position: int, low: Tensor, high: Tensor) -> Tensor:
+        """Where a neuron is not dead and can be the largest of a window."""
+        pool = self.program.blocks[self._pools[position]]
+        (_, gather), *others = pool.terms
+        if others or not isinstance(pool.activation, Pool):
+            return high > low
+        bar = pool.activation.forward(gather.apply(low)) * pool.activation.members
+        bar = bar.relu_() if self.program.blocks[position].can_die else bar
+        return gather.transposed((gather.apply(high) > bar).to(low)) != 0
+
+    def _narrow(self, padded: Padded, position: int, wanted: Tensor, signs: Tensor, deadline: float) -> None:
         """`signs` is 1 for the lower end and −1 for the upper."""
-        found = torch.empty_like(signs)
+        boxes, found = padded.exact, torch.empty_like(signs)
         for cone in self._tiles(position):
-            crown = Crown(self.program, boxes, cone)
+            crown = Crown(self._rounded, padded.boxes, cone)
             here, sign, into = (crown.crop(position, values) for values in (wanted, signs, found))
             into.copy_(crown.lower_bounds(here.flatten(0, 1), sign.flatten(0, 1), deadline).view(into.shape))
+        found -= padded.row_error
         boxes.low[position].clamp_(min=torch.where(signs > 0, found, -torch.inf))
         boxes.high[position].clamp_(max=torch.where(signs < 0, -found, torch.inf))
 
@@ -85,7 +112,7 @@ class Refiner:
         return self._cones[position]
 
     def _cone(self, position: int, window: Window) -> Cone:
-        cone = self.program.cone(position, window)
+        cone = self._rounded.cone(position, window)
         if self._square_first is None:
             return cone
         return replace(cone, terms=cone.terms | {1: ((0, self._square_first),)}, rotated=True)
@@ -101,4 +128,5 @@ class Refiner:
             return None
         if self.region.frozen is not None:
             weight = weight * self.program.columns(~self.region.frozen[None].to(weight.device)).T
-        return Matrix(torch.linalg.qr(weight.T, mode="r").R.T * ROUND_UP, Grid(1, 1, len(weight)), first.norm)
+        square = torch.linalg.qr(weight.T, mode="r").R.T * ROUND_UP
+        return Matrix(square.to(self._rounded.blocks[0].bias), Grid(1, 1, len(weight)), first.norm)

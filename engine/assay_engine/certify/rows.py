@@ -59,7 +59,7 @@ class Judge:
             for part in torch.arange(len(rival), device=y.device).split(size):
                 check_deadline(deadline)
                 row = rival[part], examples[part]
-                losses[row] = self._tuned(boxes, examples[part], rows[:, part], gaps[row])
+                losses[row] = losses[row].fmin(self._tuned(boxes, examples[part], rows[:, part], gaps[row]))
             alive[examples[~_covers(gaps[rival, examples], losses[rival, examples])]] = False
         # A row that a cheap bound closed may have far more to give. In L2, plain CROWN is such a
         # bound, and the example's own ellipsoid is not.

@@ -2,7 +2,7 @@
 
 The recursion is that of `ellipsoids`, with what is known locally: a dead neuron drops out, a stable one has
 slope 1, and an unstable one stays within a narrow sector of slopes through its clean point. The ellipsoid is
-then a full matrix over the neurons, so this is the dearest method and the last.
+then a full matrix over the living neurons, so this is the dearest method and the last.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from assay_engine.certify.bands import Band, bands, restricted
 from assay_engine.certify.boxes import Boxes
 from assay_engine.certify.norms import ROUND_UP
+from assay_engine.certify.operators import take_columns
 from assay_engine.certify.program import Block, Program
-from assay_engine.certify.stage import batch_elements, check_deadline
+from assay_engine.certify.stage import check_deadline
 from assay_engine.networks.layers import PRelu
 
 MOST_NEURONS = 4096
@@ -27,16 +29,33 @@ _INFLATION = 1.8
 
 
 class _Ellipsoid(NamedTuple):
-    """Per unit of eps, the listed neurons of the listed blocks move within {G^½·u : ‖u‖ ≤ 1}; others stay."""
+    """Per unit of eps, the outputs of `neurons` move within {P^½·u : ‖u‖ ≤ 1}. Others are dead or not read.
 
+    P = D·(G + G_·u (S − G_uu)⁻¹ G_u·)·D + E is the update of `ellipsoids._activated` on the `unstable` ones,
+    u. It is kept in factors, which are cheaper to carry through the next linear map than to multiply out.
+    """
+
+    neurons: Tensor
+    """Ascending, in the numbering of `bands`."""
     gram: Tensor
-    neurons: dict[int, Tensor]
+    """G, ahead of the activation."""
+    slopes: Tensor
+    """The diagonal of D: the middle of each sector."""
+    noise: Tensor
+    """The diagonal of E: each sector's squared radius times S."""
+    unstable: Tensor
+    root: Tensor
+    """The Cholesky factor of S − G_uu."""
 
-    def spans(self) -> dict[int, slice]:
-        spans, start = {}, 0
-        for at, neurons in self.neurons.items():
-            spans[at] = slice(start, start := start + len(neurons))
-        return spans
+
+class _Image(NamedTuple):
+    """T·P·Tᵀ = `left`·Tᵀ + `half`·`half`ᵀ, where T copies the `carried` neurons and gives some of a block."""
+
+    left: Tensor
+    half: Tensor
+    variance: Tensor
+    """The diagonal, for the block's neurons."""
+    carried: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,120 +70,142 @@ class Sectors:
         )
 
     def __call__(self, boxes: Boxes, positions: Iterator[int], deadline: float) -> None:
-        first, shared = self._shared
-        states = [shared] * len(boxes.eps)
+        states: dict[int, _Ellipsoid] = {}
         for position in positions:
-            for example, state in enumerate(states if position >= first else []):
+            for example in range(len(boxes.eps)):
                 check_deadline(deadline)
-                states[example] = self._step(boxes, example, position, state)
-        boxes.head = torch.stack([state.gram for state in states])
+                states[example] = self._step(boxes, example, position, states.get(example, self._first))
+        boxes.head = torch.stack([state.gram for state in states.values()])
 
     @cached_property
-    def _shared(self) -> tuple[int, _Ellipsoid]:
-        """The first block with an activation, and the ellipsoid ahead of it, which all examples share."""
-        like = self.program.blocks[0].bias
-        state = _Ellipsoid(torch.eye(len(like), dtype=like.dtype, device=like.device), {0: _every(like)})
-        for position, block in enumerate(self.program.blocks[1:], 1):
-            state = self._extended(state, position, _every(block.bias))
-            if block.activation:
-                break
-        return position, state
+    def _bands(self) -> list[list[Band]]:
+        return [bands(self.program, position) for position in range(len(self.program.blocks))]
+
+    @cached_property
+    def _last_reader(self) -> Tensor:
+        """For every neuron, the last block with a weight on it."""
+        last = self.program.blocks[0].bias.new_zeros(self.program.neurons, dtype=torch.long)
+        for position, block in enumerate(self._bands):
+            for band in block:
+                for start, weight in band.terms:
+                    last[start : start + weight.shape[1]].masked_fill_((weight != 0).any(0), position)
+        return last
+
+    @cached_property
+    def _first(self) -> _Ellipsoid:
+        """Ahead of block 1's activation, where all examples share it."""
+        inputs, neurons = (_every(block.bias) for block in self.program.blocks[:2])
+        ball = _linear(inputs, torch.eye(len(inputs), dtype=torch.float64, device=inputs.device))
+        image = self._image(ball, 1, neurons)
+        return self._squared(ball, 1, neurons, neurons, image)
 
     def _step(self, boxes: Boxes, example: int, position: int, state: _Ellipsoid) -> _Ellipsoid:
+        """Narrow the block's intervals to the ellipsoid, and put that through the block's activation."""
         block = self.program.blocks[position]
         z, low, high = (values[position][:, example] for values in (boxes.z, boxes.low, boxes.high))
-        can_die = block.activation is not None and block.leak is None
-        if position not in state.neurons:
-            state = self._extended(state, position, (z + high > 0).nonzero()[:, 0] if can_die else _every(z))
-        neurons = state.neurons[position]
-        variance = state.gram.diagonal()[: len(neurons)]
+        if position == 1:
+            neurons, variance = _every(z), state.gram.diagonal()[-len(z) :]
+        else:
+            neurons = (~(z + high <= 0)).nonzero()[:, 0] if block.can_die else _every(z)
+            image = self._image(state, position, neurons)
+            variance = image.variance
         spread = (variance + 1e-12 * variance.sum()).sqrt()
         reach = torch.full_like(z, torch.inf).index_copy_(0, neurons, spread * boxes.eps[example])
         low.clamp_(min=-reach)
         high.clamp_(max=reach)
-        if block.activation is None:
-            return state
         middle, radius = (part[neurons] for part in _sector(block, z, z + low, z + high))
         kept = ((middle != 0) | (radius != 0)).nonzero()[:, 0]
-        rows = torch.cat([kept, torch.arange(len(neurons), len(state.gram), device=z.device)])
-        gram = _activated(
-            state.gram.index_select(0, rows).gather(1, rows.expand(len(rows), -1)),
-            middle[kept],
-            radius[kept],
-            spread[kept],
+        if position == 1:
+            rows = _after(len(state.gram) - len(z), kept)
+            state = _linear(state.neurons[rows], take_columns(state.gram.index_select(0, rows), rows))
+        else:
+            state = self._squared(state, position, neurons, kept, image)
+        return _activated(state, middle[kept], radius[kept], spread[kept])
+
+    def _image(self, state: _Ellipsoid, position: int, neurons: Tensor) -> _Image:
+        """With X = T·D·G, `left` is X·D + T·E, and `half` is X_·u·root⁻ᵀ. Carried neurons come first."""
+        carried = (self._last_reader[state.neurons] > position).nonzero()[:, 0]
+        pieces = restricted(self._bands[position], neurons, state.neurons)
+        left = state.gram.new_zeros(len(carried) + len(neurons), len(state.gram))
+        copies, own = left.split([len(carried), len(neurons)])
+        torch.index_select(state.gram, 0, carried, out=copies).mul_(state.slopes[carried, None])
+        for rows, terms in pieces:
+            for columns, weight in terms:
+                own[rows].addmm_(weight * state.slopes[columns], state.gram[columns])
+        half = torch.linalg.solve_triangular(
+            state.root.T, take_columns(left, state.unstable), upper=True, left=False
         )
-        return _Ellipsoid(gram, state.neurons | {position: neurons[kept]})
+        left *= state.slopes
+        copies[_every(carried), carried] += state.noise[carried]
+        variance = half[len(carried) :].square().sum(1)
+        for rows, terms in pieces:
+            for columns, weight in terms:
+                own[rows, columns].addcmul_(weight, state.noise[columns])
+            for columns, weight in terms:
+                variance[rows] += (own[rows, columns] * weight).sum(1)
+        return _Image(left, half, variance, carried)
 
-    def _extended(self, state: _Ellipsoid, position: int, neurons: Tensor) -> _Ellipsoid:
-        """Put these neurons of the next block first, and drop the blocks that nothing reads any more."""
-        needed = {at for block in self.program.blocks[position + 1 :] for at, _ in block.terms}
-        spans = {at: span for at, span in state.spans().items() if at in needed}
-        members = {position: neurons} | {at: state.neurons[at] for at in spans}
-        size = sum(map(len, members.values()))
-        extended = _Ellipsoid(state.gram.new_empty(size, size), members)
-        cross = self._mapped(state, position, neurons, state.gram)
-        own, *others = extended.spans().values()
-        extended.gram[own, own] = self._mapped(state, position, neurons, cross.T)
-        for new, old in zip(others, spans.values(), strict=True):
-            extended.gram[own, new], extended.gram[new, own] = cross[:, old], cross[:, old].T
-            for new_column, old_column in zip(others, spans.values(), strict=True):
-                extended.gram[new, new_column] = state.gram[old, old_column]
-        return extended
-
-    def _mapped(self, state: _Ellipsoid, position: int, neurons: Tensor, columns: Tensor) -> Tensor:
-        """These neurons of the block's linear map, on `columns` whose rows are the state's neurons."""
-        blocks, spans = self.program.blocks, state.spans()
-        mapped = columns.new_zeros(len(neurons), columns.shape[1])
-        for at, operator in blocks[position].terms if mapped.numel() else ():
-            width = max(16, batch_elements(columns.device) // blocks[at].grid.size)
-            for part, into in zip(columns[spans[at]].split(width, 1), mapped.split(width, 1), strict=True):
-                full = part.new_zeros(blocks[at].grid.size, part.shape[1])
-                full[state.neurons[at]] = part
-                into += operator.apply(full).index_select(0, neurons)
-        return mapped
+    def _squared(
+        self, state: _Ellipsoid, position: int, neurons: Tensor, kept: Tensor, image: _Image
+    ) -> _Ellipsoid:
+        """Multiply the image out on the carried neurons and on `neurons[kept]`, computing one triangle."""
+        count, neurons = len(image.carried), neurons[kept]
+        left, half = (part.index_select(0, _after(count, kept)) for part in (image.left, image.half))
+        gram = left.new_empty(len(left), len(left))
+        gram[:count, :count] = take_columns(left[:count], image.carried).addmm_(half[:count], half[:count].T)
+        for rows, terms in restricted(self._bands[position], neurons, state.neurons):
+            start, end = count + rows.start, count + rows.stop
+            strip = half[start:end] @ half[:end].T
+            for columns, weight in terms:
+                strip.addmm_(weight, left[:end, columns].T)
+            gram[start:end, :end], gram[:start, start:end] = strip, strip[:, :start].T
+        return _linear(
+            torch.cat([state.neurons[image.carried], neurons + self.program.starts[position]]), gram
+        )
 
 
 def _every(values: Tensor) -> Tensor:
     return torch.arange(len(values), device=values.device)
 
 
+def _after(count: int, index: Tensor) -> Tensor:
+    """The first `count` places, then `index` among those that follow."""
+    return torch.cat([torch.arange(count, device=index.device), index + count])
+
+
+def _linear(neurons: Tensor, gram: Tensor) -> _Ellipsoid:
+    ones = gram.new_ones(len(gram))
+    return _Ellipsoid(neurons, gram, ones, 0 * ones, neurons[:0], gram.new_empty(0, 0))
+
+
 def _sector(block: Block, z: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     """The middle and the radius of the slopes (f(p) − f(z)) / (p − z) for p in [low, high]."""
+    if block.activation is None:
+        return torch.ones_like(z), torch.zeros_like(z)
     least = torch.where(z > 0, z / (z - low.clamp(max=0)), 0)
     most = torch.where(z > 0, 1, torch.where(high > 0, high / (high - z), 0))
     leak = 0 if block.leak is None else block.leak.flatten()
     return leak + (1 - leak) * (least + most) / 2, ((1 - leak) * (most - least) / 2).abs()
 
 
-def _activated(gram: Tensor, middle: Tensor, radius: Tensor, spread: Tensor) -> Tensor:
-    """In place, the update of `ellipsoids._activated` on the first rows, with S on the unstable ones alone.
+def _activated(state: _Ellipsoid, middle: Tensor, radius: Tensor, spread: Tensor) -> _Ellipsoid:
+    """Put the last neurons of a `_linear` ellipsoid through their sectors.
 
-    S is sized by power iteration. That is only a guess: the Cholesky factor is what proves S − G positive.
+    S is sized by power iteration. That is only a guess: the Cholesky factor is what proves S − G_uu positive.
     """
-    unstable = (radius * spread > 0).nonzero()[:, 0]
-    if len(unstable):
-        rows = gram.index_select(0, unstable)
-        own, shape = rows[:, unstable], spread[unstable] / radius[unstable]
-        vector = torch.cos(_every(shape).to(shape))
-        for _ in range(8):
-            vector = own @ (vector / vector.norm()) / shape
-        multiplier = _INFLATION * vector.norm() * shape
-        root, failed = torch.linalg.cholesky_ex(multiplier.diag() - own)
-        if failed:
-            multiplier = _INFLATION * own.abs().sum(1) + spread[unstable].square()
-            root, failed = torch.linalg.cholesky_ex(multiplier.diag() - own)
-        half = torch.linalg.solve_triangular(root, rows, upper=False).masked_fill_(failed > 0, torch.nan)
-        _add_square(gram, half)
-    gram[: len(middle)] *= middle[:, None]
-    gram[:, : len(middle)] *= middle
-    if len(unstable):
-        gram.diagonal().index_add_(0, unstable, radius[unstable].square() * multiplier * ROUND_UP)
-    return gram
-
-
-def _add_square(gram: Tensor, half: Tensor, band: int = 256) -> None:
-    """gram += halfᵀ·half, computing one triangle."""
-    for start in range(0, len(gram), band):
-        end = start + band
-        gram[start:end, start:].addmm_(half[:, start:end].T, half[:, start:])
-        gram[end:, start:end] = gram[start:end, end:].T
+    carried, loose = len(state.gram) - len(middle), (radius * spread > 0).nonzero()[:, 0]
+    state.slopes[carried:], unstable = middle, loose + carried
+    if not len(unstable):
+        return state
+    own, shape = take_columns(state.gram.index_select(0, unstable), unstable), spread[loose] / radius[loose]
+    vector = torch.cos(_every(shape).to(shape))
+    for _ in range(8):
+        vector = own @ (vector / vector.norm()) / shape
+    multiplier = _INFLATION * vector.norm() * shape
+    root, failed = torch.linalg.cholesky_ex(multiplier.diag().sub_(own))
+    if failed:
+        multiplier = _INFLATION * own.abs().sum(1) + spread[loose].square()
+        root, failed = torch.linalg.cholesky_ex(multiplier.diag().sub_(own))
+        root.masked_fill_(failed > 0, torch.nan)
+    state.noise[unstable] = radius[loose].square() * multiplier * ROUND_UP
+    return state._replace(unstable=unstable, root=root)
