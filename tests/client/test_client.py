@@ -14,6 +14,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVC, LinearSVC
 
 import assay as package
 from assay.errors import AuthenticationError, InputError, NotFoundError
@@ -79,6 +80,18 @@ def test_a_pipeline_with_text_columns_is_run_by_the_service(client, people, thre
     )
     assert "model" in report.inputs
     assert_counts(report, people, pipeline.predict_proba(people[FEATURES])[:, 1] >= (threshold or 0.51))
+
+
+@pytest.mark.parametrize(("svm", "converts"), [(LinearSVC, True), (SVC, True), (LinearSVC, False)])
+def test_a_threshold_applies_to_the_margin_of_the_positive_class(client, people, monkeypatch, svm, converts):
+    if not converts:
+        monkeypatch.setitem(sys.modules, "assay._convert.referee", None)
+    pipeline = credit_pipeline(svm()).fit(people[FEATURES], people["outcome"])
+    options = {"protected": "sex", "label": "outcome", "positive": "defaulted", "threshold": 0.3}
+    report = client.fairness(people, model=pipeline, **options)
+    assert ("model" in report.inputs) == converts
+    defaulted = pipeline.decision_function(people[FEATURES]) <= -0.3
+    assert_counts(report, people.assign(label=1 - people["label"]), defaulted)
 
 
 @pytest.mark.parametrize("threshold", [None, 0.8])

@@ -5,15 +5,19 @@ import pytest
 import torch
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
+    ExtraTreesClassifier,
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
 )
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 from torch.nn.utils.parametrizations import orthogonal
 
@@ -113,6 +117,9 @@ def people():
         GradientBoostingClassifier(n_estimators=5, random_state=0),
         HistGradientBoostingClassifier(max_iter=5),
         MLPClassifier((4,), max_iter=20, random_state=0),
+        LinearSVC(),
+        SVC(),
+        GridSearchCV(LinearSVC(), {"C": [1]}, cv=2),
     ],
     ids=lambda classifier: type(classifier).__name__,
 )
@@ -138,6 +145,38 @@ def test_an_imputer_of_text_converts_and_is_left_as_it_was(tmp_path):
     path = to_onnx(pipeline, frame, tmp_path / "model.onnx")
     assert run(path, np.array([["north"], ["south"], [""]], object))[0].tolist() == [1, 0, 1]
     assert pipeline.predict(frame).tolist() == labels
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "forest",
+    [
+        RandomForestClassifier(30, random_state=0),
+        ExtraTreesClassifier(10, max_depth=4, random_state=0),
+        DecisionTreeClassifier(random_state=0),
+    ],
+    ids=lambda forest: type(forest).__name__,
+)
+def test_a_forest_decides_ties_and_missing_numbers_that_the_example_lacked(tmp_path, forest, classes):
+    random = np.random.default_rng(0)
+    x = np.where(random.random((2300, 3)) < 0.2, np.nan, random.normal(size=(2300, 3))).astype(np.float32)
+    forest.fit(x[:300], random.integers(0, classes, 300))
+    labels, shares = run(to_onnx(forest, np.zeros((1, 3)), tmp_path / "model.onnx"), x)
+    assert labels.tolist() == forest.predict(x).tolist()
+    np.testing.assert_allclose(shares, forest.predict_proba(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("imputes", [True, False])
+def test_a_forest_converts_behind_columns_with_missing_values(tmp_path, people, imputes):
+    frame, labels = people
+    frame = frame.mask(np.random.default_rng(1).random(frame.shape) < 0.2)
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler()) if imputes else "passthrough"
+    columns = make_column_transformer((numbers, ["age", "net income"]), (OneHotEncoder(), ["region"]))
+    pipeline = make_pipeline(columns, RandomForestClassifier(20, random_state=0)).fit(frame, labels)
+    path = to_onnx(pipeline, frame, tmp_path / "model.onnx")
+    text = frame[["region"]].fillna("").to_numpy(object)
+    found = run(path, frame[["age"]].to_numpy(), frame[["net income"]].to_numpy(), text)[0]
+    assert found.tolist() == pipeline.predict(frame).tolist()
 
 
 def test_an_estimator_that_has_no_onnx_form_or_another_one_is_refused(tmp_path):

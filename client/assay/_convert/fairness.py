@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from assay._convert import is_module
-from assay._convert.estimator import convert_estimator, predictions_of
+from assay._convert.estimator import Predicted, convert_estimator, predictions_of
 from assay._data import flat_frame, is_frame
 from assay._order import Order
 from assay.errors import ConversionError, InputError
@@ -18,15 +18,6 @@ from assay.schemas.fairness import FairnessOptions
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-@dataclass(frozen=True)
-class Predicted:
-    classes: list[Any]
-    decisions: NDArray[Any] | None
-    """None for a module with one score, which the user's threshold turns into a decision."""
-    scores: NDArray[Any] | None
-    """Probabilities (rows, classes), or that one score (rows, 1)."""
 
 
 def fairness_order(order: Order, file: Path) -> Order:
@@ -38,7 +29,7 @@ def fairness_order(order: Order, file: Path) -> Order:
     table = flat_frame(order.inputs["data"])
     features = table[_feature_names(model, table, options)]
     order = replace(order, options={**order.options, "features": list(features.columns)})
-    predicted = _run_module(model, features, options) if is_module(model) else _run_estimator(model, features)
+    predicted = _run_module(model, features, options) if is_module(model) else predictions_of(model, features)
     try:
         if is_module(model):
             from assay._convert.module import convert_module
@@ -46,9 +37,7 @@ def fairness_order(order: Order, file: Path) -> Order:
             order = replace(order, options={**order.options, "classes": predicted.classes})
             file.write_bytes(convert_module(model, features.to_numpy(float)))
         else:
-            assert predicted.decisions is not None
-            known = predicted.decisions, predicted.scores
-            content = convert_estimator(model, features, known, threshold=options.threshold)
+            content = convert_estimator(model, features, predicted, threshold=options.threshold)
             _require_same_reading(features, content)
             file.write_bytes(content)
     except ConversionError as error:
@@ -99,11 +88,6 @@ def _key(value: object) -> str | float:
     return {"true": 1.0, "false": 0.0}.get(text, text)
 
 
-def _run_estimator(estimator: Any, features: "pd.DataFrame") -> Predicted:
-    decisions, probabilities = predictions_of(estimator, features)
-    return Predicted(np.asarray(getattr(estimator, "classes_", [])).tolist(), decisions, probabilities)
-
-
 def _run_module(module: Any, features: "pd.DataFrame", options: FairnessOptions) -> Predicted:
     from assay._convert.module import frozen_copy, scores_of
 
@@ -137,9 +121,7 @@ def _with_predictions(
     if (scores := _positive_scores(predicted, options.positive)) is not None:
         columns["score"] = scores
     elif options.threshold is not None:
-        raise InputError(
-            "threshold needs a model with probabilities, and positive to name one of its classes."
-        )
+        raise InputError("threshold needs a model with scores, and positive to name one of its classes.")
     if options.threshold is None and predicted.decisions is not None:
         columns["prediction"] = predicted.decisions
     names = {role: _unused(f"model_{role}", table) for role in columns}

@@ -8,13 +8,12 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from assay.errors import ConversionError
+from assay.schemas.fairness import SCORE_ROUNDING, VOTE_ROUNDING
 
 BATCH_ROWS = 65_536
 # A share of the largest output. Float32 sums in another order differ by about a hundredth of this.
 TOLERANCE = 1e-4
 HALF_PRECISION_TOLERANCE = 1e-2
-# In float32, 9 votes of 10 fall short of 0.9, so the service forgives a share of a threshold between these.
-THRESHOLD_ROUNDINGS = (5e-7, 1e-5)
 
 
 def run_onnx(content: bytes, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -44,7 +43,8 @@ def check_decisions(found: NDArray[Any], expected: NDArray[Any]) -> None:
 
 
 def check_threshold(found: NDArray[Any], expected: NDArray[Any], threshold: float) -> None:
-    for rounding in THRESHOLD_ROUNDINGS:
+    """Whichever share of the threshold the service forgives, the same rows must reach it."""
+    for rounding in (SCORE_ROUNDING, VOTE_ROUNDING):
         reached = found.astype(float) >= threshold - rounding * abs(threshold)
         moved = (reached != (expected >= threshold)).any(axis=1)
         check_decisions(moved, np.zeros_like(moved))

@@ -1,0 +1,110 @@
+"""skl2onnx, mended where its graph would not run, or would treat a missing value in another way."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import onnx
+import skl2onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+from skl2onnx.common import data_types
+from skl2onnx.sklapi import CastTransformer
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+from assay._convert.forest import write_trees
+
+FORESTS = (DecisionTreeClassifier, ExtraTreesClassifier, RandomForestClassifier)
+TENSOR_TYPES = {
+    "float32": data_types.FloatTensorType,
+    "float64": data_types.DoubleTensorType,
+    "object": data_types.StringTensorType,
+}
+
+
+def parts_of(estimator: Any) -> Iterator[Any]:
+    """The fitted estimator, and the steps within its pipelines and column transformers."""
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    yield estimator
+    for _, part, *_ in getattr(estimator, "steps", getattr(estimator, "transformers_", [])):
+        yield from parts_of(part)
+
+
+def export(estimator: Any, feed: Mapping[str, NDArray[Any]]) -> bytes:
+    """A model with inputs like `feed`, in which missing text is the empty text. It is not yet checked."""
+    *steps, classifier = _steps(estimator)
+    steps = copy.deepcopy(steps)
+    for part in chain.from_iterable(map(parts_of, steps)):
+        _expect_empty_text(part)
+    if in_float64 := any(array.dtype == np.float64 for array in feed.values()):
+        # Round last, as scikit-learn does: scaling in float32 would cross trees' splits.
+        steps.append(CastTransformer().fit(np.zeros((1, 1))))
+    trees = getattr(classifier, "estimators_", [classifier]) if isinstance(classifier, FORESTS) else []
+    if len(trees) > 1:
+        classifier = copy.copy(classifier)
+        classifier.estimators_ = trees[:1]
+    model = _convert(steps, classifier, feed)
+    if in_float64:
+        _impute_in_float64(model.graph)
+    if trees:
+        (ensemble,) = (node for node in model.graph.node if node.op_type == "TreeEnsembleClassifier")
+        write_trees(ensemble, [tree.tree_ for tree in trees])
+    return bytes(model.SerializeToString())
+
+
+def _steps(estimator: Any) -> list[Any]:
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    if not hasattr(estimator, "steps"):
+        return [estimator]
+    *before, last = (step for _, step in estimator.steps)
+    return [*(step for step in before if step not in (None, "passthrough")), *_steps(last)]
+
+
+def _convert(steps: list[Any], classifier: Any, feed: Mapping[str, NDArray[Any]]) -> onnx.ModelProto:
+    inputs = [
+        (name, TENSOR_TYPES[array.dtype.name]([None, *array.shape[1:]])) for name, array in feed.items()
+    ]
+    # Scores as a matrix, not as a dict for each row. LinearSVC gives one anyway, and refuses the option.
+    options = {id(classifier): {} if isinstance(classifier, LinearSVC) else {"zipmap": False}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # Left unnamed, the graph gets a random name, and the same model would be uploaded every time.
+        model: onnx.ModelProto = skl2onnx.convert_sklearn(
+            make_pipeline(*steps, classifier), "model", inputs, options=options
+        )
+    # Their order comes from a set.
+    model.opset_import.sort(key=lambda opset: (opset.domain, opset.version))
+    return model
+
+
+def _expect_empty_text(step: Any) -> None:
+    """ONNX text has no NaN, so an imputer must fill the empty text, and an encoder know it."""
+    if any(isinstance(fill, str) for fill in getattr(step, "statistics_", [])):
+        step.missing_values = ""
+    if isinstance(step, OneHotEncoder):
+        for known in step.categories_:
+            if known.dtype == object and isinstance(known[0], str) and not isinstance(known[-1], str):
+                known[-1] = ""
+
+
+def _impute_in_float64(graph: onnx.GraphProto) -> None:
+    """onnxruntime has Imputer only for float32, so each that fills NaN becomes IsNaN and Where."""
+    for position, node in reversed(list(enumerate(graph.node))):
+        if node.op_type != "Imputer":
+            continue
+        settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        if np.isnan(settings.get("replaced_value_float", 0)):
+            fills, missing = f"{node.output[0]}_fills", f"{node.output[0]}_missing"
+            graph.initializer.append(
+                numpy_helper.from_array(np.array(settings["imputed_value_floats"]), fills)
+            )
+            finding = helper.make_node("IsNaN", node.input, [missing])
+            node.CopyFrom(helper.make_node("Where", [missing, fills, *node.input], node.output))
+            graph.node.insert(position, finding)
