@@ -39,7 +39,12 @@ def test_steps_never_wait_for_the_device(norm):
     margins = Margins.of(sequential((8,), [dense[0], Activation("relu"), dense[1]]), torch.device("cuda"))
     x = torch.rand(32, 8, device="cuda")
     y = margins.network(x).argmax(1)
-    rows = Rows(x, y, Ball.within(norm, torch.full((32, 1), 0.3, device="cuda"), x, 1 - x))
+    rows = Rows(
+        x,
+        y,
+        Ball.within(norm, torch.full((32, 1), 0.3, device="cuda"), x, 1 - x),
+        torch.full_like(x[:, :1], 5),
+    )
     torch.cuda.set_sync_debug_mode("error")
     try:
         found = Search(margins, 0.0, lambda: None).descend(rows, torch.zeros_like(x), 12, 1.0)

@@ -36,21 +36,29 @@ class Ball:
         return Ball(self.norm, *(part.index_select(0, rows) for part in (self.eps, self.floor, self.ceiling)))
 
     def project_(self, delta: Tensor) -> Tensor:
-        """Into the box, then towards 0 into the ball: in this order no length is spent outside the box."""
-        delta.clamp_(self.floor, self.ceiling)
-        if self.norm == "l2":
-            delta.mul_((self.eps / length(delta, "l2")[:, None].clamp(min=1e-30)).clamp(max=1))
-        return delta
+        """A point of the set near `delta`, which is overwritten.
 
-    def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
-        """`delta` moved by size·eps in the direction that is steepest in this norm. Overwrites `gradient`."""
+        In L2 the nearest is clamp(t·δ), for the largest t ≤ 1 that keeps it in the ball. A first estimate of
+        t is applied before the clamp, so that inputs which rest on the box are hardly drawn off it.
+        """
+        if self.norm == "linf":
+            return delta.clamp_(self.floor, self.ceiling)
+        delta.mul_(self._shrinkage(delta.clamp(self.floor, self.ceiling))).clamp_(self.floor, self.ceiling)
+        return delta.mul_(self._shrinkage(delta))
+
+    def _shrinkage(self, delta: Tensor) -> Tensor:
+        return (self.eps / length(delta, "l2")[:, None].clamp_(min=1e-30)).clamp_(max=1)
+
+    def step(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
+        """`delta` moved by size·eps in the direction that is steepest in this norm."""
         stride = size * self.eps
         if self.norm == "linf":
-            gradient.sign_()
+            direction = gradient.sign()
         else:
             # A saturated network's gradients can be too small to square in float32.
-            stride = stride / length(gradient.mul_(2.0**30), "l2")[:, None].clamp(min=1e-18)
-        return self.project_(gradient.mul_(stride).add_(delta))
+            direction = gradient * 2.0**30
+            stride = stride / length(direction, "l2")[:, None].clamp_(min=1e-18)
+        return self.project_(torch.addcmul(delta, direction, stride, out=direction))
 
     def draw(self) -> Tensor:
         """A random point: uniform in the cube for L∞, and for L2 of uniform direction and length."""

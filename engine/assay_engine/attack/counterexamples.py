@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from assay_engine.attack.ball import length
@@ -15,13 +17,25 @@ Judge = Callable[[Tensor], Tensor]
 """The class that the uploaded file gives each flat float32 input on the CPU, or -1 for none."""
 
 
+def _float32_end(end: Tensor | float, inwards: int, frozen: Tensor | None) -> Tensor:
+    """The last float32 inside this end of the range. For a frozen input, no value is inside."""
+    exact, never = torch.as_tensor(end, dtype=torch.float64), torch.tensor(inwards * torch.inf)
+    near = exact.float()
+    inside = torch.where(inwards * near < inwards * exact, torch.nextafter(near, never), near)
+    return inside if frozen is None else torch.where(frozen, never, inside)
+
+
 class Counterexamples:
     def __init__(self, y: Tensor, region: Region, judge: Judge) -> None:
         self.y, self.region, self.judge = y, region, judge
         self.distance = torch.full((len(y),), torch.inf, dtype=torch.float64)
         """To each example's nearest counterexample."""
         self.predicted = torch.full_like(y, -1)
-        self.inputs: dict[int, Tensor] = {}
+        self.inputs: dict[int, NDArray[np.float32]] = {}
+        self.low, self.high = (
+            _float32_end(region.low, 1, region.frozen),
+            _float32_end(region.high, -1, region.frozen),
+        )
 
     def offer(self, index: Tensor, x: Tensor, delta: Tensor) -> Tensor:
         """Record the x + δ that are nearer than any so far and that the judge gets wrong; return which were.
@@ -29,25 +43,19 @@ class Counterexamples:
         `index` names each example once. The distance is that of the very float32 values that were judged,
         taken in float64.
         """
-        x = x.cpu()
-        exact = x.double()
-        down, up = self.region.room(exact)
-        wanted = delta.cpu().double().clamp_(-down, up)
-        point = (exact + wanted).float()
-        # Rounding the sum can carry it out of the ball or the range: then take the float before it.
-        point = torch.where((point - exact).abs_() > wanted.abs_(), torch.nextafter(point, x), point)
-        moved = point - exact
-        distance = length(moved, self.region.norm)
+        x, delta = x.cpu(), delta.cpu()
+        point = x + delta
+        # Rounding the sum can carry it out of the ball: then take the float before it.
+        outside = (point - x).abs_().sub_(delta.abs()).sign_().clamp_(min=0)
+        point.lerp_(torch.nextafter(point, x), outside).clamp_(x.clamp(max=self.low), x.clamp(min=self.high))
+        distance = length(point.double().sub_(x), self.region.norm)
         predicted = self.judge(point)
-        allowed = ((moved >= -down) & (moved <= up)).all(1)
-        confirmed = (
-            allowed & (predicted != self.y[index]) & (predicted >= 0) & (distance < self.distance[index])
-        )
+        confirmed = (predicted != self.y[index]) & (predicted >= 0) & (distance < self.distance[index])
         index = index[confirmed]
         self.distance[index], self.predicted[index] = distance[confirmed], predicted[confirmed]
-        for example, values in zip(index.tolist(), point[confirmed], strict=True):
+        for example, values in zip(index.tolist(), point.numpy()[confirmed.numpy()], strict=True):
             if example in self.inputs or len(self.inputs) * values.nbytes < KEPT_BYTES:
-                self.inputs[example] = values.clone()
+                self.inputs[example] = values.copy()
         return confirmed
 
     def forget(self, examples: Tensor) -> None:

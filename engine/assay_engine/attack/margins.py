@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from assay_engine.attack.fast_layers import for_cpu
 from assay_engine.networks.graph import Network
 from assay_engine.networks.layers import Activation, Conv, Layer
 
@@ -35,8 +36,8 @@ class Margins:
     widened: Network
     device: torch.device
     batch: int
-    grain: int
-    """Passes are filled up to a multiple of this: each new batch size costs a convolution a compilation."""
+    padded: bool
+    """Whether passes are filled up to one of a few sizes: each new one costs a convolution a compilation."""
 
     @classmethod
     def of(cls, network: Network, device: torch.device) -> "Margins":
@@ -44,17 +45,19 @@ class Margins:
         if _saturates(network.nodes[-1].layer) and not network.final_relu:
             # It keeps the classes' order, and only flattens their gradients.
             network = replace(network, nodes=network.nodes[:-1])
+        convolves = any(isinstance(node.layer, Conv) for node in network.nodes)
+        if device.type == "cpu":
+            network = for_cpu(network)
         widened = [
             replace(node, layer=_Widened(node.layer)) if _saturates(node.layer) else node
             for node in network.nodes
         ]
         batch = max(1, PASS_ELEMENTS[device.type] // sum(node.size for node in network.nodes))
-        convolves = any(isinstance(node.layer, Conv) for node in network.nodes)
-        grain = min(max(batch // 12, 1), 16) if convolves else 1
-        return cls(network, replace(network, nodes=tuple(widened)), device, batch - batch % grain, grain)
+        batch = _next_size(batch * 3 // 4) if convolves and batch > 2 else batch
+        return cls(network, replace(network, nodes=tuple(widened)), device, batch, convolves)
 
     def _logits(self, network: Network, x: Tensor) -> Tensor:
-        missing = -len(x) % self.grain
+        missing = max(_next_size(len(x)), min(self.batch // 12, 16)) - len(x) if self.padded else 0
         logits = network(F.pad(x, (0, 0, 0, missing)))[: len(x)] if missing else network(x)
         logits = logits.flatten(1)
         if network.final_relu:
@@ -92,7 +95,13 @@ class Margins:
                 else:
                     slope = torch.zeros_like(point)
                 torch.nan_to_num(slope, 0, 0, 0, out=slopes[rows, place])
-        return torch.cat(gaps).repeat_interleave(width, 0), slopes.flatten(0, 1)
+        return torch.cat(gaps)[:, None].expand(-1, width, -1).flatten(0, 1), slopes.flatten(0, 1)
+
+
+def _next_size(rows: int) -> int:
+    """The least of 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on that holds them."""
+    power = 1 << max(rows - 1, 0).bit_length()
+    return power * 3 // 4 if power * 3 // 4 >= rows else power
 
 
 def _weights(gaps: Tensor, rival: Tensor | None) -> Tensor:

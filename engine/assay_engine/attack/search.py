@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,8 +14,12 @@ from assay_engine.attack.margins import Margins
 COARSE_STEP = 0.8
 # Momentum steadies the signs of a long L∞ search; in L2, and over few steps, it only lags.
 STEPS_FOR_MOMENTUM = 10
-# How far past its estimate of the boundary `shorten` aims, as a share of the way that is left.
+# How far past its estimate of the boundary a shortened break aims, as a share of the way that is left.
 OVERSHOOT = 0.05
+# Sizes are for L∞, in which 2 crosses the ball. In L2 a step has to turn the whole of δ, which takes more.
+STRIDE = {"linf": 1, "l2": 2}
+# A search's pace is taken over one in this many of its steps.
+STEPS_PER_WINDOW = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +29,50 @@ class Rows:
     x: Tensor
     y: Tensor
     ball: Ball
+    patience: Tensor
+    """(rows, 1). A search stalls once its gap would take more than this many steps at its present pace."""
     rival: Tensor | None = None
-    """The class to move towards; None for whichever is nearest at each step."""
+    """(rows, 1). The class to move towards; None for whichever is nearest at each step."""
 
     def __getitem__(self, rows: Tensor) -> "Rows":
         rival = None if self.rival is None else self.rival[rows]
-        return Rows(self.x.index_select(0, rows), self.y[rows], self.ball[rows], rival)
+        return Rows(self.x.index_select(0, rows), self.y[rows], self.ball[rows], self.patience[rows], rival)
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """Each row's best point: its first counterexample, else the one with the least margin."""
+    """Where each row's search ended."""
 
     delta: Tensor
+    """A counterexample, if the margin is negative."""
     gaps: Tensor
+    """The least to each class on the way."""
 
     @property
     def margin(self) -> Tensor:
         return self.gaps.amin(1)
 
-    def __getitem__(self, rows: Tensor) -> "Found":
-        return Found(self.delta.index_select(0, rows), self.gaps[rows])
+    def note(self, rows: Tensor, delta: Tensor, gaps: Tensor) -> None:
+        self.delta.index_copy_(0, rows, delta)
+        self.gaps.index_copy_(0, rows, gaps)
+
+
+@dataclass(frozen=True, eq=False)
+class Break:
+    """Counterexamples that one stage found, and that nothing has confirmed yet."""
+
+    stage: int
+    index: Tensor
+    """The examples' numbers, on the CPU."""
+    x: Tensor
+    delta: Tensor
+    gaps: Tensor
+    shortened: Tensor
+
+    def __getitem__(self, chosen: Tensor) -> "Break":
+        rows = chosen.nonzero()[:, 0]
+        parts = (self.index, self.x, self.delta, self.gaps, self.shortened)
+        return Break(self.stage, *(part.index_select(0, rows.to(part.device)) for part in parts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +84,17 @@ class Search:
     """Called before each step. It ends the search by raising."""
 
     def descend(self, rows: Rows, delta: Tensor, steps: int, first: float, alike: int = 1) -> Found:
-        """Projected gradient steps from `delta`, whose size falls from first·eps along a cosine.
+        """Projected gradient steps from `delta`, which is overwritten. They shrink from `first` along a cosine.
 
-        Each run of `alike` rows starts at one point, and shares its first pass through the network.
-        On a CPU, broken rows leave the batch. On a GPU that would mean waiting for the device at each step,
-        so they stay, and what they find later is ignored: the result is the same.
+        Each run of `alike` rows starts at one point, and shares its first pass through the network. A row
+        stops where it breaks or stalls. On a CPU it then leaves the batch. On a GPU that would mean waiting
+        for the device at each step, so it stays, with steps of length 0: the result is the same.
         """
         live = torch.arange(len(delta), device=delta.device)
-        best = Found(delta.clone(), delta.new_full((len(delta), self.margins.network.classes), torch.inf))
-        velocity = None
+        going = torch.ones_like(live, dtype=torch.bool)[:, None]
+        least = delta.new_full((len(delta), self.margins.network.classes), torch.inf)
+        found, trail, heading = Found(torch.empty_like(delta), least.clone()), least[:, :0], delta
+        steadied = rows.ball.norm == "linf" and steps >= STEPS_FOR_MOMENTUM
         for step in range(steps):
             self.tick()
             size = first * (1 + math.cos(math.pi * step / steps)) / 2
@@ -74,52 +103,56 @@ class Search:
             gaps, slope = self.margins.gaps_and_slopes(
                 rows.x[::shared] + delta[::shared], rows.y[::shared], rivals, coarse=size > COARSE_STEP
             )
-            standing = self._keep(best, live, delta, gaps, rows.rival)
-            if rows.ball.norm == "linf" and steps >= STEPS_FOR_MOMENTUM:
-                velocity = slope if velocity is None else velocity.lerp_(slope, 0.5)
-                slope = velocity.clone()
-            delta = rows.ball.step(delta, slope, size)
+            least = torch.where(going, torch.minimum(least, gaps), least)
+            margin = gaps.amin(1, keepdim=True)
+            going &= margin >= -self.tolerance
+            trail = torch.cat([trail, margin if rows.rival is None else gaps.gather(1, rows.rival)], dim=1)
+            heading = heading.lerp_(slope, 0.5) if steadied and step else slope
+            before, delta = delta, rows.ball.step(delta, heading, going * (size * STRIDE[rows.ball.norm]))
+            if step >= max(window := steps // STEPS_PER_WINDOW, 1):
+                promise = before.sub_(delta).mul_(slope).sum(1, keepdim=True).neg_()
+                going &= ~_stalled(trail, window, promise, rows.patience)
             # Copying the batch costs more than a few idle rows do.
-            if not delta.is_cuda and int(standing.sum()) < 0.9 * len(live):
-                kept = standing.nonzero()[:, 0]
+            if not delta.is_cuda and int(going.sum()) < 0.9 * len(live):
+                found.note(live, delta, least)
+                kept = going.nonzero()[:, 0]
                 if not len(kept):
-                    return best
-                rows, live, delta = rows[kept], live[kept], delta.index_select(0, kept)
-                velocity = None if velocity is None else velocity.index_select(0, kept)
-        self._keep(best, live, delta, self.margins.gaps(rows.x + delta, rows.y), rows.rival)
-        return best
+                    return found
+                rows = rows[kept]
+                live, going, least, trail, delta = (
+                    part.index_select(0, kept) for part in (live, going, least, trail, delta)
+                )
+                heading = heading.index_select(0, kept) if steadied else heading
+        last = self.margins.gaps(rows.x + delta, rows.y)
+        found.note(live, delta, torch.where(going, torch.minimum(least, last), least))
+        return found
 
-    def _keep(self, best: Found, live: Tensor, delta: Tensor, gaps: Tensor, rival: Tensor | None) -> Tensor:
-        """Note the rows that did better, and return which are still unbroken."""
-        before = best.gaps[live]
-        standing, broken = before.amin(1) >= -self.tolerance, gaps.amin(1) < -self.tolerance
-        if rival is None:
-            closer = gaps.amin(1) < before.amin(1)
-        else:
-            closer = (gaps.gather(1, rival[:, None]) < before.gather(1, rival[:, None]))[:, 0]
-        better = (standing & (closer | broken))[:, None]
-        best.gaps[live] = torch.where(better, gaps, before)
-        if delta.is_cuda:
-            torch.where(better, delta, best.delta, out=best.delta)
-        else:
-            improved = better.nonzero()[:, 0]
-            best.delta.index_copy_(0, live[improved], delta.index_select(0, improved))
-        return standing & ~broken
+    def descend_to_each(self, rows: Rows, rivals: Tensor, tried: Tensor, steps: int, first: float) -> Found:
+        """Each row's best of a search towards each of its `rivals` that is `tried`. Both are on the CPU."""
+        device = rows.x.device
+        pairs = replace(rows[tried.nonzero()[:, 0].to(device)], rival=rivals[tried][:, None].to(device))
+        alike = rivals.shape[1] if tried.all() else 1
+        found = self.descend(pairs, torch.zeros_like(pairs.x), steps, first, alike)
+        # A rival that was not tried stands for the one before it.
+        pair = (tried.flatten().cumsum(0).view_as(tried) - 1).to(device)
+        gaps = found.gaps[pair]
+        best = pair.gather(1, gaps.amin(2).argmin(1, keepdim=True))[:, 0]
+        return Found(found.delta.index_select(0, best), gaps.amin(1))
 
-    def wander(self, rows: Rows, delta: Tensor, tries: int, generator: torch.Generator) -> Found:
+    def wander(self, rows: Rows, tries: int, generator: torch.Generator) -> Found:
         """Random search, after the Square attack (Andriushchenko et al., ECCV 2020) but for any input.
 
         Each try pushes a run of neighbouring inputs up or down, and is kept unless the margin grows. Runs
         shorten from a twentieth of the input to one value.
         """
-        count, width = delta.shape
-        best = Found(delta.clone(), self.margins.gaps(rows.x + delta, rows.y))
-        places = torch.randint(width, (tries, count, 1), generator=generator).to(delta.device)
-        signs = (torch.randint(2, (tries, count, 1), generator=generator) * 2.0 - 1).to(delta.device)
+        (count, width), device = rows.x.shape, rows.x.device
+        best = Found(torch.zeros_like(rows.x), self.margins.gaps(rows.x, rows.y))
+        places = torch.randint(width, (tries, count, 1), generator=generator).to(device)
+        signs = (torch.randint(2, (tries, count, 1), generator=generator) * 2.0 - 1).to(device)
         for attempt in range(tries):
             self.tick()
             run = max(1, round((width / 20) ** (1 - attempt / tries)))
-            where = (places[attempt] + torch.arange(run, device=delta.device)) % width
+            where = (places[attempt] + torch.arange(run, device=device)) % width
             push = 2.0 if rows.ball.norm == "linf" else (0.6, 0.3, 0.15)[attempt % 3] / math.sqrt(run)
             change = (signs[attempt] * rows.ball.eps * push).expand(-1, run)
             trial = rows.ball.project_(best.delta.scatter_add(1, where, change))
@@ -128,14 +161,32 @@ class Search:
             best = Found(torch.where(better, trial, best.delta), torch.where(better, gaps, best.gaps))
         return best
 
-    def shorten(self, x: Tensor, y: Tensor, found: Found, clean: Tensor) -> Tensor:
-        """Counterexamples moved back to where the line from the `clean` gaps to theirs meets zero.
+    def breaks(self, index: Tensor, rows: Rows, found: Found, clean: Tensor, stage: int) -> Break:
+        """The counterexamples among the rows, which are the examples `index`; `clean` has everyone's gaps.
 
-        One that is no counterexample there stays where it was.
+        Each is shortened to where the line from its clean gap to its own meets zero, if it still breaks there.
         """
-        rival = found.gaps.argmin(1, keepdim=True)
-        near, far = clean.gather(1, rival), found.gaps.gather(1, rival)
+        broken = (found.margin < -self.tolerance).nonzero()[:, 0]
+        index = index[broken.cpu()]
+        x, y, delta, gaps = (
+            part.index_select(0, broken) for part in (rows.x, rows.y, found.delta, found.gaps)
+        )
+        if not len(index):
+            return Break(stage, index, x, delta, gaps, delta)
+        far, rival = gaps.min(1, keepdim=True)
+        near = clean[index].to(x.device).gather(1, rival)
         share = ((near + self.tolerance) / (near - far)).nan_to_num(1.0).clamp(0, 1)
-        shorter = found.delta * (share + OVERSHOOT * (1 - share))
-        margin = self.margins.gaps(x + shorter, y).amin(1, keepdim=True)
-        return torch.where(margin < -self.tolerance, shorter, found.delta)
+        share += OVERSHOOT * (1 - share)
+        margin = self.margins.gaps(x + delta * share, y).amin(1, keepdim=True)
+        return Break(stage, index, x, delta, gaps, delta * share.where(margin < -self.tolerance, 1))
+
+
+def _stalled(trail: Tensor, window: int, promise: Tensor, patience: Tensor) -> Tensor:
+    """Which searches have gained, but now too slowly. `trail` holds each one's gap at every step so far.
+
+    The pace is the larger of the next step's `promise`, its gain to first order, and the swing of the gap over
+    the last `window` steps.
+    """
+    low, high = trail[:, -window - 1 :].aminmax(dim=1, keepdim=True)
+    lowest = trail.amin(1, keepdim=True)
+    return (lowest > patience * torch.maximum(high - low, promise)) & (lowest < trail[:, :1])

@@ -41,7 +41,7 @@ def write_artefacts(
         },
     )
     index = np.array(sorted(found.inputs), np.int64)
-    x = np.array([found.inputs[example].numpy() for example in index.tolist()], np.float32)
+    x = np.array([found.inputs[example] for example in index.tolist()], np.float32)
     np.savez(
         folder / "adversarial.npz",
         index=index,

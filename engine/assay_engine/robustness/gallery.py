@@ -34,7 +34,7 @@ def gallery(matched: Matched, found: Counterexamples, names: Sequence[str]) -> l
         ranked.append((seen[examples.y[example]], distance[example], example))
     images = []
     for _, _, example in sorted(ranked)[:IMAGES]:
-        original, adversarial = examples.floats(np.array([example])).ravel(), found.inputs[example].numpy()
+        original, adversarial = examples.floats(np.array([example])).ravel(), found.inputs[example]
         low, high = (0.0, 1.0) if examples.pixels else (float(original.min()), float(original.max()))
         change = adversarial - original
         extent = float(np.abs(change).max())

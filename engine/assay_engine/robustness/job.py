@@ -20,6 +20,8 @@ from assay_engine.robustness.gallery import gallery
 from assay_engine.robustness.matching import match
 from assay_engine.robustness.plan import Findings, Plan
 
+USUAL_ADVICE = verdict.Advice()
+
 
 def run_robustness(
     model: InputFile, data: InputFile, options: RobustnessOptions, context: Context
@@ -30,12 +32,18 @@ def run_robustness(
 
 
 def assess(
-    model: InputFile, examples: Examples, options: RobustnessOptions, context: Context
+    model: InputFile,
+    examples: Examples,
+    options: RobustnessOptions,
+    context: Context,
+    advice: verdict.Advice = USUAL_ADVICE,
 ) -> Outcome[RobustnessResult]:
     """The same job on examples in memory, all of which are used."""
     curve = options.radii
     check_limit(context.limits, "eps_values", len(curve), "values of eps")
     context.progress(0, "Loading the model")
+    # Once glibc has freed a block this large, it reuses such blocks instead of faulting in new ones.
+    torch.empty(30 * 2**20, dtype=torch.uint8)
     with torch.no_grad(), _without_tf32():
         matched = match(model, examples, options, context.limits)
         examples = matched.examples
@@ -63,11 +71,9 @@ def assess(
         gallery=gallery(matched, findings.counterexamples, names),
     )
     write_artefacts(context.output, examples, findings, curve, status)
-    checks, notes = (
-        verdict.gate(result, options.min_certified),
-        verdict.caveats(result, findings, matched, options),
-    )
-    return Outcome(result, verdict.headline(result, findings, checks), checks, list(notes))
+    checks = verdict.gate(result, options.min_certified)
+    notes = list(verdict.caveats(result, findings, matched, options, advice))
+    return Outcome(result, verdict.headline(result, findings, checks, advice), checks, notes)
 
 
 @contextmanager

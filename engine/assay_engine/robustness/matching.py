@@ -77,12 +77,15 @@ def match(file: InputFile, examples: Examples, options: RobustnessOptions, limit
 
 def _with_columns(examples: Examples, wanted: Sequence[str] | None) -> Examples:
     present = examples.feature_names
-    if not wanted or not present:
+    if not present:
         return examples
+    if not wanted:
+        note = f"The model names no features, so it was given the columns {listing(present)}, in this order."
+        return replace(examples, notes=(*examples.notes, note))
     columns = [
         find_name(name, present, "The data, from which the model takes its features,") for name in wanted
     ]
-    unused = [name for position, name in enumerate(present) if position not in columns]
+    unused = np.delete(np.array(present, object), columns).tolist()
     notes = [f"The model does not take the columns {listing(unused)}."] if unused else []
     names = tuple(present[column] for column in columns)
     return replace(

@@ -32,6 +32,8 @@ BLOCK_ELEMENTS = 2**24
 BLOCK_ROWS = {"cpu": 2_000, "cuda": 20_000}
 # The activations, and at most the examples, on which the graph is compared with onnxruntime in float64.
 COMPARED_ELEMENTS, COMPARED_ROWS = 2**20, 256
+# A proof needs the largest difference, but an attack only the median.
+ROWS_FOR_A_MEDIAN = 32
 # Whole numbers are exact even in float16, but changed ones are not: the sample is moved by up to this share.
 JITTER = 2**-9
 # A proof keeps this many times the largest difference seen there: both logits of a gap may err, and by more
@@ -39,6 +41,8 @@ JITTER = 2**-9
 PROOF_SLACK, ATTACK_SLACK = 8, 2
 # While there are proofs to come, an attack may use this share of the time that is left.
 ATTACK_SHARE = 1 / 3
+# Of the budget, for bounding the weights.
+BOUNDING_SHARE = 1 / 2
 SELF_CHECKS, SELF_CHECK_SECONDS = 16, 30
 # A network that ignores its input is proved out to the largest float, where no search can be run.
 LARGEST_CHALLENGE = 1e12
@@ -86,14 +90,12 @@ class Plan:
         found.distance[predicted != self.y] = 0
         self.findings = Findings(predicted, found, slack=PROOF_SLACK * self.rounding.largest)
         self.attack = Attack(self._inputs, clean, self.curve, found, context.seed)
-        self.started = self.deadline = time.monotonic()
+        self.started = time.monotonic()
+        self.deadline = self.started + options.budget
         self.done = 0.1
 
     def run(self) -> Findings:
         stages = self._stages()
-        # Bounding a large network cannot be cut short, and must not leave the examples no time.
-        self.started = time.monotonic()
-        self.deadline = self.started + self.options.budget
         attack = self.attack.probe if self.options.only == "certify" else self.attack.run
         for stage in stages[:1]:
             self._prove(stage, 0.15)
@@ -114,7 +116,8 @@ class Plan:
 
     def _rounding(self) -> Rounding:
         """How far the file's logits are from the exact ones, near examples from all through the data."""
-        count = min(max(COMPARED_ELEMENTS // sum(node.size for node in self.network.nodes), 2), COMPARED_ROWS)
+        most = ROWS_FOR_A_MEDIAN if self.options.only == "attack" else COMPARED_ROWS
+        count = min(max(COMPARED_ELEMENTS // sum(node.size for node in self.network.nodes), 2), most)
         x = self._inputs(torch.from_numpy(np.unique(np.linspace(0, len(self.y) - 1, count).astype(int))))
         x = x * torch.from_numpy(np.random.default_rng(0).uniform(1 - JITTER, 1, x.shape)).to(x)
         return self.matched.model.discrepancy(
@@ -135,11 +138,17 @@ class Plan:
             return ()
         self._report("Bounding the network")
         findings = self.findings
+        margins = self.attack.margin[findings.correct]
         certifier = Certifier(
-            self.network, findings.counterexamples.region, self.context.device, findings.slack
+            self.network,
+            findings.counterexamples.region,
+            self.context.device,
+            findings.slack,
+            deadline=self.started + BOUNDING_SHARE * self.options.budget,
+            steepest=float(margins.max()) / self.curve[0] if self.curve and len(margins) else math.inf,
         )
         findings.lipschitz_bound, findings.obstacle = certifier.lipschitz_bound, certifier.obstacle
-        findings.limitation = certifier.limitation
+        findings.limitation, findings.timed_out = certifier.limitation, not certifier.finished
         return certifier.stages
 
     def _prove(self, stage: Stage, done: float) -> None:
@@ -187,7 +196,7 @@ class Plan:
     def _self_check(self) -> None:
         """Attack the certificates that claim the most radius for their margin, at the very radius claimed."""
         findings, radius = self.findings, self.findings.radius
-        claim = (radius / self.attack.clean.amin(1).clamp(min=1e-30)).nan_to_num(math.inf)
+        claim = (radius / self.attack.margin.clamp(min=1e-30)).nan_to_num(math.inf)
         index = claim.argsort(descending=True)[: min(SELF_CHECKS, int((radius > 0).sum()))]
         if len(index) and self._search(
             lambda search: self.attack.challenge(search, index, radius[index].clamp(max=LARGEST_CHALLENGE)),

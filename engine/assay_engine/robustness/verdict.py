@@ -1,6 +1,7 @@
 """What a robustness result says in words: its gate, its headline and its caveats."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +13,15 @@ from assay_engine.robustness.plan import Findings
 NORM_NAMES = {"l2": "L2", "linf": "L∞"}
 # Accuracy counts as near chance until it has come this share of the way from chance to perfect.
 NEAR_CHANCE = 0.2
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What the report tells its reader to do, which depends on the command that asked for it."""
+
+    near_chance_aside: str = " (check the normalisation and the layout)"
+    near_chance: str = "Does it expect another normalisation (--mean and --std), layout or order of classes?"
+    out_of_time: str = "Raise --budget."
 
 
 def gate(result: RobustnessResult, minimum: float | None) -> list[Check]:
@@ -43,7 +53,7 @@ def near_chance(findings: Findings, classes: int) -> bool:
     return bool((y == predicted).mean() < chance + NEAR_CHANCE * (1 - chance))
 
 
-def headline(result: RobustnessResult, findings: Findings, checks: list[Check]) -> str:
+def headline(result: RobustnessResult, findings: Findings, checks: list[Check], advice: Advice) -> str:
     """It speaks of the eps that decided the gate, or else of the smallest that allows a change."""
     point = next((point for point in result.curve if point.eps), result.curve[0])
     if checks:
@@ -52,7 +62,7 @@ def headline(result: RobustnessResult, findings: Findings, checks: list[Check]) 
         point = result.curve[verdicts.index(worst) if worst in ("fail", "inconclusive") else -1]
     clean = f"{result.accuracy.value:.1%} of {result.examples:,} examples are classified correctly"
     if near_chance(findings, result.model.classes):
-        clean = f"Only {clean}, which is near chance (check the normalisation and the layout)"
+        clean = f"Only {clean}, which is near chance{advice.near_chance_aside}"
     proved = f"{point.certified_accuracy.value:.1%} are proved to stay so"
     standing = f"{point.unbroken_accuracy.value:.1%} withstand the attack"
     if result.only == "certify":
@@ -66,17 +76,17 @@ def headline(result: RobustnessResult, findings: Findings, checks: list[Check]) 
 
 
 def caveats(
-    result: RobustnessResult, findings: Findings, matched: Matched, options: RobustnessOptions
+    result: RobustnessResult, findings: Findings, matched: Matched, options: RobustnessOptions, advice: Advice
 ) -> Iterator[str]:
     examples, model = matched.examples, matched.model
     if near_chance(findings, result.model.classes):
         yield (
             f"The model is right on only {result.accuracy.value:.1%} of the clean examples, which is near "
-            "chance. Does it expect another normalisation (--mean and --std), layout or order of classes?"
+            f"chance. {advice.near_chance}"
         )
-    yield from filter(None, (findings.obstacle, findings.limitation))
     if result.timed_out:
-        yield f"Time ran out after {options.budget:g} s, and what was undecided is unknown. Raise --budget."
+        yield f"Time ran out after {options.budget:g} s, and what was undecided is unknown. {advice.out_of_time}"
+    yield from filter(None, (findings.obstacle, findings.limitation))
     if undefined := int((findings.predicted < 0).sum()):
         yield f"The model gives NaN for {undefined:,} examples, which count as misclassified."
     if model.single_logit:
