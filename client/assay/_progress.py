@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+from assay.text import log_line, printable
+
 Update = Callable[[str, float | None, str], None]
 """Takes a task's title, the share of it that is done (None if unknown) and a message."""
 
@@ -24,11 +26,6 @@ def show_progress(enabled: bool) -> Iterator[Update]:
         yield _lines()
 
 
-def printable(text: str) -> str:
-    """Without control characters, by which a file's name could steer a terminal or forge a log line."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def write_line(text: str, stream: TextIO) -> None:
     try:
         print(text, file=stream, flush=True)
@@ -41,7 +38,7 @@ def _lines() -> Update:
     last: dict[str, tuple[float, str]] = {}
 
     def update(title: str, fraction: float | None, message: str) -> None:
-        line = printable(f"{title}: {message}" + (f" ({fraction:.0%})" if fraction and fraction < 1 else ""))
+        line = log_line(f"{title}: {message}" + (f" ({fraction:.0%})" if fraction and fraction < 1 else ""))
         now = time.monotonic()
         if title not in last or (now - last[title][0] >= SECONDS_BETWEEN_LINES and line != last[title][1]):
             last[title] = now, line

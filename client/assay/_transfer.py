@@ -10,10 +10,11 @@ from rich import filesize
 
 from assay._http import Connection
 from assay._packing import CHUNK_BYTES
-from assay._progress import Update, printable
+from assay._progress import Update
 from assay.errors import InputError, ServiceError
 from assay.schemas.report import FileInfo
 from assay.schemas.resources import Page, Upload
+from assay.text import printable
 
 
 def upload(connection: Connection, route: str, file: Path, update: Update) -> Upload:

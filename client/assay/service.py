@@ -117,6 +117,11 @@ def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
         yield url_of(listener), key
 
 
+def load_charts() -> None:
+    """An embedded service that will be asked for a page can import its plotting library while a job runs."""
+    import assay_app.reports.page  # noqa: F401
+
+
 @contextmanager
 def served(
     settings: "Settings", listener: socket.socket

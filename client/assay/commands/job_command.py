@@ -8,7 +8,6 @@ from typing import Any
 import typer
 from pydantic.fields import FieldInfo
 
-from assay._api import Api
 from assay._order import ID_FIELDS, Order, local_paths
 from assay.commands.outputs import Outputs, Url, deliver, recording_errors, sign, with_outputs
 from assay.commands.schema_options import flag, given_options, option_for, parameter
@@ -54,13 +53,17 @@ class JobCommand:
         return parameter(name, str | None, typer.Option(flag(name), metavar=metavar, help=help_text))
 
     def _run(self, values: Mapping[str, Any], url: str | None, outputs: Outputs) -> int:
+        # Not needed for --help, which it would slow by a quarter.
+        from assay._api import Api
+
         title = self.schema.model_fields["kind"].default
         inputs = {ROLES.get(name, name): values[name] for name in self.inputs}
         outputs.prepare(local_paths(inputs))
         with recording_errors(title, outputs):
             order = Order(self.schema, inputs, given_options(self.fields, values))
             with Api(url) as api:
-                return deliver(api, api.run({title: order})[title], outputs, local_paths(inputs))
+                ending = api.run({title: order}, html=bool(outputs.html))[title]
+                return deliver(api, ending, outputs, local_paths(inputs))
 
 
 def _is_tag(field: FieldInfo) -> bool:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assay._progress import printable
 from assay.commands.streams import complain, say
 from assay.errors import InputError, ServiceError
 from assay.home import key_file
 from assay.service import QUEUES, check_worker, needing, opened, read_settings, served, url_of, work
+from assay.text import printable
 
 if TYPE_CHECKING:
     from assay_store.store import Store
