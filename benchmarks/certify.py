@@ -42,22 +42,23 @@ def over_255(*levels):
     return [level / 255 for level in levels]
 
 
+AIMS = {"dense": 3, "conv-l2": 10, "conv-linf": 2}
 CASES = [
     Case("dense", "fashion_mlp_plain", 1000, "l2", over_255(36, 72, 108, 255), 50),
     Case("dense", "fashion_mlp_pgd", 1000, "l2", over_255(36, 72, 108, 255), 50),
     Case("dense", "mnist-net_256x2", 500, "l2", [0.25, 0.5], 10),
     Case("dense", "mnist-net_256x2", 500, "linf", [0.01, 0.02, 0.03], 10),
+    Case("dense", "mnist_relu_9_200", 50, "linf", [0.005, 0.01, 0.015], 10),
+    Case("dense", "ffnnSIGMOID__Point_6x200", 50, "linf", [0.005, 0.01, 0.015], 10),
     Case("conv-l2", "fashion_cnn_plain", 200, "l2", over_255(36, 72, 108), 2),
     Case("conv-l2", "fashion_cnn_pgd", 200, "l2", over_255(36, 72, 108), 2),
     Case("conv-l2", "cifar_base_kw", 100, "l2", over_255(18, 36), 2),
-    Case("conv-l2", "resnet_2b", 100, "l2", over_255(18, 36), 2),
+    Case("conv-l2", "resnet_2b", 50, "l2", over_255(18, 36), 2),
     Case("conv-linf", "cifar_base_kw", 100, "linf", over_255(1, 2), 5),
-    Case("conv-linf", "resnet_2b", 100, "linf", over_255(1, 2), 3),
-    Case("others", "mnist_relu_9_200", 100, "linf", [0.005, 0.01, 0.015], 10),
-    Case("others", "ffnnSIGMOID__Point_6x200", 100, "linf", [0.005, 0.01, 0.015], 10),
-    Case("others", "fashion_cnn_pgd", 100, "linf", [0.01, 0.02, 0.04], 10),
-    Case("others", "Convnet_maxpool", 100, "linf", [0.005, 0.01, 0.02], 5),
-    Case("others", "zoo_mnist", 40, "linf", [0.005, 0.01, 0.02], 5),
+    Case("conv-linf", "resnet_2b", 50, "linf", over_255(1, 2), 3),
+    Case("conv-linf", "fashion_cnn_pgd", 50, "linf", [0.01, 0.02, 0.04], 10),
+    Case("conv-linf", "Convnet_maxpool", 100, "linf", [0.005, 0.01, 0.02], 5),
+    Case("conv-linf", "zoo_mnist", 20, "linf", [0.005, 0.01, 0.02], 5),
 ]
 
 
@@ -86,16 +87,22 @@ def peer(case, device, conv_mode):
     return partial(count, x, y, curve=case.curve)
 
 
+def steadily(call):
+    """The result and the seconds: of one run, or if that is short, the median of three more."""
+    result, seconds = timed(call)
+    return timed(call, 3) if seconds < 2 else (result, seconds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="groups or models; with both, those that match both")
-    parser.add_argument("--share", type=float, default=1, help="the share of each case's examples to use")
+    parser.add_argument("--share", type=float, default=1, help="a factor on each case's examples")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--conv-mode", default="patches", choices=["patches", "matrix"], help="the peer's")
     parser.add_argument("--no-peer", action="store_true")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
-    groups = {case.group for case in CASES} & set(given.names)
+    groups = AIMS.keys() & set(given.names)
     models = set(given.names) - groups
     rows = []
     for case in CASES:
@@ -103,12 +110,13 @@ def main():
             continue
         case = case._replace(examples=round(case.examples * given.share))
         ours(case._replace(examples=2, curve=case.curve[:1]), given.device)
-        counts, seconds = timed(partial(ours, case, given.device))
-        row = {"model": case.model, "first": case.examples, "norm": case.norm}
-        row |= {"eps": " ".join(f"{eps:.3g}" for eps in case.curve), "Assay": _spaced(counts), "s": seconds}
+        counts, seconds = steadily(partial(ours, case, given.device))
+        row = {"Model": f"`{case.model}`", "First": case.examples, "Norm": case.norm}
+        row |= {"Eps": " ".join(f"{eps:.3g}" for eps in case.curve), "Assay": _spaced(counts), "s": seconds}
         if not given.no_peer and importlib.util.find_spec("auto_LiRPA"):
-            counts, peer_seconds = timed(peer(case, given.device, given.conv_mode))
-            row |= {"CROWN": _spaced(counts), "CROWN s": peer_seconds, "speed-up": peer_seconds / seconds}
+            counts, peer_seconds = steadily(peer(case, given.device, given.conv_mode))
+            row |= {"CROWN": _spaced(counts), "CROWN s": peer_seconds, "Speed-up": peer_seconds / seconds}
+            row["Aim"] = AIMS[case.group]
         print(*row.values(), file=sys.stderr)
         rows.append(row)
     print_table(rows)

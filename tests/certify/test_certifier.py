@@ -9,6 +9,7 @@ import torch
 
 from assay_engine.certify import crown, lipschitz, local, margin, rows, stage
 from assay_engine.certify.certifier import Certifier
+from assay_engine.certify.program import Program
 from assay_engine.certify.region import Region
 from assay_engine.certify.threads import in_batches
 from assay_engine.networks import layers
@@ -48,8 +49,8 @@ def test_a_linear_model_is_certified_up_to_its_true_radius(region, truth):
 
 
 def test_float64_overrules_a_float32_search_that_is_too_hopeful(monkeypatch):
-    hopeful = property(lambda judge: judge.program.mapped(lambda weight: weight / 2).to(torch.float32, "cpu"))
-    monkeypatch.setattr(rows.Judge, "single", hopeful)
+    hopeful = property(lambda program: program.mapped(lambda weight: weight / 2).to(torch.float32, "cpu"))
+    monkeypatch.setattr(Program, "single", hopeful)
     certifier = Certifier(first_minus_second(), Region("linf"))
     assert final(certifier, torch.tensor([[1.0, 0]]), torch.tensor([0]), [0.501]) < 0.5
 

@@ -59,6 +59,18 @@ def test_without_the_padding_those_intervals_would_be_wrong(kind, norm, monkeypa
 
 
 def test_products_that_drop_bits_are_not_used(monkeypatch):
-    assert rounding.fastest_dtype(torch.device("cpu")) == torch.float32
-    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: a.bfloat16().float().matmul(b))
-    assert rounding.fastest_dtype(torch.device("cpu")) == torch.float64
+    assert rounding.multiplies_in_full(torch.device("cpu"))
+    monkeypatch.setattr(
+        torch.Tensor,
+        "__matmul__",
+        lambda a, b: a.bfloat16().to(a).matmul(b) if a.itemsize == 4 else a.matmul(b),
+    )
+    torch.manual_seed(0)
+    assert 1 - 1e-9 <= claimed_over_true(cancelling(layers.Dense, 1, 1), "linf").min() < 1.001
+
+
+@pytest.mark.gpu
+def test_tf32_is_noticed(monkeypatch):
+    assert rounding.multiplies_in_full(torch.device("cuda"))
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    assert not rounding.multiplies_in_full(torch.device("cuda"))

@@ -25,6 +25,14 @@ _SLOPES = {
 
 
 @dataclass(frozen=True, eq=False)
+class Relu(PRelu):
+    """The `PRelu` of slope 0, whose neurons can be dead."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return inputs[0].relu()
+
+
+@dataclass(frozen=True, eq=False)
 class Pool(Layer):
     """Max pooling in the shape of an activation, on (positions · members · channels, columns).
 

@@ -4,13 +4,12 @@ Everything is a deviation from the clean example: with pre-activation z, the inp
 and the output by f(z + d) − f(z). A slope may be chosen by any rule, as its offset is then made to fit.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from assay_engine.certify.activations import Nonlinearity, Pool
+from assay_engine.certify.activations import Nonlinearity, Pool, Relu
 from assay_engine.networks.layers import Activation, PRelu
 
 _SAMPLES = 17
@@ -31,7 +30,8 @@ def relax(activation: Nonlinearity, z: Tensor, low: Tensor, high: Tensor) -> Lin
     if isinstance(activation, Pool):
         return _pooled(activation, z, low, high)
     if isinstance(activation, PRelu):
-        return _kinked(activation.slope, z, z + low, z + high)
+        lines = _kinked(z, z + low, z + high)
+        return lines if isinstance(activation, Relu) else _leaking(lines, activation.slope)
     bound = _s_shaped if activation.kind in ("sigmoid", "tanh") else _sampled
     (slope, least), (upper_slope, most) = bound(activation, z + low, z + high)
     offset = least + slope * z - activation.forward(z)
@@ -40,7 +40,7 @@ def relax(activation: Nonlinearity, z: Tensor, low: Tensor, high: Tensor) -> Lin
 
 def output_range(activation: Nonlinearity, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     """The least and the most of f over [low, high], which here are values, not deviations."""
-    if isinstance(activation, Pool):
+    if isinstance(activation, Pool | Relu):
         return activation.forward(low), activation.forward(high)
     if isinstance(activation, Activation) and activation.kind not in ("sigmoid", "tanh", "clip"):
         return _extremes(activation, torch.zeros_like(low), low, high)
@@ -49,16 +49,17 @@ def output_range(activation: Nonlinearity, low: Tensor, high: Tensor) -> tuple[T
     return torch.minimum(torch.minimum(*ends), middle), torch.maximum(torch.maximum(*ends), middle)
 
 
-def _kinked(leak: Tensor, z: Tensor, low: Tensor, high: Tensor) -> Lines:
-    """f(p) = leak·p + (1 − leak)·relu(p), with the chord above relu and the nearer of 0 and p below."""
-    below, above = (-low).clamp(min=0), high.clamp(min=0)
-    chord = above / (above + below).clamp(min=torch.finfo(z.dtype).tiny)
+def _kinked(z: Tensor, low: Tensor, high: Tensor) -> Lines:
+    """Above relu is its chord, and below it the nearer of 0 and p."""
+    below, above = (-low).relu_(), high.relu()
     tangent = (above > below).to(z.dtype)
-    clean = z.relu()
-    lines = Lines(tangent, tangent * z - clean, chord - tangent, chord * (z + below) - tangent * z)
-    if not leak.any():
-        return lines
-    # Where the share of relu is negative, its upper line gives the lower one.
+    chord = above / (above + below).clamp_(min=torch.finfo(z.dtype).tiny)
+    at_z = tangent * z
+    return Lines(tangent, at_z - z.relu(), chord - tangent, below.add_(z).mul_(chord).sub_(at_z))
+
+
+def _leaking(lines: Lines, leak: Tensor) -> Lines:
+    """From relu's lines, those of leak·p + (1 − leak)·relu(p). They change places where 1 − leak < 0."""
     share = 1 - leak
     flipped = share.clamp(max=0)
     return Lines(
@@ -130,11 +131,9 @@ def _extremes(activation: Activation, slope: Tensor, low: Tensor, high: Tensor) 
     kinks = {"clip": (activation.alpha, activation.beta), "hardswish": (-3.0, 3.0)}.get(
         activation.kind, (0.0,)
     )
-    height: Callable[[Tensor], Tensor] = lambda p: activation.forward(p) - slope * p  # noqa: E731
-    points = [low + i * step for i in range(_SAMPLES)] + [
-        torch.full_like(low, k).clamp(low, high) for k in kinks
-    ]
-    least, most = torch.stack([height(p) for p in points]).aminmax(dim=0)
+    points = [low + i * step for i in range(_SAMPLES)]
+    points += [torch.full_like(low, kink).clamp(low, high) for kink in kinks]
+    least, most = torch.stack([activation.forward(p) - slope * p for p in points]).aminmax(dim=0)
     curvature = {"clip": 0.0, "elu": abs(activation.alpha)}.get(activation.kind, _CURVATURE)
     error = step.square() * (curvature / 8)
     return least - error, most + error

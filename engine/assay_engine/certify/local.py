@@ -156,8 +156,10 @@ class LocalStage:
         return (~(shares + excess * (shares / linear) ** self.growth > self.headroom)).sum(1)
 
 
-def _from_failures(boxes: Boxes, won: Tensor, left: Tensor) -> Ends:
+def _from_failures(boxes: Boxes, won: Tensor, left: Tensor) -> Ends | None:
     """The boxes of the examples that are left, where they failed: those hold at the smaller eps to come."""
+    if won[left].all():
+        return None
     won, left = won[left].to(boxes.eps.device), left.nonzero()[:, 0].to(boxes.eps.device)
     return [
         (low[:, left].masked_fill_(won, -torch.inf), high[:, left].masked_fill_(won, torch.inf))

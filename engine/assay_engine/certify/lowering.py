@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 from torch import Tensor
 
-from assay_engine.certify.activations import Nonlinearity, Pool
+from assay_engine.certify.activations import Nonlinearity, Pool, Relu
 from assay_engine.certify.operators import Convolution, Grid, Matrix, Operator, Sparse
 from assay_engine.certify.program import Block, Program, Terms
 from assay_engine.networks import layers
@@ -217,7 +217,9 @@ def _canonical(layer: Activation | PRelu, shape: Shape) -> Activation | PRelu:
     if isinstance(layer, PRelu):
         return PRelu(_column(layer.slope, shape))
     slope = {"relu": 0.0, "abs": -1.0, "leaky_relu": layer.alpha}.get(layer.kind)
-    return layer if slope is None else PRelu(torch.tensor(slope, dtype=torch.float64))
+    if slope is None:
+        return layer
+    return (PRelu if slope else Relu)(torch.tensor(slope, dtype=torch.float64))
 
 
 def _is_identity(operator: Operator) -> bool:

@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from assay_engine.certify.activations import Nonlinearity
+from assay_engine.certify.activations import Nonlinearity, Relu
 from assay_engine.certify.operators import Grid, Operator, WeightMap, Window
 from assay_engine.networks.layers import PRelu
 
@@ -28,16 +28,14 @@ class Block:
     activation: Nonlinearity | None = None
     """ReLU and its kin are all a `PRelu`, whose slope is (neurons, 1) or one number."""
 
-    @cached_property
-    def leak(self) -> Tensor | None:
-        """The slope below zero of a ReLU's kin, unless it is plain ReLU."""
-        leaks = isinstance(self.activation, PRelu) and self.activation.slope.any()
-        return self.activation.slope if isinstance(self.activation, PRelu) and leaks else None
-
     @property
     def can_die(self) -> bool:
-        """Whether the activation is plain ReLU."""
-        return isinstance(self.activation, PRelu) and self.leak is None
+        return isinstance(self.activation, Relu)
+
+    @property
+    def leak(self) -> Tensor | None:
+        """The slope below zero of a ReLU's kin, unless it is plain ReLU."""
+        return self.activation.slope if isinstance(self.activation, PRelu) and not self.can_die else None
 
     def linear(self, outputs: list[Tensor]) -> Tensor:
         return reduce(torch.add, (operator.apply(outputs[source]) for source, operator in self.terms))
@@ -82,6 +80,14 @@ class Program:
     def mapped(self, change: WeightMap) -> Self:
         blocks = (replace(b, terms=tuple((at, op.mapped(change)) for at, op in b.terms)) for b in self.blocks)
         return replace(self, blocks=tuple(blocks))
+
+    @property
+    def device(self) -> torch.device:
+        return self.blocks[0].bias.device
+
+    @cached_property
+    def single(self) -> Self:
+        return self.to(torch.float32, self.device)
 
     @cached_property
     def absolute(self) -> Self:

@@ -14,14 +14,14 @@ from assay_engine.certify.norms import ROUND_UP
 from assay_engine.certify.operators import Grid, Matrix, Window
 from assay_engine.certify.program import Cone, Program
 from assay_engine.certify.region import Region
-from assay_engine.certify.rounding import Padded, fastest_dtype
+from assay_engine.certify.rounding import Padded, multiplies_in_full
 from assay_engine.networks.layers import PRelu
 
 _TILES = 8
 """At most this many tiles along each side of an image."""
 
-_HOPELESS_SHARE, _HOPELESS_NEURONS = 0.9, 64
-"""An example is given up once this share of a block's ReLUs, and at least this many, stay unstable."""
+_HOPELESS_SHARE, _HOPELESS_NEURONS = 0.8, 64
+"""An example is given up once this many of a block's ReLUs stay unstable, with this share of its width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +55,13 @@ class Refiner:
             for signs in (towards_kink, -towards_kink):
                 self._narrow(padded, position, self._matters(boxes, position) & hopeful, signs, deadline)
             if isinstance(block.activation, PRelu) and position not in self._pools:
-                most = max(_HOPELESS_SHARE * len(z), _HOPELESS_NEURONS)
-                hopeful &= self._matters(boxes, position).sum(0) < most
+                unstable, width = self._matters(boxes, position), boxes.high[position] - boxes.low[position]
+                few = (width * unstable).sum(0) < _HOPELESS_SHARE * width.sum(0)
+                hopeful &= few | (unstable.sum(0) < _HOPELESS_NEURONS)
 
     @cached_property
     def _rounded(self) -> Program:
-        device = self.program.blocks[0].bias.device
-        return self.program.to(fastest_dtype(device), device)
+        return self.program.single if multiplies_in_full(self.program.device) else self.program
 
     @cached_property
     def _pools(self) -> dict[int, int]:

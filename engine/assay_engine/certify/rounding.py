@@ -31,12 +31,11 @@ _FLOOR = 2.0**-96
 """Above the underflow of the longest sum, per unit of the moves that it multiplies."""
 
 
-def fastest_dtype(device: torch.device) -> torch.dtype:
-    """float32, unless this process has been set to multiply float32 matrices with fewer bits."""
+def multiplies_in_full(device: torch.device) -> bool:
+    """False if this process has been set to multiply float32 matrices as TF32 or bfloat16."""
     identity = torch.eye(128, dtype=torch.float32, device=device).expand(2, -1, -1)
     every_bit = identity * (2 - 2**-23)
-    exact = (every_bit @ identity).equal(every_bit) and (every_bit[0] @ identity[0]).equal(every_bit[0])
-    return torch.float32 if exact else torch.float64
+    return (every_bit @ identity).equal(every_bit) and (every_bit[0] @ identity[0]).equal(every_bit[0])
 
 
 class Padded:

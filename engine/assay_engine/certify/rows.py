@@ -1,7 +1,6 @@
 """Decide, from a batch's boxes, whether each example's label stays ahead of every rival."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -25,10 +24,6 @@ class Judge:
     program: Program
     final_relu: bool
     slack: float
-
-    @cached_property
-    def single(self) -> Program:
-        return self.program.to(torch.float32, self.program.blocks[0].bias.device)
 
     def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
         """Whether each example's gaps all exceed a float64 bound on their losses, and its least gap / loss.
@@ -73,7 +68,7 @@ class Judge:
         for rates, needed in _ROUNDS:
             if not len(live):
                 break
-            dual = Dual(self.single, boxes, examples[live], rows[:, live], choices)
+            dual = Dual(self.program.single, boxes, examples[live], rows[:, live], choices)
             gap, loss = gaps[live].float(), -dual.bound()
             for rate in rates:
                 dual.improve((loss >= gap) * rate)
