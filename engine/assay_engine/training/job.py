@@ -26,6 +26,7 @@ from assay_engine.networks.simplify import with_input
 from assay_engine.robustness.job import assess
 from assay_engine.robustness.matching import match
 from assay_engine.robustness.threat import EVERY_OTHER, allowed_region
+from assay_engine.robustness.verdict import Advice
 from assay_engine.training import adversarial, aol, defaults
 from assay_engine.training.data import Split, read_split, statistics
 from assay_engine.training.export import to_onnx
@@ -35,14 +36,11 @@ from assay_engine.training.schedule import schedule_for
 
 TRAINING_SHARE = 0.9
 """Of the progress bar; the held-out test takes the rest."""
-OTHER_ADVICE = {
-    "--budget": "--test-budget",
-    " (check the normalisation and the layout)": "",
-    "Does it expect another normalisation (--mean and --std), layout or order of classes?": (
-        "Train for longer, or with a smaller --eps."
-    ),
-}
-"""Where the robustness job's advice does not fit a model that was trained here."""
+ADVICE = Advice(
+    near_chance_aside="",
+    near_chance="Train for longer, or with a smaller --eps.",
+    out_of_time="Raise --test-budget.",
+)
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,9 @@ def _judge(
     history: History, rate: float, recipe: Recipe, split: Split, options: TrainingOptions, context: Context
 ) -> Outcome[TrainingResult]:
     exported = InputFile(context.output / "model.onnx", "model.onnx")
-    tested = assess(exported, split.test, options.evaluation(), _within(context, TRAINING_SHARE, 1))
+    tested = assess(
+        exported, split.test, options.evaluation(), _within(context, TRAINING_SHARE, 1), advice=ADVICE
+    )
     if (rows := split.held_out_rows) is not None:
         write_csv(context.output / "held_out.csv", {"index": np.arange(len(rows)), "data_index": rows})
     curve = [LearningPoint(**point) for point in history.curve]
@@ -176,16 +176,10 @@ def _judge(
         learning_curve=curve,
         test=tested.result,
     )
-    notes = [*split.notes, *map(_reworded, tested.notes)]
+    notes = [*split.notes, *tested.notes]
     if result.epochs < 1:
         notes.append(f"The time was enough for only {result.epochs:.0%} of the examples. Raise --seconds.")
-    return Outcome(result, f"Trained {recipe.title}. {_reworded(tested.headline)}", tested.checks, notes)
-
-
-def _reworded(text: str) -> str:
-    for advice, instead in OTHER_ADVICE.items():
-        text = text.replace(advice, instead)
-    return text
+    return Outcome(result, f"Trained {recipe.title}. {tested.headline}", tested.checks, notes)
 
 
 def _within(context: Context, start: float, end: float) -> Context:
