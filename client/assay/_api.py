@@ -7,6 +7,7 @@ import uuid
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
@@ -19,7 +20,7 @@ from assay._http import ATTEMPTS, Connection, T
 from assay._order import Order, is_id
 from assay._packing import pack_data, pack_model
 from assay._progress import show_progress
-from assay.errors import AssayError, InputError, JobError, StillRunningError
+from assay.errors import AssayError, InputError, StillRunningError
 from assay.schemas.base import JobOptions
 from assay.schemas.report import Report
 from assay.schemas.resources import Job, JobKind, JobState, Page, ReportFormat, Upload
@@ -43,8 +44,9 @@ class Api:
         self._close = weakref.finalize(self, self._resources.close)
         self._starting = threading.Lock()
         self._connected: Connection | None = None
-        if url := url or os.environ.get("ASSAY_URL"):
-            self._connect(url, api_key or os.environ.get("ASSAY_API_KEY"))
+        self._url = url or os.environ.get("ASSAY_URL")
+        if self._url:
+            self._connect(self._url, api_key or os.environ.get("ASSAY_API_KEY"))
 
     def close(self) -> None:
         """Close the connection, and stop the embedded service if this client started one."""
@@ -137,8 +139,11 @@ class Api:
             saved.append(_transfer.download(self._connection, route, file, target))
         return saved
 
-    def run(self, orders: Mapping[str, Order]) -> dict[str, Job | AssayError]:
-        """Run jobs side by side. By title, each ended job, or why the service refused it."""
+    def run(self, orders: Mapping[str, Order], *, html: bool = False) -> dict[str, Job | AssayError]:
+        """Run jobs side by side. By title, each ended job, or why the service refused it.
+
+        With `html`, an embedded service spends the wait on loading what draws the charts.
+        """
         self._start(*(order.handler for order in orders.values()))
         jobs: dict[str, Job] = {}
         refused: dict[str, AssayError] = {}
@@ -149,6 +154,8 @@ class Api:
                     jobs[title] = self.submit(order.request(ids))
                 except InputError as error:
                     refused[title] = error
+            if html and jobs and not self._url:
+                import_module("assay_app.reports.page")
             ended = self._wait(jobs, None)
         return {title: refused.get(title) or ended[title] for title in orders}
 
@@ -229,19 +236,6 @@ class Api:
             yield from page.items
             if (cursor := page.next_cursor) is None:
                 return
-
-
-def succeeded(ending: Job | AssayError) -> Job:
-    """The job if it has a report; otherwise raise the reason why not."""
-    if isinstance(ending, AssayError):
-        raise ending
-    if ending.state == "succeeded":
-        return ending
-    if ending.error is None:
-        raise JobError(f"Job {ending.id} is {ending.state}, so it has no report.")
-    if ending.error.cause == "bad_input":
-        raise InputError(ending.error.message)
-    raise JobError(f"Job {ending.id} failed ({ending.error.cause}): {ending.error.message}")
 
 
 def _route(*parts: str) -> str:

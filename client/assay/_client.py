@@ -8,10 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from assay._api import Api, PathLike, succeeded
+from assay._api import Api, PathLike
 from assay._convert import needing_convert_extra, require_live, to_onnx
 from assay._http import T
-from assay._order import Order
+from assay._order import Order, succeeded
 from assay.schemas.fair_training import FairRequest, FairResult
 from assay.schemas.fairness import FairnessRequest
 from assay.schemas.kinds import AnyReport, FairnessReport, RobustnessReport, SourcesReport

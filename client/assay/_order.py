@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from assay._packing import existing
-from assay.errors import InputError
+from assay.errors import AssayError, InputError, JobError
 from assay.schemas.base import JobOptions
+from assay.schemas.resources import Job
 from assay.schemas.routing import handler_of
 
 ID_FIELDS = {"model": "model_id", "data": "dataset_id", "test": "test_id", "baseline": "baseline_job_id"}
@@ -68,6 +69,19 @@ class Order:
             nearest = difflib.get_close_matches(name, [*self.schema.model_fields], n=1)
             return f"There is no option {name!r}." + "".join(f" Did you mean {other!r}?" for other in nearest)
         return f"{name} cannot be {problem['input']!r:.80}: {message}"
+
+
+def succeeded(ending: Job | AssayError) -> Job:
+    """The job if it has a report; otherwise raise the reason why not."""
+    if isinstance(ending, AssayError):
+        raise ending
+    if ending.state == "succeeded":
+        return ending
+    if ending.error is None:
+        raise JobError(f"Job {ending.id} is {ending.state}, so it has no report.")
+    if ending.error.cause == "bad_input":
+        raise InputError(ending.error.message)
+    raise JobError(f"Job {ending.id} failed ({ending.error.cause}): {ending.error.message}")
 
 
 def local_paths(inputs: Mapping[str, Any]) -> list[Path]:

@@ -103,6 +103,14 @@ def test_one_audits_bad_input_loses_none_of_the_others_reports(assay, workspace)
     assert Path("out/fairness.one/groups.csv").exists()
 
 
+def test_a_name_mentions_nobody_and_commands_no_ci_runner(assay, workspace):
+    Path("assay.toml").write_text("[fairness.a]\n" + AUDIT.replace("sex", "##[error]@team"))
+    ran = assay("check", "--markdown=r.md")
+    assert "[error]@team" in ran.out
+    assert "##[" not in ran.out + ran.err
+    assert "@team" not in MarkdownIt().render(Path("r.md").read_text())
+
+
 def test_a_finding_stays_text_in_the_merged_markdown():
     finding = "a | b <img src=x> [c](d) *e* `f`\n# g"
     tokens = MarkdownIt().enable("table").parse(merge_markdown("Assay", [("audit", "pass", finding)], {}))

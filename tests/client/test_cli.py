@@ -124,7 +124,7 @@ def test_an_error_replaces_an_earlier_runs_report(assay, stand_in):
     Path("r.xml").write_text("<testsuite/>")
     stand_in.answer("GET /v1/jobs/job_1", job("failed", error={"cause": "bad_input", "message": "No <b>\0."}))
     assay(*FAIRNESS, "--junit", "r.xml", "--html", "r.html")
-    assert ElementTree.parse("r.xml").find(".//error").get("message") == "No <b> ."
+    assert ElementTree.parse("r.xml").find(".//error").get("message") == r"No <b>\x00."
     assert "No &lt;b&gt;" in Path("r.html").read_text()
 
 

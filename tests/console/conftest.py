@@ -22,10 +22,12 @@ def page(browser, service):
         context.set_default_timeout(PATIENCE)
         page, outside = context.new_page(), []
         page.errors = []
-        page.on(
-            "console",
-            lambda message: message.type in ("error", "warning") and page.errors.append(message.text),
-        )
+
+        def note(message):
+            if message.type in ("error", "warning"):
+                page.errors.append(f"{message.text} (from {message.location['url']}, on {page.url})")
+
+        page.on("console", note)
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("dialog", lambda dialog: dialog.accept())
         page.on(
@@ -35,7 +37,7 @@ def page(browser, service):
             ),
         )
         yield page
-    assert (page.errors, outside) == ([], [])
+    assert not page.errors + outside, "\n".join([*page.errors, *(f"Requested {url}" for url in outside)])
 
 
 @pytest.fixture

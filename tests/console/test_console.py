@@ -170,10 +170,12 @@ def test_a_misread_table_and_bad_options_can_be_put_right(console):
     console.locator("[name=delimiter]").select_option("space")
     expect(console.locator(".preview th")).to_have_text(["sex", "label", "prediction"])
     start(console, {"protected": ["sex"]})
-    expect(console.get_by_role("alert")).to_contain_text("Give one of --prediction")
+    expect(console.get_by_role("alert")).to_contain_text("Give one of “Prediction”")
     assert "422" in console.errors.pop()
     start(console, {"prediction": "prediction", "positive": "maybe"})
-    expect(console.locator("main .message.bad")).to_contain_text("'maybe'")
+    expect(console.locator("main .message.bad")).to_contain_text(
+        re.compile("“Positive”.*'maybe'|'maybe'.*“Positive”")
+    )
 
 
 def test_the_api_docs_work_offline(console):

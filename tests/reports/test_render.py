@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from assay_app.reports.markdown import escape
+from assay.text import markdown_text
 from assay_app.reports.render import render
 from assay_app.reports.wording import bound, percent
 from tests.reports import samples
@@ -70,12 +70,12 @@ def test_text_stays_text_in_the_other_formats(hostile):
     "text", ["# a", "- a", "1. a", "> a", "_a_", "a_b", "`a`", "~~a~~", "![a](b)", "---", "a\\"]
 )
 def test_markdown_syntax_is_escaped(text):
-    page = Page(MARKDOWN.render(escape(text)))
+    page = Page(MARKDOWN.render(markdown_text(text)))
     assert (page.tags, page.text) == (["p"], f"{text}\n")
 
 
 def test_markdown_mentions_and_links_nobody():
-    assert not re.search(r"@\w|://|www\.|#\d", escape("@team https://example.com www.example.com #12"))
+    assert not re.search(r"@\w|://|www\.|#\d", markdown_text("@team https://example.com www.example.com #12"))
 
 
 def test_a_name_cannot_give_a_ci_runner_a_command():
@@ -92,6 +92,13 @@ def test_the_figures_of_a_robustness_report():
     assert re.search(r"36/255 +50 +20 +10 +20 +50\.0% to 70\.0%", text)
     assert "| 36/255 | 50 (50.0%) | 20 (20.0%) | 10 (10.0%) | 20 (20.0%) |" in render(report, "markdown")
     assert "L2 Lipschitz bound1.001" in Page(render(report, "html")).text
+
+
+def test_a_report_that_decides_little_says_what_to_try():
+    result = samples.robustness()
+    assert "assay train aol" not in render(samples.report("robustness", result), "text")
+    result["curve"][0] |= {"certified": 0, "unknown": 70}
+    assert "assay train aol" in render(samples.report("robustness", result), "text")
 
 
 def test_rounding_claims_no_more_than_was_found():

@@ -14,8 +14,9 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from assay.text import printable
 from assay_app.reports.document import Bands, Chart, HeatMap, Lines, Tone
-from assay_app.reports.wording import printable, shorten
+from assay_app.reports.wording import shorten
 
 # Okabe and Ito's palette, which holds up under the common kinds of colour-blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#333333")

@@ -3,9 +3,9 @@
 from xml.etree import ElementTree
 
 from assay.schemas.kinds import AnyReport
+from assay.text import printable
 from assay_app.reports.document import Document
 from assay_app.reports.text import to_text
-from assay_app.reports.wording import printable
 
 # Not `skipped`: CI systems show that as green, and an inconclusive gate has not passed.
 _ELEMENTS = {"fail": "failure", "inconclusive": "error"}

@@ -1,21 +1,13 @@
 """The summary for a pull request or a CI step, short enough for a comment."""
 
-import re
-
+from assay.text import markdown_text as escape
 from assay_app.reports.document import Cell, Document, Table
-from assay_app.reports.wording import printable, shorten
+from assay_app.reports.wording import shorten
 
 _ROWS = 25
 _CHARS = 60_000
 """GitHub refuses a comment of more than 65,536."""
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
-_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
-# Hosts turn these into mentions, links and emoji even when escaped. An invisible word joiner stops that.
-_AUTOLINK = re.compile(r"@|#(?=\d)|:(?=//|\w+:)|www(?=\.)", re.IGNORECASE)
-
-
-def escape(text: str) -> str:
-    return _SYNTAX.sub(r"\\\g<0>", _AUTOLINK.sub("\\g<0>\u2060", printable(text).strip()))
 
 
 def to_markdown(document: Document) -> str:

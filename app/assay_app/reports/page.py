@@ -5,9 +5,9 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from assay.text import printable
 from assay_app.reports.charts import draw, is_wide
 from assay_app.reports.document import Document
-from assay_app.reports.wording import printable
 
 
 def to_html(document: Document) -> str:

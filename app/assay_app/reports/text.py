@@ -3,13 +3,12 @@
 import re
 import unicodedata
 
+from assay.text import log_line, printable
 from assay_app.reports.document import Document, Table
-from assay_app.reports.wording import printable, shorten
+from assay_app.reports.wording import shorten
 
 _ROWS = 12
 _NAME_CHARS = 40
-# GitHub Actions and Azure Pipelines obey such sequences when they appear in a log.
-_LOG_COMMAND = re.compile(r"(?m)^(\s*:)(?=:)|(#)(?=#(?:vso)?\[)")
 
 
 def to_text(document: Document) -> str:
@@ -20,8 +19,7 @@ def to_text(document: Document) -> str:
     ]
     parts.append([f"[{check.verdict}] {check.name}: {check.detail}" for check in document.checks])
     parts.append([*(f"Note: {note}" for note in document.notes), f"Job: {document.job_id}"])
-    text = "\n\n".join("\n".join(map(printable, lines)) for lines in parts if lines)
-    return _LOG_COMMAND.sub(r"\1\2 ", text) + "\n"
+    return "\n\n".join("\n".join(map(log_line, lines)) for lines in parts if lines) + "\n"
 
 
 def _table(table: Table) -> list[str]:

@@ -1,20 +1,11 @@
-"""Figures as text, and users' text made harmless."""
+"""Figures as text."""
 
-import re
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from assay.schemas.base import Interval
 from assay_app.reports.document import Cell
 
 NONE = "n/a"
-
-# Controls drive terminals and are not allowed in XML; the overrides reorder what a reader sees.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """One line, with each control character spelt out."""
-    return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\t\r\n" else ascii(found[0])[1:-1], text)
 
 
 def shorten(text: str, length: int) -> str:

@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from assay._api import Api, succeeded
-from assay._order import local_paths
+from assay._api import Api
+from assay._order import local_paths, succeeded
 from assay.commands import merging
 from assay.commands.audits import read_audits
 from assay.commands.listing import aligned
-from assay.commands.outputs import EXIT_CODES, Outputs, Url, recording_errors
+from assay.commands.outputs import EXIT_CODES, Outputs, Url, recording_errors, with_outputs
 from assay.commands.streams import say
 from assay.errors import AssayError
 from assay.schemas.resources import Job, ReportFormat
@@ -33,45 +33,32 @@ class Finding:
     """Set where there is a report."""
 
 
+@with_outputs
 def check(
+    outputs: Outputs,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The list of audits.")] = Path("assay.toml"),
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the reports as JSON, and nothing else.")
-    ] = False,
-    output: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Save each audit's reports and artefacts in a folder here."),
-    ] = None,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save all the reports as one page.")
-    ] = None,
-    junit: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save all the checks as JUnit XML.")
-    ] = None,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save one summary as Markdown.")
-    ] = None,
     url: Url = None,
 ) -> None:
     """Run the audits in a TOML file side by side, for one summary and one exit code.
 
     Each audit is a table such as [fairness.loans], with the options of its command. Paths are relative to
     the file. The exit code is the worst: bad input, a service error, a failed gate, inconclusive, passed.
+    --html, --junit and --markdown each hold all the audits; --output makes a folder for each.
     """
-    outputs = Outputs(as_json, output, html, junit, markdown)
     outputs.prepare([file])
     with recording_errors(file.name, outputs):
         orders = read_audits(file)
     inputs = tuple(path for order in orders.values() for path in local_paths(order.inputs))
     outputs.prepare(inputs)
     with recording_errors(file.name, outputs), Api(url) as api:
-        findings = {title: _finding(ending) for title, ending in api.run(orders).items()}
-        say(_as_json(api, findings) if as_json else _as_text(api, findings))
+        endings = api.run(orders, html=bool(outputs.html or outputs.output))
+        findings = {title: _finding(ending) for title, ending in endings.items()}
+        say(_as_json(api, findings) if outputs.json else _as_text(api, findings))
         for format, path in outputs.files.items():
             path.write_text(_merged(api, findings, format), encoding="utf-8")
-        if output:
+        if outputs.output:
             for title, finding in findings.items():
-                _save(api, title, finding, output / title, inputs)
+                _save(api, title, finding, outputs.output / title, inputs)
     raise typer.Exit(_exit_code(findings))
 
 

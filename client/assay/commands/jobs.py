@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from assay._api import Api
-from assay._progress import printable
 from assay.commands.listing import Json, Limit, show_list, when
 from assay.commands.outputs import Outputs, Url, deliver, recording_errors, with_outputs
 from assay.commands.streams import say
 from assay.schemas.resources import JobKind, JobState
+from assay.text import log_line
 
 jobs = typer.Typer()
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
@@ -51,7 +51,7 @@ def show(job_id: JobId, outputs: Outputs, url: Url = None) -> None:
             say(job.model_dump_json(indent=2))
         else:
             detail = job.error or (None if job.finished else job.progress)
-            say(f"{job.id} ({job.kind}): {job.state}" + (f". {printable(detail.message)}" if detail else ""))
+            say(f"{job.id} ({job.kind}): {job.state}" + (f". {log_line(detail.message)}" if detail else ""))
 
 
 @jobs.command()

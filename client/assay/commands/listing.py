@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from assay._progress import printable
 from assay.commands.streams import say
 from assay.schemas.base import Record
+from assay.text import log_line
 
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="List at most so many.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the list as JSON.")]
@@ -24,7 +24,7 @@ def show_list(records: Sequence[Record], header: list[str], rows: list[list[str]
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(printable("  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
+    return "\n".join(log_line("  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
 
 
 def when(moment: datetime) -> str:

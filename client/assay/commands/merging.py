@@ -2,12 +2,11 @@
 
 import html
 import json
-import re
 from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
-from assay._progress import printable
 from assay.schemas.resources import ReportFormat
+from assay.text import markdown_text, printable
 
 COUNTS = ("tests", "failures", "errors", "skipped")
 STYLE = (
@@ -50,7 +49,8 @@ def merge_junit(documents: Mapping[str, str]) -> str:
 
 def merge_markdown(heading: str, rows: Sequence[Row], documents: Mapping[str, str]) -> str:
     """A table of the verdicts, then each report, folded."""
-    table = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in [HEADER, ("---",) * 3, *rows]]
+    cells = [HEADER, ["---"] * len(HEADER), *(map(markdown_text, row) for row in rows)]
+    table = [f"| {' | '.join(row)} |" for row in cells]
     reports = [
         f"<details><summary>{html.escape(title)}</summary>\n\n{document.strip()}\n\n</details>"
         for title, document in documents.items()
@@ -61,7 +61,7 @@ def merge_markdown(heading: str, rows: Sequence[Row], documents: Mapping[str, st
 def merge_html(heading: str, rows: Sequence[Row], documents: Mapping[str, str]) -> str:
     """A table of the verdicts, then each report in its own frame, where its styles and ids stay apart."""
     lines = ["".join(f"<th>{cell}</th>" for cell in HEADER)]
-    lines += ["".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows]
+    lines += ["".join(f"<td>{html.escape(printable(cell))}</td>" for cell in row) for row in rows]
     table = "".join(f"<tr>{line}</tr>" for line in lines)
     frames = [
         f'<h2>{name}</h2><iframe sandbox title="{name}" srcdoc="{html.escape(document)}"></iframe>'
@@ -75,8 +75,3 @@ def _page(title: str, body: str) -> str:
     head += f"<title>{html.escape(title)}</title><style>{STYLE}</style>"
     body = f"<h1>{html.escape(title)}</h1>{body}"
     return f'<!doctype html><html lang="en"><head>{head}</head><body>{body}</body></html>\n'
-
-
-def markdown_text(text: str) -> str:
-    """Text that Markdown shows as it is, even in a table: no link, mention, emphasis or tag."""
-    return re.sub(r"[\\`*_\[\]<>|&~#@$:!]", lambda match: f"&#{ord(match[0])};", printable(text))

@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from assay._api import Api, succeeded
+from assay._order import succeeded
 from assay.commands import merging
 from assay.commands.streams import complain, say
 from assay.errors import AssayError, InputError
 from assay.schemas.base import Verdict
 from assay.schemas.resources import Job, ReportFormat
+
+if TYPE_CHECKING:
+    from assay._api import Api
 
 EXIT_CODES: dict[Verdict | None, int] = {None: 0, "pass": 0, "fail": 1, "inconclusive": 4}
 
@@ -83,7 +86,7 @@ def sign(function: Callable[..., None], parameters: Iterable[inspect.Parameter])
     return function
 
 
-def deliver(api: Api, ending: Job | AssayError, outputs: Outputs, inputs: Iterable[Path] = ()) -> int:
+def deliver(api: "Api", ending: Job | AssayError, outputs: Outputs, inputs: Iterable[Path] = ()) -> int:
     """Print and save a job's report, and give its verdict's exit code."""
     job = succeeded(ending)
     say(api.render(job.id, "json" if outputs.json else "text"))

@@ -2,7 +2,8 @@
 
 import sys
 
-from assay._progress import printable, write_line
+from assay._progress import write_line
+from assay.text import log_line
 
 
 def say(text: str) -> None:
@@ -10,4 +11,4 @@ def say(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    write_line("\n".join(map(printable, text.splitlines())), sys.stderr)
+    write_line("\n".join(map(log_line, text.splitlines())), sys.stderr)

@@ -60,6 +60,13 @@ export function badge({ state = "succeeded", verdict }) {
 
 export const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
+/** A message of the service, with each option such as --header-row called as its field is. */
+export const withFieldNames = (message, fields) =>
+  message.replace(/--([a-z][a-z-]*)/g, (option, name) => {
+    const field = name.replaceAll("-", "_");
+    return Object.hasOwn(fields, field) ? `“${words(field)}”` : option;
+  });
+
 export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 export function size(bytes) {

@@ -1,7 +1,7 @@
 // One job: its progress, and then its report or its error.
 
 import { call, get, poll } from "./api.js";
-import { badge, button, element, fill, heading, showError, size, when } from "./dom.js";
+import { badge, button, element, fill, heading, showError, size, when, withFieldNames } from "./dom.js";
 import { progress } from "./jobs.js";
 import { isUnfinished, kindOf, titleOf } from "./kinds.js";
 
@@ -39,7 +39,7 @@ export async function jobPage(signal, id) {
 async function outcome(job, path, signal) {
   if (isUnfinished(job)) return element("div.card", progress(job));
   if (job.state === "cancelled") return element("p.card", "This job was cancelled.");
-  if (job.state === "failed") return element("p.message.bad", job.error.message);
+  if (job.state === "failed") return element("p.message.bad", withFieldNames(job.error.message, job.request));
   const { artefacts } = await get(`${path}/report?format=json`, signal);
   const reports = Object.entries(FORMATS).map(([format, [name, suffix]]) =>
     element("a", { href: `${path}/report?format=${format}`, download: `${job.id}.${suffix}` }, name),

@@ -14,11 +14,14 @@ const FILTERS = [
   ["train", "Training"],
 ];
 
+// A model travels with its external data as a zip.
+const shownName = (file) => file.name.replace(/\.onnx\.zip$/, ".onnx");
+
 export async function jobsPage(signal) {
   const body = element("div");
   const chosen = new Set();
   const uploads = await Promise.all(["models", "datasets"].map((kind) => list(`/v1/${kind}`, 100, signal)));
-  const names = new Map(uploads.flatMap(({ items }) => items.map((file) => [file.id, file.name])));
+  const names = new Map(uploads.flatMap(({ items }) => items.map((file) => [file.id, shownName(file)])));
   let [count, kind, shown] = [PAGE, "", null];
 
   const compare = element("button", { disabled: true, title: "Tick two finished jobs" }, "Compare");

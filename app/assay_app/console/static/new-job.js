@@ -1,7 +1,7 @@
 // Starting a job: a form that follows the request's schema.
 
 import { call, get, list } from "./api.js";
-import { element, fill, heading, select, when } from "./dom.js";
+import { element, fill, heading, select, when, withFieldNames } from "./dom.js";
 import { field } from "./fields.js";
 import { KINDS } from "./kinds.js";
 import { fetchPreview, previewPanel, uploader } from "./uploads.js";
@@ -70,14 +70,14 @@ export async function newJobPage(signal, name, earlier) {
     element("section.card", element("h2", "Options"), common, folded("More options", more)),
     element("section.card", element("h2", "Gate"), element("p.muted", "Optional. It decides pass or fail."), gates),
   ];
-  return [heading(kind.title), element("p.muted.facts", kind.about), form(sections, values)];
+  return [heading(kind.title), element("p.muted.facts", kind.about), form(sections, values, properties)];
 }
 
 const folded = (title, content) => element("details", element("summary", title), content);
 
 const isGiven = (value) => (value ?? "") !== "";
 
-function form(sections, values) {
+function form(sections, values, properties) {
   const problem = element("p.message.bad", { role: "alert", hidden: true });
   const start = element("button.primary", "Start job");
   async function onsubmit(event) {
@@ -87,7 +87,7 @@ function form(sections, values) {
     try {
       location.hash = `#/jobs/${(await call("POST", "/v1/jobs", { body })).id}`;
     } catch (error) {
-      Object.assign(problem, { textContent: error.message, hidden: false });
+      Object.assign(problem, { textContent: withFieldNames(error.message, properties), hidden: false });
       start.disabled = false;
     }
   }
