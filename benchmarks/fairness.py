@@ -91,8 +91,15 @@ def engine(folder):
     outcome, ours = timed(lambda: audit_table(table, options, context), 9)
     gap = np.ptp([group.rates["false_positive_rate"].value for group in outcome.result.attributes[0].groups])
 
+    ours_in_all = ours + reading
     times = {"Assay, with intervals": (ours, reading)}
-    frame, reading = timed(lambda: pd.read_csv(path, dtype={"race": object}), 5)
+    frame, reading = min(
+        (
+            timed(partial(pd.read_csv, path, dtype={"race": object}, engine=name), 5)
+            for name in ("c", "pyarrow")
+        ),
+        key=lambda read: read[1],
+    )
     for package, peer, repeats in [("Aequitas", aequitas_rates, 9), ("Fairlearn", fairlearn_rates, 1)]:
         if not find_spec(package.lower()):
             print(f"{package} is not installed.")
@@ -107,7 +114,8 @@ def engine(folder):
                 "Tool": name,
                 "Seconds": seconds,
                 "Times Assay's": seconds / ours,
-                "With reading the CSV": seconds + reading,
+                "Seconds with reading the CSV": seconds + reading,
+                "Times Assay's, with reading": (seconds + reading) / ours_in_all,
             }
             for name, (seconds, reading) in times.items()
         ]

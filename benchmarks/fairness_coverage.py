@@ -1,10 +1,13 @@
 """How often the fairness intervals cover the truth, and how often the gates are wrong, in simulation.
 
 python -m benchmarks.fairness_coverage [TRIALS]
+
+TRIALS is the number of samples of two groups. Designs that cost more get fewer.
 """
 
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,8 +61,9 @@ def covered(bounds, truth):
     return np.mean((low <= truth + 1e-12) & (truth - 1e-12 <= high))
 
 
-def independent_rows(rng, name, sizes, trials):
+def independent_rows(name, sizes, trials):
     """The worst of the truths, for each figure."""
+    rng = np.random.default_rng(0)
     parity, odds, impact, wrong_pass, wrong_fail = [], [], [], [], []
     for rates in truths(len(sizes)):
         samples = [binomial(rng, sizes, rates) for _ in range(trials)]
@@ -80,7 +84,9 @@ def independent_rows(rng, name, sizes, trials):
         "Wrong passes": max(wrong_pass),
         "Wrong fails": max(wrong_fail),
     }
-    return {"Groups × rows": name} | {key: f"{share:.1%}" for key, share in figures.items()}
+    return {"Groups × rows": name, "Samples": f"{trials:,}"} | {
+        key: f"{share:.1%}" for key, share in figures.items()
+    }
 
 
 def weighted(spread):
@@ -138,6 +144,12 @@ DEPENDENT = {
         lambda rng, people: rng.geometric(0.2, people), 0.8
     ),
 }
+DEPENDENT_SAMPLES = [
+    (2, 500, [0.55, 0.45]),
+    (2, 50, [0.55, 0.45]),
+    (2, 50, [0.2, 0.1]),
+    (6, 200, [0.55, 0.45] * 3),
+]
 
 
 def group_rates(group, groups, hit, design):
@@ -145,9 +157,9 @@ def group_rates(group, groups, hit, design):
     return estimate(group, groups, hit, np.ones(len(hit), bool), design)
 
 
-def dependent_rows(rng, name, draw, trials):
-    line = {"Sampling": name}
-    for groups, size, rates in [(2, 500, [0.55, 0.45]), (2, 50, [0.2, 0.1]), (6, 200, [0.55, 0.45] * 3)]:
+def dependent_rows(name, trials):
+    rng, draw, line = np.random.default_rng(0), DEPENDENT[name], {"Sampling": name}
+    for groups, size, rates in DEPENDENT_SAMPLES:
         group = np.repeat(np.arange(groups), size)
         ours, naive = [], []
         for _ in range(trials):
@@ -156,13 +168,15 @@ def dependent_rows(rng, name, draw, trials):
             ours.append(limits([compared(shares)]))
             rows = np.bincount(group[unit]).astype(float)
             naive.append(limits([compared(Shares(shares.hits, shares.total, rows, np.ones(groups)))]))
-        line[f"{groups} × {size}"] = f"{covered(ours, 0.1):.1%} ({covered(naive, 0.1):.0%})"
+        line[f"{groups} × {size} at {np.mean(rates):g}"] = (
+            f"{covered(ours, 0.1):.1%} ({covered(naive, 0.1):.0%})"
+        )
     return line
 
 
-def regression(rng, groups, size, rates, same_rows, trials):
+def regression(groups, size, rates, same_rows, trials):
     """Through the whole audit. A fair model gives way to one whose gap is exactly the tolerance."""
-    group = np.repeat(np.arange(groups), size)
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(groups), size)
     options = FairnessOptions(protected=["group"], prediction="prediction")
     gate = options.model_copy(update={"max_regression": {"demographic_parity": TOLERANCE}})
 
@@ -191,15 +205,30 @@ def regression(rng, groups, size, rates, same_rows, trials):
     }
 
 
-def main(trials=10_000):
+def fair_passes(trials):
     rng = np.random.default_rng(0)
-    print_table([independent_rows(rng, name, sizes, trials) for name, sizes in DESIGNS.items()])
-    passes = np.mean([gaps.gap_high([binomial(rng, [1000] * 6, 0.5)]) <= TOLERANCE for _ in range(trials)])
-    print(f"A fair model, 6 groups of 1,000 at a rate of 0.5, passes a tolerance of 0.1: {passes:.1%}\n")
+    return np.mean([gaps.gap_high([binomial(rng, [1000] * 6, 0.5)]) <= TOLERANCE for _ in range(trials)])
+
+
+def main(trials=10_000):
+    with ProcessPoolExecutor() as pool:
+        independent = [
+            pool.submit(independent_rows, name, sizes, trials if len(sizes) == 2 else trials // 5)
+            for name, sizes in DESIGNS.items()
+        ]
+        passes = pool.submit(fair_passes, trials)
+        dependent = [pool.submit(dependent_rows, name, trials // 10) for name in DEPENDENT]
+        regressions = [
+            pool.submit(regression, groups, 1000, truths(groups)[2], same_rows, trials // 20)
+            for groups in (2, 12)
+            for same_rows in (True, False)
+        ]
+    passed = passes.result()
+    print_table([line.result() for line in independent])
+    print(f"A fair model, 6 groups of 1,000 at a rate of 0.5, passes a tolerance of 0.1: {passed:.1%}\n")
     print("Coverage of the parity gap (in brackets, if the rows were taken as independent and equal):\n")
-    print_table([dependent_rows(rng, name, draw, trials // 4) for name, draw in DEPENDENT.items()])
-    designs = [(groups, 1000, truths(groups)[2], same) for groups in (2, 12) for same in (True, False)]
-    print_table([regression(rng, *design, trials // 20) for design in designs])
+    print_table([line.result() for line in dependent])
+    print_table([line.result() for line in regressions])
 
 
 if __name__ == "__main__":

@@ -3,14 +3,13 @@
 import io
 import multiprocessing
 import tempfile
-import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import print_table
+from benchmarks.harness import print_table, timed
 
 COLUMNS = ["sex", "race", "label", "score"]
 
@@ -59,10 +58,14 @@ def write_inputs(folder):
     pixels = np.random.default_rng(0).integers(0, 256, (10_000, 32, 32, 3), np.uint8)
     wide = pd.DataFrame(pixels.reshape(10_000, -1)[:, :784]).add_prefix("pixel").assign(label=1)
     wide.to_csv(folder / "784-features.csv", index=False)
-    with zipfile.ZipFile(folder / "10k-images.zip", "w") as archive:
+    with zipfile.ZipFile(folder / "10k-images-32px.zip", "w") as archive:
         for index, image in enumerate(pixels):
             Image.fromarray(image).save(png := io.BytesIO(), "png", compress_level=1)
             archive.writestr(f"{index % 10}/{index}.png", png.getvalue())
+    with zipfile.ZipFile(folder / "1k-images-224px.zip", "w") as archive:
+        for index, image in enumerate(pixels[:1000]):
+            Image.fromarray(image).resize((224, 224)).save(jpeg := io.BytesIO(), "jpeg", quality=90)
+            archive.writestr(f"{index % 10}/{index}.jpg", jpeg.getvalue())
 
 
 def with_assay(path):
@@ -76,7 +79,7 @@ def with_assay(path):
     def read():
         given = InputFile(path, path.name), ReadingOptions(), Limits()
         if "images" in path.name or "features" in path.name:
-            return read_examples(*given).x.sum(dtype=float)
+            return read_examples(*given).x[..., -1].sum(dtype=float)
         table = read_bundle(*given).table if "sources" in path.name else read_table(*given)
         return sum(table.categories(name).codes.sum() for name in COLUMNS[:3]) + table.numbers("score").sum()
 
@@ -106,14 +109,12 @@ def with_peer(path):
 
     def read():
         if "images" in path.name:
-            return np.stack([np.asarray(Image.open(member)) for member in members()]).sum(dtype=float)
-        if "features" in path.name:
-            return (
-                pd.read_csv(path, engine="pyarrow")
-                .drop(columns="label")
-                .to_numpy(np.float32)
-                .sum(dtype=float)
+            return np.stack([np.asarray(Image.open(member)) for member in members()])[:, :, -1].sum(
+                dtype=float
             )
+        if "features" in path.name:
+            features = pd.read_csv(path, engine="pyarrow").drop(columns="label").to_numpy(np.float32)
+            return features[:, -1].sum(dtype=float)
         frame = table()
         return (
             sum(pd.factorize(frame[name], sort=True)[0].sum() for name in COLUMNS[:3]) + frame["score"].sum()
@@ -123,14 +124,11 @@ def with_peer(path):
 
 
 def measure(reader, path):
-    start = time.perf_counter()
-    read = reader(path)
-    imported = time.perf_counter()
-    checksum = read()
-    end = time.perf_counter()
+    """The checksum; seconds and peak MB of a first read, with its imports; and seconds of later ones."""
+    checksum, first = timed(lambda: reader(path)())
     status = Path("/proc/self/status")
     peak = int(status.read_text().split("VmHWM:")[1].split()[0]) // 1000 if status.exists() else None
-    return checksum, end - imported, end - start, peak
+    return checksum, first, peak, timed(reader(path), 5 if first < 1 else 2)[1]
 
 
 def in_new_process(function, *arguments):
@@ -142,15 +140,19 @@ def compare(folder):
     rows = []
     for path in sorted(folder.iterdir()):
         ours, theirs = (in_new_process(measure, reader, path) for reader in (with_assay, with_peer))
-        assert np.isclose(ours[0], theirs[0], rtol=1e-9), path.name
-        row = {"input": path.name}
-        for name, (_, seconds, with_imports, peak) in {"Assay": ours, "peer": theirs}.items():
-            row |= {
-                f"{name} s": round(seconds, 2),
-                f"{name} with imports": round(with_imports, 2),
-                f"{name} MB": peak,
+        checksums, *figures = zip(ours, theirs, strict=True)
+        assert np.isclose(*checksums, rtol=1e-9), path.name
+        first, peak, later = figures
+        rows.append(
+            {
+                "Input": path.name,
+                "Assay, s": later[0],
+                "Peer, s": later[1],
+                "Times as fast": later[1] / later[0],
+                "First read, s (peer)": f"{first[0]:.2f} ({first[1]:.2f})",
+                "Peak MB (peer)": f"{peak[0]} ({peak[1]})",
             }
-        rows.append(row)
+        )
     print_table(rows)
 
 

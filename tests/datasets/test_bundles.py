@@ -39,6 +39,12 @@ def test_one_sources_decimal_mark_does_not_settle_anothers(read):
     assert read(zipped(members), read_bundle).table.numbers("x").tolist() == [1.5, 2.5, 1.234, 2.345, 0.125]
 
 
+def test_sources_with_one_header_keep_their_own_decimal_marks(read):
+    members = {"a.csv": "x,y\n2,0.5\n", "b.csv": 'x,y\n"1,234","0,5"\n'}
+    with pytest.raises(InputError, match=r"b\.csv, data row 1.*--decimal"):
+        read(zipped(members), read_bundle).table.numbers("x")
+
+
 def test_a_stated_decimal_comma_leaves_stored_numbers_alone(read):
     members = {"a.parquet": parquet(x=[1.234, 0.5], y=[0, 1]), "b.csv": "x;y\n1,234;0\n"}
     assert read(zipped(members), read_bundle, decimal=",").table.numbers("x").tolist() == [1.234, 0.5, 1.234]
@@ -47,6 +53,16 @@ def test_a_stated_decimal_comma_leaves_stored_numbers_alone(read):
 def test_names_from_macos_and_repeated_stems(read):
     content = zipped({"ZuXXrich/data.csv": "x,y\n1,2\n", "Bern/data.csv": "x,y\n1,2\n"})
     assert read(content.replace(b"XX", "\u0308".encode()), read_bundle).names == ("Bern/data", "Zürich/data")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+@pytest.mark.parametrize("name", ["Zürich", "é", "Ñandú", "½", "ÄÖÜß", "░x"])
+def test_a_name_whose_encoding_the_zip_does_not_state(read, name, encoding):
+    written = name.encode(encoding)
+    content = zipped({"X" * len(written) + ".csv": "x,y\n1,2\n"}).replace(
+        b"X" * len(written) + b".", written + b"."
+    )
+    assert read(content, read_bundle).names == (name,)
 
 
 def test_arrays_are_pooled(read):

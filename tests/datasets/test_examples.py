@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from assay_engine.datasets.examples import read_examples
@@ -44,6 +45,20 @@ def test_a_folder_of_images_zipped_on_windows_or_macos(read):
     assert (examples.class_names, examples.y.tolist()) == (("Cat", "dog"), [0, 1, 1])
     assert examples.x.shape == (3, 3, 2, 3)
     assert examples.x[:, :, 0, 0].tolist() == [[9, 9, 9], [7, 7, 7], [1, 2, 3]]
+
+
+def test_large_images_keep_their_order_on_several_threads(read, monkeypatch):
+    monkeypatch.setattr(pa, "cpu_count", lambda: 3)
+    members = {f"{shade // 10}/{shade}.png": png(shade, "L", (130, 130)) for shade in range(10, 30)}
+    assert read(zipped(members), read_examples).x[:, 0, -1, -1].tolist() == list(range(10, 30))
+
+
+def test_a_wide_table_keeps_its_columns_in_order(read, monkeypatch):
+    monkeypatch.setattr(pa, "cpu_count", lambda: 3)
+    x = np.arange(120).reshape(3, 40)
+    lines = [["y", *(f"x{column}" for column in range(40))], *([0, *row] for row in x)]
+    content = "".join(",".join(map(str, line)) + "\n" for line in lines)
+    assert read(content, read_examples).x.tolist() == x.tolist()
 
 
 def test_numbered_folders_are_class_indices(read):

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import json
@@ -52,6 +53,7 @@ SAVED = {
     "gzipped JSON Lines": gzip.compress(JSON_LINES.encode("utf-8-sig")),
     "Parquet": parquet(**dict(zip(NAMES, zip(*ROWS, strict=True), strict=True))),
     "Parquet with a blank row": parquet(**dict(zip(NAMES, zip([None] * 4, *ROWS, strict=True), strict=True))),
+    "two sheets pasted together": xlsx(A=[NAMES, ROWS[0], NAMES, *ROWS[1:]]),
     "workbook with a total": xlsx(A=[NAMES, *ROWS, ["Sum:", None, 1231.6, None]]),
     "workbook": xlsx(Cover=[["Read me"], ["Later"]], Data=[["Loans"], [], NAMES, *ROWS[:2], [], ROWS[2]]),
 }
@@ -179,7 +181,7 @@ def test_stored_numbers_keep_their_values_among_decimal_commas(read, content, de
 def test_json_values_stay_as_written_where_a_block_changes_type(read, monkeypatch):
     monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 400)
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 100)
-    values = [7] * 70 + [2**63 + 1] + [0.5] * 70 + [True] * 70 + ["2024-01-02"] * 70 + [None, [1]]
+    values = [7] * 70 + [2**63 + 1] + [7] * 70 + [0.5] * 70 + [True] * 70 + ["2024-01-02"] * 70 + [None, [1]]
     table = read("".join(json.dumps({"x": value, "y": 0}) + "\n" for value in values))
     assert texts(table, "x") == [None if value is None else str(value) for value in values]
 
@@ -203,6 +205,30 @@ def test_stray_quotes_beside_quoted_line_ends(read, monkeypatch):
     assert set(texts(table, "note")) == {"a b"}
     with pytest.raises(InputError, match="data row 201 has 3 cells"):
         read("a,b\n" + "1,2\n" * 200 + "1,2,3\n")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_what_pythons_csv_writes_is_read_whatever_the_blocks_and_threads(read, monkeypatch, seed):
+    chance = random.Random(seed)
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", chance.choice([7, 40, 300]))
+    monkeypatch.setattr(csv_blocks, "_COLUMN_BYTES", 0)
+    monkeypatch.setattr(pa, "cpu_count", lambda: 1 + seed % 3)
+    rows = [
+        [str(row), *("".join(chance.choices('a€" ,\n\r', k=size)) for size in (2, 9))] for row in range(60)
+    ]
+    ending = chance.choice(["\n", "\r\n", "\r"])
+    writer = csv.writer(file := io.StringIO(), lineterminator=ending, quoting=csv.QUOTE_ALL)
+    writer.writerows([["nº", "a", "b"], *rows])
+    content = file.getvalue().removesuffix(chance.choice(["", ending]))
+    table = read(content.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])), delimiter=",")
+    assert [
+        list(row) for row in zip(*(own.to_pylist() for own in table.columns.values()), strict=True)
+    ] == rows
+
+
+def test_a_column_of_nothing_holds_no_numbers(read):
+    for content in ("x;y\n;a\n;b\n", '{"x": null, "y": 1}\n'):
+        assert np.isnan(read(content, decimal=",").numbers("x")).all()
 
 
 def test_a_cell_merged_down_counts_for_each_row(read):

@@ -100,6 +100,15 @@ def test_nobody_selected(audit):
     assert verdicts(outcome) == ["inconclusive"]
 
 
+def test_the_favourable_outcome_is_never_guessed(audit):
+    table = selections(a=(10, 100), b=(20, 100))
+    unstated = first(audit(table))
+    assert unstated.impact_ratio is None
+    assert "--favourable" in unstated.reasons["impact_ratio"]
+    ratios = [first(audit(table, favourable=value)).impact_ratio.value for value in (1, 0)]
+    assert ratios == pytest.approx([1 / 2, 8 / 9])
+
+
 def test_an_undefined_rate_makes_no_gap(audit):
     attribute = first(audit(AABB | {"label": [1, 0, 0, 0], "prediction": [1, 0, 0, 0]}))
     assert attribute.groups[1].rates["true_positive_rate"] is None

@@ -4,13 +4,14 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import IO, Any, Literal
 
 from assay.schemas.limits import Limits
 from assay_engine.datasets.blobs import Blob, reading, upload_blob
+from assay_engine.datasets.decoding import decoded
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
@@ -113,8 +114,7 @@ def _path(entry: zipfile.ZipInfo) -> str:
     name = entry.filename
     if not name.isascii():
         if not entry.flag_bits & _UTF8_NAMES:
-            # macOS writes decomposed UTF-8 and does not set the flag that says so.
-            with suppress(UnicodeError):
-                name = name.encode("cp437").decode()
+            # Without the flag that names it, macOS writes UTF-8 and Windows its old code page.
+            name = str(decoded(name.encode("cp437"), ["utf_8", "cp437"]))
         name = unicodedata.normalize("NFC", name)
     return name.replace("\\", "/").removeprefix("./").lstrip("/") or "/"

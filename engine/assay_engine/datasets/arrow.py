@@ -72,6 +72,14 @@ def matches(texts: pa.Array | pa.ChunkedArray, pattern: str, *, null: bool = Fal
     return to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$", ignore_case=True), np.bool_, null)
 
 
+def translated(texts: pa.Array | pa.ChunkedArray, table: bytes) -> pa.Array:
+    """As `bytes.translate` on each text, but in one pass over them all."""
+    whole = pa.concat_arrays(texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts])
+    validity, offsets, content = whole.buffers()
+    content = pa.py_buffer(content.to_pybytes().translate(table))
+    return pa.Array.from_buffers(whole.type, len(whole), [validity, offsets, content])
+
+
 def is_number_type(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 

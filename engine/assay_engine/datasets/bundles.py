@@ -29,6 +29,7 @@ _PAPERWORK = re.compile(
     r"(^|/)((readme|licen[cs]e|notes?)(\.txt)?|.*\.(md|rst|pdf|docx?|html|png|jpg|py|ipynb))$", re.I
 )
 _NOTES = 5
+_SMALL_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,8 @@ def _pool(archive: Archive, request: Request) -> Bundle:
     check_limit(limits, "sources", len(files), "sources")
     tables, arrays, rows = [], [], 0
     for blob in files.values():
-        table, x = load_source(blob, request)
+        # A reader opens its file several times, and each would inflate it afresh.
+        table, x = load_source(in_memory(blob) if archive.sizes[blob.name] < _SMALL_BYTES else blob, request)
         _check_lengths(table, x)
         rows += table.rows
         check_limit(limits, "rows", rows, "rows")

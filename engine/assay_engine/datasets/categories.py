@@ -19,6 +19,8 @@ _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+(e[+-]?\d\d?)?|e[+-]\d\d?|,\d+)?",
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _PLAIN = re.compile(r"\d+|[a-z][\w-]*", re.ASCII | re.IGNORECASE)
 _MISSING = re.compile(MISSING)
+_FEW_VALUES = 12
+"""Up to here, one vectorised pass for each value is faster than bincount."""
 _TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
@@ -69,6 +71,8 @@ def _is_number(key: str) -> bool:
 
 
 def _tally(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
+    if size <= _FEW_VALUES:
+        return np.array([np.count_nonzero(codes == code) for code in range(size)], np.int64)
     # In blocks: bincount widens its input to 64 bits.
     counts = np.zeros(size + 1, np.int64)
     block = max(2**16, 4 * size)

@@ -13,8 +13,15 @@ from numpy.typing import NDArray
 from assay_engine.datasets.arrow import CODED, from_numpy, look_up, text_scalar, to_numpy
 from assay_engine.datasets.blobs import Blob, reading
 from assay_engine.datasets.csv_blocks import parse_blocks
-from assay_engine.datasets.header import Request, column_names, extent, find_header, title_notes
-from assay_engine.datasets.numbers import Notation, notation_of
+from assay_engine.datasets.header import (
+    Request,
+    column_names,
+    extent,
+    find_header,
+    recurrence_notes,
+    title_notes,
+)
+from assay_engine.datasets.numbers import notation_of
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import Text
 from assay_engine.errors import InputError, check_limit
@@ -35,32 +42,29 @@ class _Layout:
     header: list[str]
     types: dict[str, pa.DataType]
     """By the column's name. One whose values repeat takes less memory and time as a dictionary."""
-    notation: Notation
     notes: list[str]
 
 
 def read_delimited(text: Text, request: Request) -> Table:
-    blob, layout = text.blob, _find_layout(text, request)
+    blob = text.blob
+    with text.open() as stream:
+        source = iter(lambda: stream.readline(_LINE_CHARS), "")
+        lines = list(islice(source, _SAMPLE_ROWS + (request.options.header_row or 0)))
+    layout = _find_layout(blob, lines, request)
+    with reading(blob.name, csv.Error):
+        cells = chain(*csv.reader(lines[layout.lines_before_data :], delimiter=layout.delimiter))
+        notation = notation_of(cells, request.options.decimal, semicolons=layout.delimiter == ";")
     batches, headers = _read_batches(text, layout, request)
     if not batches:
         raise InputError(f"{blob.name} has a header but no rows.")
-    columns = dict(zip(layout.types, pa.Table.from_batches(batches).columns, strict=True))
-    notes = (
-        [f"{blob.name}: the header recurs among the rows ({headers:,}), and was skipped."] if headers else []
-    )
-    return Table(blob.name, columns, sum(map(len, batches)), (*layout.notes, *notes), layout.notation)
+    rows = pa.Table.from_batches(batches)
+    notes = (*layout.notes, *recurrence_notes(headers, blob.name))
+    return Table(blob.name, dict(zip(layout.types, rows.columns, strict=True)), len(rows), notes, notation)
 
 
-def _find_layout(text: Text, request: Request) -> _Layout:
-    with text.open() as stream:
-        source = iter(lambda: stream.readline(_LINE_CHARS), "")
-        lines = list(islice(source, 2))
-        start = (*lines[:1], "".join(lines).rstrip("\r\n").endswith(tuple(",;|\t")))
-        if start in request.layouts:
-            known: _Layout = request.layouts[start]
-            return known
-        lines += islice(source, _SAMPLE_ROWS + (request.options.header_row or 0))
-    layout = _examine(text.blob, lines, request)
+def _find_layout(blob: Blob, lines: list[str], request: Request) -> _Layout:
+    start = (*lines[:1], "".join(lines[:2]).rstrip("\r\n").endswith(tuple(",;|\t")))
+    layout: _Layout = request.layouts.get(start) or _examine(blob, lines, request)
     if layout.lines_before_data == 1:
         request.layouts[start] = layout
     return layout
@@ -78,7 +82,7 @@ def _examine(blob: Blob, lines: list[str], request: Request) -> _Layout:
             "columns (ASSAY_LIMITS__COLUMNS), and each row needs a line of its own."
         )
     sizes = [len(line.encode(errors="replace")) for line in lines]
-    lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+    lines = [*(line.removeprefix("\ufeff") for line in lines[:1]), *lines[1:]]
     stated = request.options.delimiter
     delimiter = _DELIMITERS[stated] if stated else _sniff(lines)
     reader = csv.reader(lines, delimiter=delimiter)
@@ -101,9 +105,8 @@ def _examine(blob: Blob, lines: list[str], request: Request) -> _Layout:
         for index, name in enumerate(column_names(header, blob))
     }
     notes = title_notes(rows, before_data, blob.name)
-    notation = notation_of(chain(*body), request.options.decimal, semicolons=delimiter == ";")
     above = last_lines[before_data]
-    return _Layout(delimiter, above, sum(sizes[:above]), header, types, notation, notes)
+    return _Layout(delimiter, above, sum(sizes[:above]), header, types, notes)
 
 
 def _sniff(lines: list[str]) -> str:

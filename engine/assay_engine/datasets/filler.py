@@ -49,7 +49,7 @@ def _ends_in_sum(table: Table, name: str) -> bool:
     except InputError:
         return False
     # The cells may have been rounded after they were added.
-    return np.count_nonzero(numbers[:-1]) > 1 and bool(np.isclose(numbers[:-1].sum(), numbers[-1], 1e-3, 0))
+    return bool(np.count_nonzero(numbers[:-1]) > 1 and np.isclose(numbers[:-1].sum(), numbers[-1], 1e-3, 0))
 
 
 def _is_margin(table: Table, name: str) -> bool:

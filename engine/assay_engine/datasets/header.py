@@ -70,6 +70,10 @@ def title_notes(rows: Sequence[Sequence[str]], before_data: int, name: str) -> l
     return [f"{name}: the header is row {before_data}; the text above it was skipped."] if titles else []
 
 
+def recurrence_notes(headers: int, name: str) -> list[str]:
+    return [f"{name}: the header recurs among the rows ({headers:,}), and was skipped."] if headers else []
+
+
 def column_names(header: Sequence[str], blob: Blob) -> list[str]:
     """A name that repeats is numbered each time, so that no option picks one of its columns by chance."""
     check_limit(blob.limits, "columns", len(header), "columns")

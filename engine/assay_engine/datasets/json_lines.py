@@ -19,7 +19,7 @@ from assay_engine.datasets.threads import on_all_cores
 from assay_engine.datasets.values import concatenate, from_typed, from_values
 from assay_engine.errors import InputError, check_limit
 
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**20
 _SAMPLE_BYTES = 2**13
 _TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 

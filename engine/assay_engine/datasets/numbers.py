@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import from_numpy, matches, to_numpy
+from assay_engine.datasets.arrow import from_numpy, matches, to_numpy, translated
 from assay_engine.datasets.threads import on_all_cores
 
 MISSING = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|\?|-|\."
 """What stands for "no value" among numbers. Among words, only the empty text does."""
 
 _BLOCK_ROWS = 2**17
+# These spoil a point, so that the cast refuses it.
+_COMMA_DECIMALS, _NO_DECIMALS = bytes.maketrans(b",.", b".?"), bytes.maketrans(b".", b"?")
 _POINT = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _COMMA = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?|,\d+)(?:e[+-]?\d+)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
@@ -47,7 +49,7 @@ class Notation:
 
 def notation_of(cells: Iterable[str], decimal: str | None, *, semicolons: bool = False) -> Notation:
     """From a sample of a table's cells. Spreadsheets save semicolons where the comma marks decimals."""
-    cells = [cell.strip() for cell in set(cells) if len(cell) < 40]
+    cells = [cell.strip() for cell in set(cells) if ("." in cell or "," in cell) and len(cell) < 40]
     point, comma = (any(map(shows.fullmatch, cells)) for shows in (_SHOWS_POINT, _SHOWS_COMMA))
     agreed = point != comma and comma == semicolons
     return Notation(decimal, ("," if comma else ".") if agreed else None, comma or semicolons)
@@ -100,10 +102,8 @@ def _cast_at_once(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> NDAr
 
     def cast(start: int) -> bool:
         part = texts[start : start + _BLOCK_ROWS]
-        if mark != "." and pc.any(pc.match_substring(part, ".")).as_py():
-            return False
         with suppress(pa.ArrowInvalid):
-            plain = pc.replace_substring(part, ",", ".") if mark == "," else part
+            plain = part if mark == "." else translated(part, _COMMA_DECIMALS if mark else _NO_DECIMALS)
             numbers[start : start + _BLOCK_ROWS] = to_numpy(plain.cast(pa.float64()), np.float64, np.nan)
             return True
         return False

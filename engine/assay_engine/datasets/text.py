@@ -1,4 +1,4 @@
-"""Bytes to text, for CSV and JSON Lines."""
+"""The text of a CSV or JSON Lines file, by the line or in blocks for Arrow."""
 
 import codecs
 import io
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
 from assay_engine.datasets.arrow import arrow_buffer
 from assay_engine.datasets.blobs import Blob, reading
+from assay_engine.datasets.decoding import decoded
 from assay_engine.errors import InputError
 
 _READ_BYTES = 2**16
@@ -34,11 +34,7 @@ def encoding_of(blob: Blob) -> str:
     if len(sample) == _SAMPLE_BYTES:
         # An even cut at a line's end splits no character.
         sample = sample[: last_line_end(sample, len(sample)) // 2 * 2]
-    # Tables are not prose, so the library is to ask only what decodes, and not how it reads.
-    match = charset_normalizer.from_bytes(
-        sample, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    if (match := decoded(sample, _ENCODINGS)) is None:
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
             "If it is text in another encoding, name that with --encoding."

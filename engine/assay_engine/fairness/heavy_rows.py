@@ -20,10 +20,10 @@ def heaviest_rows(group: Codes, groups: int, design: Design) -> Floats:
     Unless that rules it out, the group takes the heaviest weight of the k, but no more than their total
     times n / (N − n): the weight that such rows would be expected to have in a sample of its size.
     """
-    slot, weight = group.astype(np.intp) + 1, design.weight
+    slot: Codes = group.astype(np.intp) + 1
+    weight = np.ones(len(slot)) if design.weight is None else design.weight
     if design.person is not None:
         slot, (weight,) = by_person(design.person, slot, groups + 1, weight)
-    weight = np.ones(len(slot)) if weight is None else weight
     own = np.zeros(groups + 1)
     np.maximum.at(own, slot, weight)
     inside = np.bincount(slot, weight > 0, groups + 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from assay.schemas.base import Interval
 from assay.schemas.fairness import Calibration
+from assay_engine.datasets.threads import on_all_cores
 from assay_engine.fairness.calibration import calibrate
 from assay_engine.fairness.cells import Cells, count_cells
 from assay_engine.fairness.group_rows import Columns, ratios_to_highest
@@ -41,9 +42,11 @@ def score_columns(ranking: Ranking, group: Codes, cells: Cells, included: Mask) 
     order = np.argsort(labelled.astype(np.int16 if groups < 2**15 else np.int32), kind="stable")
     ends = np.cumsum(np.bincount(labelled + 1, minlength=groups + 1))
     members = (order[start:end] for start, end in pairwise(ends))
-    columns["auc"] = [
-        auc(ranking.score[own], ranking.actual[own] == 1, ranking.design.take(own)) for own in members
-    ]
+
+    def own_auc(own: Codes) -> Interval | None:
+        return auc(ranking.score[own], ranking.actual[own] == 1, ranking.design.take(own))
+
+    columns["auc"] = list(on_all_cores(own_auc, members))
     columns["calibration"] = calibrate(ranking, labelled, groups, cells)
     columns["reasons"] = list(map(_reasons, columns["auc"], columns["calibration"]))
     return columns

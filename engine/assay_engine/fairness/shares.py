@@ -126,10 +126,9 @@ def estimate(group: Codes, groups: int, hit: Mask, among: Mask, design: Design) 
     cap = quotient(total**2, square_hits + square_misses, 0.0)
     scatter = square_hits * (1 - share) ** 2 + square_misses * share**2
     if design.person is not None:
-        weight = 1.0 if design.weight is None else design.weight[counted]
-        owner, (own_misses, own_hits) = by_person(
-            design.person[counted], group[counted], groups, weight * ~hit[counted], weight * hit[counted]
-        )
+        weight = np.ones(len(hit)) if design.weight is None else design.weight
+        by_outcome = (np.where(outcome, weight, 0.0)[counted] for outcome in (~hit, hit))
+        owner, (own_misses, own_hits) = by_person(design.person[counted], group[counted], groups, *by_outcome)
         own_total = own_hits + own_misses
         scatter = totals(owner, (own_hits - share[owner] * own_total) ** 2, groups)
         rarer = np.minimum(kish(owner, own_hits, groups), kish(owner, own_misses, groups))
@@ -143,9 +142,7 @@ def kish(group: Codes, weight: Floats, groups: int) -> Floats:
     return quotient(totals(group, weight, groups) ** 2, totals(group, weight**2, groups), 0.0)
 
 
-def by_person(
-    person: Codes, group: Codes, groups: int, *weights: Floats | None
-) -> tuple[Codes, list[Floats]]:
+def by_person(person: Codes, group: Codes, groups: int, *weights: Floats) -> tuple[Codes, list[Floats]]:
     """For each (person, group) that occurs: the group, and the total of each of the `weights`."""
     pair, pairs = renumber(person.astype(np.int64) * groups + group)
     return pairs % groups, [totals(pair, weight, len(pairs)) for weight in weights]
