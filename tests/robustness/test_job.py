@@ -178,5 +178,5 @@ def test_bad_options(options, message):
 
 
 def test_eps_is_shown_as_it_was_written():
-    written = ["0", "0.5/255", "2/255", "0.03", "36/255", "0.2", "1"]
+    written = ["0", "1e-12", "0.25/255", "0.5/255", "2/255", "0.03", "36/255", "0.2", "1"]
     assert [format_eps(eps) for eps in RobustnessOptions(eps=written[::-1] * 2).radii] == written

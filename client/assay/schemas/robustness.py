@@ -1,6 +1,5 @@
 """How much of a classifier's accuracy survives small changes to its input."""
 
-from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -38,9 +37,9 @@ Range = Annotated[tuple[float | None, float | None], BeforeValidator(_ends)]
 
 def format_eps(eps: float) -> str:
     """`36/255` for a number of grey levels that has no short decimal form, else the decimal."""
-    levels = Fraction(eps * 255).limit_denominator(2)
-    if round(eps, 4) != eps and abs(levels - eps * 255) < 1e-9:
-        return f"{float(levels):g}/255"
+    levels = round(eps * 255, 2)
+    if round(eps, 4) != eps and levels and abs(levels - eps * 255) < 1e-9:
+        return f"{levels:.12g}/255"
     return f"{eps:.12g}"
 
 

@@ -12,6 +12,8 @@ from assay_engine.networks.layers import Activation, Conv, Layer
 
 # Activations of one pass. On a CPU they then stay in cache; a GPU wants enough to fill it.
 PASS_ELEMENTS = {"cpu": 2**22, "cuda": 2**28}
+# A network too large for the cache still gains from a few rows at once, as memory allows.
+FEW_ROWS, MOST_PASS_ELEMENTS = 4, 2**25
 SATURATING = ("sigmoid", "tanh")
 # With no rival named, each counts by a softmax at this share of the mean gap, so no scale of logits matters.
 TEMPERATURE = 0.15
@@ -52,8 +54,9 @@ class Margins:
             replace(node, layer=_Widened(node.layer)) if _saturates(node.layer) else node
             for node in network.nodes
         ]
-        batch = max(1, PASS_ELEMENTS[device.type] // sum(node.size for node in network.nodes))
-        batch = _next_size(batch * 3 // 4) if convolves and batch > 2 else batch
+        size = sum(node.size for node in network.nodes)
+        batch = max(PASS_ELEMENTS[device.type] // size, min(FEW_ROWS, MOST_PASS_ELEMENTS // size), 1)
+        batch = _next_size(batch * 3 // 4 + 1) if convolves else batch
         return cls(network, replace(network, nodes=tuple(widened)), device, batch, convolves)
 
     def _logits(self, network: Network, x: Tensor) -> Tensor:

@@ -84,7 +84,7 @@ class Search:
     """Called before each step. It ends the search by raising."""
 
     def descend(self, rows: Rows, delta: Tensor, steps: int, first: float, alike: int = 1) -> Found:
-        """Projected gradient steps from `delta`, which is overwritten. They shrink from `first` along a cosine.
+        """Projected gradient steps from `delta`, which is overwritten. Their size falls along a cosine.
 
         Each run of `alike` rows starts at one point, and shares its first pass through the network. A row
         stops where it breaks or stalls. On a CPU it then leaves the batch. On a GPU that would mean waiting
@@ -164,7 +164,7 @@ class Search:
     def breaks(self, index: Tensor, rows: Rows, found: Found, clean: Tensor, stage: int) -> Break:
         """The counterexamples among the rows, which are the examples `index`; `clean` has everyone's gaps.
 
-        Each is shortened to where the line from its clean gap to its own meets zero, if it still breaks there.
+        Each is shortened to where the line from its clean gap meets zero, if it still breaks there.
         """
         broken = (found.margin < -self.tolerance).nonzero()[:, 0]
         index = index[broken.cpu()]
@@ -182,11 +182,10 @@ class Search:
 
 
 def _stalled(trail: Tensor, window: int, promise: Tensor, patience: Tensor) -> Tensor:
-    """Which searches have gained, but now too slowly. `trail` holds each one's gap at every step so far.
+    """Which searches gain too slowly. `trail` (rows, steps) holds each one's gap at every step so far.
 
-    The pace is the larger of the next step's `promise`, its gain to first order, and the swing of the gap over
-    the last `window` steps.
+    The pace is the larger of the next step's `promise`, its gain to first order, and the swing of the gap
+    over the last `window` steps.
     """
     low, high = trail[:, -window - 1 :].aminmax(dim=1, keepdim=True)
-    lowest = trail.amin(1, keepdim=True)
-    return (lowest > patience * torch.maximum(high - low, promise)) & (lowest < trail[:, :1])
+    return trail.amin(1, keepdim=True) > patience * torch.maximum(high - low, promise)

@@ -41,6 +41,8 @@ GUARD_SAMPLE = 24
 REACH_GROWTH = 1.5
 # A break with this much of the margin left shows a network whose margins say little, so nothing is skipped.
 CLIFF = 0.7
+# With more of its margin left, an example has moved by no more than rounding.
+UNMOVED = 1 - 1e-4
 # The patience (see `Rows`) of the first stage, of a later one, and of one that does not trust the margins.
 FIRST_PATIENCE, PATIENCE, FULL_PATIENCE = 10, 5, 40
 # An example's nearest break makes the others needless, so up to this many wait to be confirmed.
@@ -88,20 +90,25 @@ class Attack:
             # The guard's sample is drawn ahead of the longest stage, to share its batches.
             self._settle(search, FIRST_RANDOM - 1)
             skipped = self.undecided() & (self.stage < FIRST_RANDOM) & ~self._within_reach()
-            self.sampled |= self._sample(skipped) | self._sample(skipped & self._unmoved(search))
+            self.sampled |= self._sample(skipped)
             sample = self.sampled.clone()
             self._settle(search, FIRST_RANDOM)
             if self.sampled[sample].all():
                 return self._without_gradients(search)
 
     def challenge(self, search: Search, index: Tensor, eps: Tensor) -> None:
-        """Every gradient stage on these examples, each at its own eps, whatever was proved."""
+        """The gradient stages on these examples, each at its own eps, whatever was proved."""
         self.reached[index] = self.clean[index]
-        for part in torch.arange(len(index)).split(self._block_size(search, 1)):
-            rows = self._rows(search, index[part], eps[part], torch.full((len(part),), PATIENCE))
-            for stage in GRADIENT_STAGES:
+        for stage in GRADIENT_STAGES:
+            for part in torch.arange(len(index)).split(self._block_size(search, 1)):
+                rows = self._rows(search, index[part], eps[part], torch.full((len(part),), PATIENCE))
                 found = self._search(search, index[part], rows, stage, math.inf)
                 self._confirm([search.breaks(index[part], rows, found, self.clean, FIRST_RANDOM)])
+            # A large network's radius is often too small to change its input at all.
+            moved = self._left(index) <= UNMOVED
+            if not moved.any():
+                return
+            index, eps = index[moved], eps[moved]
 
     def _settle(self, search: Search, stages: int) -> None:
         """The cheapest of the first `stages` that has examples within its reach, until none has."""
@@ -114,7 +121,7 @@ class Attack:
 
         Those are the ones that no gradient moved at all, or all of them in a network that rounds or compares.
         """
-        masked = self._unmoved(search)
+        masked = self._left() > UNMOVED
         sample = self._sample(
             self.undecided() & (masked | search.margins.network.stepped) & (self.stage < len(STAGES))
         )
@@ -234,12 +241,9 @@ class Attack:
         return reach.masked_fill(self.sampled[index], math.inf)
 
     def _within_reach(self) -> Tensor:
-        reach = self._reach()
-        return (self._left() < reach) | reach.isinf()
-
-    def _unmoved(self, search: Search) -> Tensor:
-        """Whose margins have fallen by no more than rounding, which differs from one batch to another."""
-        return self.reached.amin(1) >= self.margin - search.tolerance
+        reach, left = self._reach(), self._left()
+        # Where the first stage got nowhere, a single rival's gradient may, long before random search does.
+        return (left < reach) | reach.isinf() | ((left > UNMOVED) & (self.stage == 1))
 
     def _block_size(self, search: Search, stage: int) -> int:
         elements = search.margins.network.nodes[0].size * max(STAGES[stage].rivals, 1)

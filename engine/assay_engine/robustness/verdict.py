@@ -85,7 +85,10 @@ def caveats(
             f"chance. {advice.near_chance}"
         )
     if result.timed_out:
-        yield f"Time ran out after {options.budget:g} s, and what was undecided is unknown. {advice.out_of_time}"
+        yield (
+            f"Time ran out after {options.budget:g} s, and what was undecided is unknown. "
+            + advice.out_of_time
+        )
     yield from filter(None, (findings.obstacle, findings.limitation))
     if undefined := int((findings.predicted < 0).sum()):
         yield f"The model gives NaN for {undefined:,} examples, which count as misclassified."
