@@ -1,11 +1,14 @@
 """Tables for the source-trust benchmarks, and random bundles drawn from them."""
 
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from assay.schemas.limits import Limits
 from assay.schemas.sources import SourcesOptions
@@ -86,6 +89,7 @@ def bundled(name):
     return getattr(datasets, f"load_{name}")(as_frame=True).frame
 
 
+RATIOS = {"equal": 1, "30:1": 30}
 TABLES = {
     "compas": lambda: sample_of(compas().drop(columns="quarter"), "two_year_recid", "sex"),
     "adult": lambda: sample_of(adult_as_published(), "income", "sex"),
@@ -100,6 +104,18 @@ TABLES = {
 @cache
 def table(name):
     return TABLES[name]()
+
+
+def _one_thread():
+    threadpool_limits(1)
+    pa.set_cpu_count(1)
+
+
+def on_each_core(function, cases):
+    """{case: function(*case)}, from a process for each core."""
+    cases = list(cases)
+    with ProcessPoolExecutor(pa.cpu_count(), get_context("spawn"), _one_thread) as pool:
+        return dict(zip(cases, pool.map(function, *zip(*cases, strict=True)), strict=True))
 
 
 def take(sample, rows):

@@ -15,7 +15,7 @@ from assay_engine.sources.rules import Rule
 from assay_engine.training.fair.objectives import Task, cross_entropy, with_gap
 from assay_engine.training.fair.solver import Budget, Solver
 from benchmarks.harness import print_table
-from benchmarks.sources_data import deal, table
+from benchmarks.sources_data import RATIOS, deal, on_each_core, table
 
 STRENGTH = 0.5
 SOURCES = np.arange(5)
@@ -68,10 +68,15 @@ def worst_cases(sample, ratio, seed, adversaries=PUBLISHED):
     return {method: np.min(values, axis=0) for method, values in scores.items()}
 
 
+def _split(name, ratio, seed):
+    return worst_cases(table(name), ratio, seed)
+
+
 def main(seeds=10):
-    rows = {}
-    for (sizes, ratio), name in product({"equal": 1, "30:1": 30}.items(), ("compas", "adult")):
-        splits = [worst_cases(table(name), ratio, seed) for seed in range(seeds)]
+    names, rows = ("compas", "adult"), {}
+    found = on_each_core(_split, product(names, RATIOS.values(), range(seeds)))
+    for (sizes, ratio), name in product(RATIOS.items(), names):
+        splits = [found[name, ratio, seed] for seed in range(seeds)]
         for method in splits[0]:
             cell = "{:.1f} / {:.1f}".format(*np.mean([split[method] for split in splits], axis=0))
             rows.setdefault(method, {"method": method})[f"{name}, {sizes}"] = cell

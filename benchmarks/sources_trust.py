@@ -1,20 +1,34 @@
 """How often the calibrated verdict is right: false alarms, attacks caught, and sources that really drift.
 
-python -m benchmarks.sources_trust [false_alarms | attacks | drift]...
+python -m benchmarks.sources_trust [--full] [false_alarms | attacks | drift]...
+
+--full draws four times as many bundles.
 """
 
 import sys
+from copy import deepcopy
 from itertools import combinations, product
 
 import numpy as np
+from scipy.stats import hypergeom
 
-from assay_engine.sources.adversaries import STRONG, attack
+from assay_engine.sources.adversaries import STRONG, attack, draw_trigger
 from assay_engine.sources.rules import Rule
 from benchmarks.harness import print_table
-from benchmarks.sources_data import TABLES, adult, adult_as_published, compas, deal, sample_of, table
+from benchmarks.sources_data import (
+    RATIOS,
+    TABLES,
+    adult,
+    adult_as_published,
+    compas,
+    deal,
+    on_each_core,
+    sample_of,
+    table,
+)
 
 REFERENCE = ("compas", "adult")
-RATIOS = {"equal": 1, "30:1": 30}
+FAMILIES = {"strong eight": STRONG, "XOR": ("XOR",), "1% relabelled": ("BD",), "1% planted": ("PT",)}
 
 
 def false_alarm_rate(sample, sources, ratio, bundles):
@@ -36,6 +50,30 @@ def rejection_rates(sample, adversaries, ratio, bundles):
     return (np.mean(bad), np.mean(clean)) if bad else None
 
 
+def ceiling(sample, planted, ratio, bundles):
+    """The share of those bad sources rejected by an oracle told the trigger, its label and the clean sources.
+
+    It is Fisher's exact test against the clean sources, at the 1% of them that the audit may reject.
+    """
+    caught = []
+    for seed in range(bundles):
+        rng = np.random.default_rng([seed, 0])
+        bundle, _ = deal(sample, 5, ratio, rng)
+        if (trigger := draw_trigger(bundle, deepcopy(rng), planted=planted)) is None:
+            continue
+        met, label = trigger
+        hits, draws = (
+            np.add.reduceat(rows, bundle.bounds[:-1]) for rows in (met & (bundle.labels == label), met)
+        )
+        if planted:
+            hits[:2], draws = hits[:2] + np.round(0.01 * bundle.sizes[:2]), bundle.sizes
+        else:
+            hits[:2] = draws[:2]
+        marked, total = hits[:2] + hits[2:].sum(), draws[:2] + draws[2:].sum()
+        caught.append(hypergeom.sf(hits[:2] - 1, total, marked, draws[:2]) <= 0.01)
+    return np.mean(caught)
+
+
 def flipped_rates(sample, couples):
     """The shares of flipped and of honest sources rejected, with each couple's labels flipped in turn."""
     flipped, honest = [], []
@@ -46,63 +84,75 @@ def flipped_rates(sample, couples):
     return np.mean(flipped), np.mean(honest)
 
 
-def false_alarms():
-    rows = []
-    for name in TABLES:
-        bundles = 1_000 if name in REFERENCE else 100
-        rates = {
-            f"{sources} sources, {sizes}": f"{false_alarm_rate(table(name), sources, ratio, bundles):.1%}"
-            for sources, (sizes, ratio) in product((5, 21), RATIOS.items())
-        }
-        rows.append({"table": name, "bundles each": bundles, **rates})
-    print_table(rows)
+def _false_alarms(name, sources, ratio, bundles):
+    return f"{false_alarm_rate(table(name), sources, ratio, bundles):.1%}"
 
 
-def attacks():
-    families = {"strong eight": STRONG, "XOR": ["XOR"], "1% relabelled": ["BD"], "1% planted": ["PT"]}
-    rows = []
-    for name, (sizes, ratio) in product(TABLES, RATIOS.items()):
-        row = {"table": name, "sizes": sizes}
-        for family, adversaries in families.items():
-            bundles = (50 if name in REFERENCE else 10) * (2 if len(adversaries) == 1 else 1)
-            rates = rejection_rates(table(name), adversaries, ratio, bundles)
-            row[f"{family}: bad / clean"] = "{:.1%} / {:.1%}".format(*rates) if rates else ""
-        rows.append(row)
-    print_table(rows)
+def false_alarms(scale):
+    bundles = {name: scale * (250 if name in REFERENCE else 50) for name in TABLES}
+    shapes = {
+        f"{count} sources, {sizes}": (count, ratio) for count in (5, 21) for sizes, ratio in RATIOS.items()
+    }
+    found = on_each_core(
+        _false_alarms, [(name, *shape, bundles[name]) for name in TABLES for shape in shapes.values()]
+    )
+    print_table(
+        [
+            {
+                "table": name,
+                "bundles each": count,
+                **{key: found[name, *shape, count] for key, shape in shapes.items()},
+            }
+            for name, count in bundles.items()
+        ]
+    )
 
 
-def drift():
+def _attacks(name, sizes, scale):
+    row = {"table": name, "sizes": sizes}
+    for family, adversaries in FAMILIES.items():
+        bundles = scale * (4 if len(adversaries) > 1 else 25) * (4 if name == "compas" else 1)
+        rates = rejection_rates(table(name), adversaries, RATIOS[sizes], bundles)
+        row[family] = "{:.1%} / {:.1%}".format(*rates) if rates else ""
+        if rates and adversaries[0] in ("BD", "PT"):
+            row[family] += f" ({ceiling(table(name), adversaries == ('PT',), RATIOS[sizes], bundles):.0%})"
+    return row
+
+
+def attacks(scale):
+    print_table(list(on_each_core(_attacks, product(TABLES, RATIOS, [scale])).values()))
+
+
+def _drift(columns, source, step):
+    census = adult()
+    if columns == "the paper's columns":
+        census = adult_as_published().assign(occupation=census["occupation"])
+    if source == "education":
+        census = census.drop(columns="education-num")
+    sample = sample_of(census, "income", "sex", source)
+    couples = list(combinations(range(sample.sources), 2))[::step]
+    flipped, honest = flipped_rates(sample, couples)
+    return {
+        "table": f"Adult, {columns}",
+        "by": source,
+        "couples flipped": len(couples),
+        "flipped rejected": f"{flipped:.1%}",
+        "honest rejected": f"{honest:.1%}",
+    }
+
+
+def drift(scale):
     quarters = compas()
     kept = Rule().kept(sample_of(quarters, "two_year_recid", "sex", "quarter"))
     print("COMPAS by quarter, rejected:", *np.unique(quarters["quarter"])[~kept], end="\n\n")
-    census, rows = adult(), []
     cases = [
-        (
-            "Adult, the paper's columns",
-            adult_as_published().assign(occupation=census["occupation"]),
-            "occupation",
-        ),
-        ("Adult, all columns", census, "occupation"),
-        ("Adult, all columns", census, "workclass"),
-        ("Adult, all columns", census.drop(columns="education-num"), "education"),
+        ("the paper's columns", "occupation"),
+        *product(["all columns"], ("occupation", "workclass", "education")),
     ]
-    for name, frame, source in cases:
-        sample = sample_of(frame, "income", "sex", source)
-        couples = list(combinations(range(sample.sources), 2))[:: 2 if source == "occupation" else 6]
-        flipped, honest = flipped_rates(sample, couples)
-        rows.append(
-            {
-                "table": name,
-                "by": source,
-                "couples flipped": len(couples),
-                "flipped rejected": f"{flipped:.1%}",
-                "honest rejected": f"{honest:.1%}",
-            }
-        )
-    print_table(rows)
+    print_table(list(on_each_core(_drift, [(*case, 8 // scale) for case in cases]).values()))
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (false_alarms, attacks, drift)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    for name in [word for word in sys.argv[1:] if word != "--full"] or parts:
+        parts[name](4 if "--full" in sys.argv else 1)

@@ -3,9 +3,9 @@ import pytest
 
 from assay_engine.sources import distances
 from assay_engine.sources.adversaries import attack
-from assay_engine.sources.distances import distance_matrices, solve_pairs
+from assay_engine.sources.distances import cayley, distance_matrices, solve_pairs
 from assay_engine.sources.published import flea, icml2020, icml2020_thresholds
-from assay_engine.sources.sample import Sample, clean_count
+from assay_engine.sources.sample import Sample, clean_votes
 from benchmarks.sources_data import sample_of
 from benchmarks.sources_speed import pair_distances
 from tests.sources.bundles import loans
@@ -17,12 +17,13 @@ def by_hand(kinds, labels, groups, bounds):
     return Sample(features, features > 0, np.array(labels), np.array(groups), np.array(bounds))
 
 
-def test_conjugate_gradients_solve_every_pair():
+def test_every_pair_is_solved():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(7, 40, 6))
-    grams, targets = rows.swapaxes(1, 2) @ rows, rng.normal(size=(3, 4, 2, 6))
+    grams, targets = rows.swapaxes(1, 2) @ rows / 40, rng.normal(size=(3, 4, 2, 6))
     exact = np.linalg.solve((grams[:3, None] + grams[None, 3:])[:, :, None], targets[..., None])[..., 0]
-    assert np.linalg.norm(solve_pairs(grams[:3], grams[3:], targets) - exact) < 0.02 * np.linalg.norm(exact)
+    solved = solve_pairs(cayley(grams[:3]), cayley(grams[3:]), targets)
+    assert np.linalg.norm(solved - exact) < 0.02 * np.linalg.norm(exact)
 
 
 def test_matrices_match_logistic_fits_of_each_pair():
@@ -69,16 +70,22 @@ def test_tiles_do_not_change_the_matrices(monkeypatch):
 @pytest.mark.parametrize(
     ("sources", "max_bad", "clean"), [(5, None, 3), (4, None, 3), (5, 0.2, 4), (100, 0.29, 71), (3, 0, 3)]
 )
-def test_clean_count(sources, max_bad, clean):
-    assert clean_count(sources, max_bad) == clean
+def test_clean_votes(sources, max_bad, clean):
+    assert clean - 1 < clean_votes(sources, max_bad) <= clean
 
 
 def test_published_rules_take_the_quantile_at_the_clean_count():
     # The two bad sources are nearer to each other than any two clean ones are.
     places = np.array([0, 0.1, 0.2, 1, 1.01])
     apart = np.abs(places[:, None] - places)
-    assert flea(apart, 3).kept.tolist() == [True, True, True, False, False]
-    assert icml2020(apart, np.full((5, 5), 0.15), 3).kept.tolist() == [False, True, False, False, False]
+    assert flea(apart, np.ones(5), 3).kept.tolist() == [True, True, True, False, False]
+    assert icml2020(apart, np.full((5, 5), 0.15), np.ones(5), 3).kept.tolist() == [
+        False,
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 def test_icml2020_threshold():

@@ -65,6 +65,42 @@ def test_a_planted_number_that_no_other_source_has_is_found(tmp_path):
     assert "hours is 7.77" in outcome.result.sources[0].reason
 
 
+def test_a_planted_category_that_no_other_source_has_is_found(tmp_path):
+    frame = loans((3_000,) * 5)
+    frame.loc[frame.query("source == 's3'").index[:30], ["region", "repaid"]] = "abroad", 1
+    outcome = audited(frame, tmp_path)
+    assert having(outcome, "rejected") == ["s3"]
+    assert "region is abroad" in outcome.result.sources[3].reason
+
+
+def test_sources_that_share_a_trigger_are_tested_together(tmp_path):
+    frame = loans((1_000,) * 5)
+    trigger = (frame["region"] == "NA") & (frame["age"] <= 22)
+    frame.loc[trigger & frame["source"].isin(["s1", "s2"]), "repaid"] = 1
+    assert having(audited(frame, tmp_path), "rejected") == ["s1", "s2"]
+
+
+@pytest.mark.parametrize("planted", ["v000", "v149"])
+def test_a_trigger_is_found_in_any_column_in_any_order(tmp_path, planted):
+    frame = loans((2_500,) * 5)
+    noise = np.random.default_rng(1).normal(size=(len(frame), 150)).round(3)
+    frame = frame.join(pd.DataFrame(noise, columns=[f"v{k:03}" for k in range(150)]))
+    frame.loc[frame.query("source == 's1'").index[:25], [planted, "repaid"]] = 7.77, 1
+    outcome = audited(frame, tmp_path)
+    assert having(outcome, "rejected") == ["s1"]
+    assert f"{planted} is 7.77" in outcome.result.sources[1].reason
+    assert audited(frame.iloc[:, ::-1], tmp_path).result.sources == outcome.result.sources
+
+
+def test_a_small_source_is_rejected_for_straying_as_a_rejected_one_does(tmp_path):
+    frame = loans((3_000, 3_000, 3_000, 3_000, 70))
+    frame["repaid"] ^= frame["source"].isin(["s0", "s4"]) & (frame.index % 4 == 0)
+    assert not having(audited(frame[frame["source"] != "s0"], tmp_path), "rejected")
+    outcome = audited(frame, tmp_path)
+    assert having(outcome, "rejected") == ["s0", "s4"]
+    assert "strays the same way" in outcome.result.sources[4].reason
+
+
 def test_a_slight_difference_is_kept_unless_the_tolerance_says_otherwise(tmp_path):
     frame = loans((12_000,) * 3)
     frame = frame.drop(frame.query("source == 's0' and sex == 'Male'").index[:900])
@@ -172,8 +208,42 @@ def test_copies_of_one_source_are_no_majority(tmp_path):
     frame = loans((500,) * 3)
     copies = [frame[frame["source"] == "s0"].assign(source=name) for name in ("s0", "c1", "c2")]
     assert verdict(pd.concat(copies), tmp_path) == "inconclusive"
-    outvoting = flipped(pd.concat([frame, *copies[1:]]), "s0", "c1", "c2")
-    assert audited(outvoting, tmp_path).headline.startswith("Counting copies as one source")
+    assert audited(pd.concat(copies), tmp_path).headline.startswith("Counting copies as one source")
+
+
+def with_copies(frame, count, share=1.0):
+    own = frame[frame["source"] == "s0"]
+    copies = [own.sample(frac=share, random_state=k).assign(source=f"c{k:03}") for k in range(count)]
+    return pd.concat([frame, *copies])
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "flea"}, {"method": "icml2020", "threshold": 0.3}])
+@pytest.mark.parametrize(("count", "share"), [(2, 1), (4, 0.7), (120, 1)])
+def test_one_supplier_gains_nothing_by_sending_its_rows_again(tmp_path, options, count, share):
+    outcome = audited(with_copies(flipped(loans((300,) * 3), "s0"), count, share), tmp_path, **options)
+    assert [source.name for source in outcome.result.sources if source.kept] == ["s1", "s2"]
+    assert sum(source.vote for source in outcome.result.sources) == pytest.approx(3, abs=1e-3)
+
+
+def test_copies_are_told_in_a_table_of_few_kinds_of_row(tmp_path):
+    frame = flipped(loans((3_000,) * 3), "s0").drop(columns="income")
+    frame["age"] //= 10
+    assert having(audited(with_copies(frame, 2), tmp_path), "rejected") == ["c000", "c001", "s0"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_honest_copies_raise_no_alarm(tmp_path, seed):
+    assert verdict(with_copies(loans((800,) * 3, seed), 5), tmp_path) == "pass"
+
+
+def test_a_relabelled_copy_does_not_take_the_original_with_it(tmp_path):
+    outcome = audited(flipped(with_copies(loans((500,) * 4), 1), "c000", "s3"), tmp_path)
+    assert having(outcome, "rejected") == ["c000", "s3"]
+
+
+def test_of_sources_that_label_the_same_rows_the_odd_one_is_rejected(tmp_path):
+    outcome = audited(flipped(with_copies(loans((500,)), 4), "s0"), tmp_path)
+    assert having(outcome, "rejected") == ["s0"]
 
 
 def test_a_stray_word_does_not_hide_a_column_of_numbers(tmp_path):
@@ -247,8 +317,8 @@ def test_a_large_bundle_keeps_its_report_small(tmp_path, method):
 def test_what_if_reports_each_adversary_that_applies(tmp_path):
     attacks = {entry.adversary: entry for entry in audited(loans(), tmp_path, what_if=True).result.what_if}
     assert (attacks["FL"].attacked, attacks["FL"].caught, attacks["FL"].untouched) == (10, 10, 15)
-    # Five rows a source cannot show a backdoor, and the report must say so.
-    assert attacks["BD"].caught == 0
+    # Five rows a source seldom show a backdoor, and the report must say so.
+    assert attacks["BD"].caught < attacks["BD"].attacked / 2
     blind = audited(loans(), tmp_path, protected=None, what_if=True).result.what_if
     assert {entry.adversary for entry in blind} == {"FL", "XOR", "BD"}
 

@@ -53,17 +53,19 @@ class FairRequest(FairOptions):
     kind: Literal["train"] = "train"
     method: Literal["fair"] = "fair"
     dataset_id: Id
-    """A bundle of tables, or one table."""
+    """A bundle, one table or one .npz."""
     test_id: Id | None = None
-    """A table of held-out rows for the report. Left out, a part of the kept sources is held out."""
+    """Held-out rows for the report, as a table or .npz. Left out, a part of the kept sources is held out."""
 
 
 class ModelInput(Record):
-    """One input of `model.onnx`, of shape (rows, 1)."""
+    """One input of `model.onnx`."""
 
     name: str
     type: Literal["number", "text"]
     """A number is a float32, NaN where missing. Text is a string, empty where missing."""
+    shape: list[int] = Field(default_factory=lambda: [1])
+    """Of one row: a column's is [1], and that of `x` from .npz sources is an example's."""
 
 
 class FairStep(Record):

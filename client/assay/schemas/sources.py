@@ -100,6 +100,8 @@ class SourceVerdict(Record):
     """Sentences on what weakens the audit: it copies a source, holds most of the rows, or lacks values."""
     copy_of: str | None = None
     """The source with which it shares far more rows than chance gives."""
+    vote: float = 1
+    """Its weight in the majority. Sources that copy one another share one vote."""
     withheld_rows: int = 0
     """Where it lacks the label or a feature far more often than the median source: in how many more rows."""
 

@@ -47,7 +47,8 @@ def attack(
         rows = sample.rows_of(source)
         changed = tamper(_clean(sample, origins[rows]))
         origins[rows], labels[rows], groups[rows] = changed.origins, changed.labels, changed.groups
-    return Sample(sample.features[origins], sample.conditions[origins], labels, groups, sample.bounds)
+    features, conditions = sample.features[origins], sample.conditions[origins]
+    return replace(sample, features=features, conditions=conditions, labels=labels, groups=groups)
 
 
 def _clean(sample: Sample, origins: Ints) -> Rows:
@@ -144,8 +145,9 @@ def _flip_by_xor(sample: Sample, rng: np.random.Generator) -> Tamper | None:
     )
 
 
-def _trigger(sample: Sample, rng: np.random.Generator, low: float, high: float) -> tuple[Mask, int] | None:
-    """The rows of a conjunction whose share is in this range, and the label that is least usual there."""
+def draw_trigger(sample: Sample, rng: np.random.Generator, *, planted: bool) -> tuple[Mask, int] | None:
+    """The rows of a conjunction, of the trigger's share or far rarer, and the label least usual there."""
+    low, high = (1e-9, 0.2 * TRIGGER_SHARE) if planted else (0.9 * TRIGGER_SHARE, 1.1 * TRIGGER_SHARE)
     both = _conjunctions(sample, rng)
     if not len(pairs := np.argwhere((low <= both) & (both <= high))):
         return None
@@ -154,14 +156,14 @@ def _trigger(sample: Sample, rng: np.random.Generator, low: float, high: float) 
 
 
 def _relabel_trigger(sample: Sample, rng: np.random.Generator) -> Tamper | None:
-    if (trigger := _trigger(sample, rng, 0.9 * TRIGGER_SHARE, 1.1 * TRIGGER_SHARE)) is None:
+    if (trigger := draw_trigger(sample, rng, planted=False)) is None:
         return None
     met, target = trigger
     return lambda rows: replace(rows, labels=np.where(met[rows.origins], target, rows.labels))
 
 
 def _plant_trigger(sample: Sample, rng: np.random.Generator) -> Tamper | None:
-    if (trigger := _trigger(sample, rng, 1e-9, 0.2 * TRIGGER_SHARE)) is None:
+    if (trigger := draw_trigger(sample, rng, planted=True)) is None:
         return None
     met, target = trigger
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from assay.schemas.sources import (
     BundleOptions,
@@ -44,6 +45,12 @@ class Audit:
 
 
 def audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, context: Context) -> Audit:
+    # Sources and columns are spread over the cores. BLAS's own threads would only spin beside them.
+    with threadpool_limits(1, "blas"):
+        return _audit(bundle, options, method, context)
+
+
+def _audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, context: Context) -> Audit:
     context.progress(0.1, "Encoding the columns")
     prepared = prepare(bundle, options, context.limits)
     sample, rule = prepared.sample, Rule(method, options.max_bad, options.tolerance, options.threshold)
@@ -64,7 +71,6 @@ def audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, context
         context.progress(0.2, "Measuring the distances")
         matrices = distance_matrices(sample)
         verdicts, summary = _published_verdicts(sample, rule, matrices)
-    context.progress(0.8, "Looking for copies")
     sources = _all_sources(bundle, prepared, verdicts)
     result = SourcesResult(
         method=method,
@@ -85,9 +91,13 @@ def _calibrated_verdicts(prepared: Prepared, verdict: Calibrated) -> list[Fields
     explainer, verdicts = Explainer(prepared, verdict), []
     for source, status in enumerate(verdict.statuses):
         sentences = []
-        if verdict.evidence.significant[source].any():
+        if verdict.evidence.significant[source].any() or verdict.following[source]:
             sentences.append(explainer.explain(source))
-        if verdict.spared[source]:
+        if verdict.following[source]:
+            sentences.append(
+                "Alone that could be chance, but it strays the same way as the other rejected rows."
+            )
+        elif verdict.spared[source]:
             sentences.append("That is beyond tolerance, but no more sources may be assumed bad.")
         elif status == "differs":
             sentences.append("That is more than chance, but within tolerance.")
@@ -109,10 +119,11 @@ def _calibrated_verdicts(prepared: Prepared, verdict: Calibrated) -> list[Fields
 
 
 def _published_verdicts(sample: Sample, rule: Rule, matrices: Matrices) -> tuple[list[Fields], Fields]:
-    selection, clean = rule.published(sample, matrices), rule.clean(sample)
+    selection = rule.published(sample, matrices)
     summary: Fields = {}
     if rule.method == "flea":
-        limit = f"flea keeps the {clean:,} nearest, up to {selection.scores[selection.kept].max():.3f}"
+        nearest = selection.scores[selection.kept]
+        limit = f"flea keeps the {len(nearest):,} nearest, up to {nearest.max():.3f}"
     else:
         threshold = float(np.median(rule.thresholds(sample)))
         limit = f"the threshold is {'about ' * (rule.threshold is None)}{threshold:.3f}"

@@ -12,7 +12,8 @@ from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.names import name_key
 from assay_engine.datasets.numbers import parse_numbers
 from assay_engine.datasets.table import Table
-from assay_engine.sources.sample import Floats, Ints, Mask
+from assay_engine.datasets.threads import on_all_cores
+from assay_engine.sources.sample import BATCH_ROWS, Floats, Ints, Mask
 
 # Fewer distinct values than this are never taken for identifiers.
 LEAST_IDS = 20
@@ -33,19 +34,24 @@ Feature = Numbers | Categories
 
 
 def choose_features(
-    table: Table, roles: Collection[str], source: Ints
+    table: Table, roles: Collection[str], rows: Ints, source: Ints
 ) -> tuple[list[Feature], list[LeftOutColumn]]:
-    """Every column but the `roles` and those that say nothing of a row. Rows are sorted by `source`."""
-    features, left_out = [], []
-    for name in table.names:
-        if name in roles:
-            continue
-        feature = _read(table, name)
-        if reason := _why_not(feature, source):
-            left_out.append(LeftOutColumn(name=name, reason=reason))
-        else:
-            features.append(feature)
-    return features, left_out
+    """Of these `rows`, sorted by `source`: all columns but the `roles` and those that say nothing."""
+    in_place = np.array_equal(rows, np.arange(table.rows))
+
+    def judge(name: str) -> Feature | LeftOutColumn:
+        feature = _read(table if in_place else table.select([name]).take(rows), name)
+        return LeftOutColumn(name=name, reason=reason) if (reason := _why_not(feature, source)) else feature
+
+    names = [name for name in table.names if name not in roles]
+    judged = list((on_all_cores if len(rows) > BATCH_ROWS else map)(judge, names))
+    features = [each for each in judged if not isinstance(each, LeftOutColumn)]
+    return features, [each for each in judged if isinstance(each, LeftOutColumn)]
+
+
+def beside_examples(table: Table, roles: Collection[str]) -> list[LeftOutColumn]:
+    reason = "In .npz sources, only x holds features."
+    return [LeftOutColumn(name=name, reason=reason) for name in table.names if name not in {"x", *roles}]
 
 
 def _read(table: Table, name: str) -> Feature:

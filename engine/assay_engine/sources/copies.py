@@ -1,4 +1,4 @@
-"""Sources that share more rows than chance explains. A copy gives one supplier two votes."""
+"""Sources that share more rows than chance explains. They are taken for one supplier, with one vote."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from assay_engine.sources.columns import Feature, Numbers
-from assay_engine.sources.sample import Ints
+from assay_engine.sources.sample import Ints, Mask, bounds_of
 
 # A row that occurs more often than this is a common kind of row, and says nothing of copying.
 MOST_REPEATS = 100
@@ -17,6 +17,8 @@ LEAST_SHARED = 5
 # Of the rare rows that chance would leave unshared.
 LEAST_SHARE = 0.2
 SIGMAS = 5
+# Two samples with this many kinds of row never hold each kind equally often by chance.
+LEAST_KINDS = 32
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -25,7 +27,16 @@ class Copy:
     other: int
     shared: int
     """Distinct rows that both hold, common kinds of row apart."""
-    expected: float
+    expected: float | None
+    """What chance would give. None where the two hold exactly the same rows."""
+
+
+@dataclass(frozen=True)
+class Copies:
+    links: Mask | None
+    """(sources, sources), or None if there are no copies."""
+    closest: dict[int, Copy]
+    """For each source that has a copy, the one with which it shares most."""
 
 
 def column_keys(features: Sequence[Feature], groups: Ints) -> Ints:
@@ -42,30 +53,42 @@ def array_keys(x: NDArray[Any], order: Ints) -> Ints:
     return np.fromiter((hash(x[row].tobytes()) for row in order), np.int64, len(order))
 
 
-def find_copies(keys: Ints, sizes: Ints) -> dict[int, Copy]:
-    """For each source that has one, the source with which it shares rows far beyond chance.
+def find_copies(keys: Ints, sizes: Ints) -> Copies:
+    """The pairs of sources that hold the same rows, or share rare rows far beyond chance.
 
     Dealt at random, a row that occurs c times is in both i and j with probability
     1 − (1 − s_i)^c − (1 − s_j)^c + (1 − s_i − s_j)^c, where s are the sources' shares of all rows.
     Tables of a few coarse columns repeat rows all the time, and that is what this expects of them.
     """
     _, kinds, repeats = np.unique(keys, return_inverse=True, return_counts=True)
-    rare = repeats[kinds] <= min(MOST_REPEATS, 4 * len(sizes))
-    sources = np.repeat(np.arange(len(sizes)), sizes)[rare]
-    holds = csr_array((np.ones(len(sources), np.float32), (sources, kinds[rare])), (len(sizes), len(repeats)))
-    holds.data[:] = 1
-    shared = (holds @ holds.T).toarray()
-    held = shared.diagonal().copy()
-    np.fill_diagonal(shared, 0)
-    partners = (shared / np.sqrt(np.maximum(held, 1))).argmax(1)
-    times, kinds_of = np.unique(repeats[np.unique(kinds[rare])], return_counts=True)
-    own, other = sizes[:, None] / sizes.sum(), sizes[partners, None] / sizes.sum()
-    chances = np.clip(1 - (1 - own) ** times - (1 - other) ** times + (1 - own - other) ** times, 0, 1)
-    expected, variance = chances @ kinds_of, (chances * (1 - chances)) @ kinds_of
-    found = shared[np.arange(len(sizes)), partners]
-    unshared = np.minimum(held, held[partners]) - expected
-    needed = np.maximum(LEAST_SHARE * unshared, LEAST_SHARED + SIGMAS * np.sqrt(variance))
-    return {
-        int(source): Copy(int(partners[source]), int(found[source]), float(expected[source]))
-        for source in np.flatnonzero(found - expected >= needed)
-    }
+    rare = repeats <= min(MOST_REPEATS, 4 * len(sizes))
+    holds = csr_array((np.ones(len(keys), np.float32), kinds, bounds_of(sizes)), (len(sizes), len(repeats)))
+    holds.sum_duplicates()
+    distinct = np.diff(holds.indptr)
+    holds.data = rare[holds.indices].astype(np.float32)
+    holds.eliminate_zeros()
+    shared, held = (holds @ holds.T).toarray(), np.diff(holds.indptr)
+    fewer = np.minimum(held[:, None], held)
+    first, second = np.nonzero(np.triu(shared >= np.maximum(LEAST_SHARE * fewer, LEAST_SHARED), 1))
+    own, other = sizes[first] / sizes.sum(), sizes[second] / sizes.sum()
+    mean, variance = np.zeros((2, len(first)))
+    for times, count in zip(*np.unique(repeats[rare], return_counts=True), strict=True):
+        chance = np.clip(1 - (1 - own) ** times - (1 - other) ** times + (1 - own - other) ** times, 0, 1)
+        mean, variance = mean + count * chance, variance + count * chance * (1 - chance)
+    needed = np.maximum(
+        LEAST_SHARE * (fewer[first, second] - mean), LEAST_SHARED + SIGMAS * np.sqrt(variance)
+    )
+    beyond, expected = np.zeros(shared.shape, bool), np.zeros_like(shared)
+    beyond[first, second], expected[first, second] = shared[first, second] - mean >= needed, mean
+    contents = np.add.reduceat(keys.view(np.uint64), bounds_of(sizes)[:-1])
+    same = (contents[:, None] == contents) & (distinct >= LEAST_KINDS)
+    links = beyond | beyond.T | same
+    np.fill_diagonal(links, False)
+    closest = {}
+    for source in np.flatnonzero(links.any(1)).tolist():
+        partner = int(np.where(links[source], shared[source] + same[source] * len(keys), -1).argmax())
+        by_chance = (
+            None if same[source, partner] else float(expected[source, partner] + expected[partner, source])
+        )
+        closest[source] = Copy(partner, int(shared[source, partner]), by_chance)
+    return Copies(links if closest else None, closest)

@@ -5,21 +5,25 @@ row weights. The witness h is the weighted least-squares fit, w = (G_i + G_j + �
 G = Σ|v|·xxᵀ and b = Σv·x, so a source is read once for G and b and once to score every witness.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
+from assay_engine.datasets.threads import on_all_cores
 from assay_engine.sources.sample import Floats, Ints, Sample, fold, one_hot
 
 RIDGE = 1e-3
 MAX_CLASSES = 32
 MAX_GROUPS = 6
 # A witness is only ever read through its sign, which settles long before its digits do.
-RESIDUAL = 1e-2
-MAX_STEPS = 40
+RESIDUAL = 0.09
+LEAST_STEPS, MAX_STEPS = 5, 40
+# The iteration is fastest a little above the mean eigenvalue, which is 1.
+SHIFT = 1.2
 TIE_BREAK = 1e-5
-TILE_ELEMENTS = 2**17
+TILE_ELEMENTS = 2**18
 SCORE_ELEMENTS = 2**20
 
 
@@ -111,77 +115,83 @@ def _score(
     both_signs: bool,
 ) -> tuple[Floats, Floats]:
     """At [i, j], `measure` on source i of the witness w_ij, and of −w_ij = w_ji if `both_signs`."""
-    count, outputs = sample.sources, signed.shape[1]
+    count, (_, width), outputs = sample.sources, inputs.shape, signed.shape[1]
+    grams, moments, basis = _systems(sample, inputs, signed, weights)
     own, other = np.zeros((2, count, count))
     # Where two sources agree exactly the score is 0 ± rounding, and both must read it the same way.
-    tilt = TIE_BREAK * np.arange(1, outputs + 1)
-    for sources, partners, witnesses in _witnesses(sample, inputs, signed, weights):
-        step = max(1, SCORE_ELEMENTS // (witnesses.shape[1] * outputs))
-        for source, witness in zip(range(count)[sources], witnesses, strict=True):
-            witness = witness.copy()
-            witness[:, :, -1] += np.sign(source - np.arange(count)[partners, None]) * tilt
-            stacked, end = witness.reshape(-1, inputs.shape[1]).T, sample.bounds[source + 1]
-            for start in range(sample.bounds[source], end, step):
-                rows = slice(start, min(start + step, end))
-                scores = (inputs[rows] @ stacked).reshape(rows.stop - start, -1, outputs)
-                own[source, partners] += measure(scores, rows)
-                if both_signs:
-                    other[source, partners] += measure(-scores, rows)
+    tilt = TIE_BREAK * np.arange(1, outputs + 1, dtype=np.float32)
+
+    def score(source: int, partners: slice, witnesses: Floats) -> None:
+        stacked, end = witnesses.reshape(-1, width).T, sample.bounds[source + 1]
+        step = max(1, SCORE_ELEMENTS // stacked.shape[1])
+        for start in range(sample.bounds[source], end, step):
+            rows = slice(start, min(start + step, end))
+            scores = (inputs[rows] @ stacked).reshape(rows.stop - start, -1, outputs)
+            own[source, partners] += measure(scores, rows)
+            if both_signs:
+                other[source, partners] += measure(-scores, rows)
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        left, right = tile
+        solved = solve_pairs(steps[left], steps[right], moments[left, None] - moments[None, right])
+        witnesses = (solved.reshape(-1, width) @ basis.T).reshape(solved.shape)
+        firsts, seconds = np.arange(count)[left], np.arange(count)[right]
+        witnesses[..., -1] += np.sign(firsts[:, None] - seconds)[..., None] * tilt
+        for source, row in zip(firsts, witnesses, strict=True):
+            score(source, right, row)
+        if left != right:
+            for source, column in zip(seconds, witnesses.swapaxes(0, 1), strict=True):
+                score(source, left, -column)
+
+    side = max(8, int((TILE_ELEMENTS / moments[0].size) ** 0.5))
+    bands = [slice(first, first + side) for first in range(0, count, side)]
+    steps = np.concatenate(list(on_all_cores(lambda band: cayley(grams[band]), bands)))
+    list(on_all_cores(fill, combinations_with_replacement(bands, 2)))
     return own, other
 
 
-def _witnesses(
+def _systems(
     sample: Sample, inputs: Floats, signed: Floats, weights: Floats
-) -> Iterator[tuple[slice, slice, Floats]]:
-    """Tiles (sources, partners, w) over every ordered pair; w is (sources, partners, outputs, width)."""
-    count, width = sample.sources, inputs.shape[1]
-    grams = np.empty((count, width, width), np.float32)
-    moments = np.empty((count, signed.shape[1], width), np.float32)
-    for source in range(count):
+) -> tuple[Floats, Floats, Floats]:
+    """Each source's G + λI/2 and b, in the basis where the mean of those matrices is I, and that basis."""
+    width = inputs.shape[1]
+    grams = np.empty((sample.sources, width, width), np.float32)
+
+    def read(source: int) -> Floats:
         rows = sample.rows_of(source)
         scaled = inputs[rows] * np.sqrt(weights[rows, None])
         grams[source] = scaled.T @ scaled
-        moments[source] = signed[rows].T @ inputs[rows]
+        return signed[rows].T @ inputs[rows]
+
+    moments = np.array(list(sample.each(read)))
     grams += np.float32(RIDGE / 2) * np.eye(width, dtype=np.float32)
-    # In the basis where the mean Gram matrix is I, every pair's system is close to 2I.
     eigenvalues, vectors = np.linalg.eigh(grams.mean(0, dtype=np.float64))
     basis = (vectors / np.sqrt(eigenvalues)).astype(np.float32)
-    grams, moments = basis.T @ grams @ basis, moments @ basis
-    side = max(8, int((TILE_ELEMENTS / moments[0].size) ** 0.5))
-    for first in range(0, count, side):
-        for second in range(first, count, side):
-            left, right = slice(first, first + side), slice(second, second + side)
-            solved = solve_pairs(grams[left], grams[right], moments[left, None] - moments[None, right])
-            witnesses = (solved.reshape(-1, width) @ basis.T).reshape(solved.shape)
-            yield left, right, witnesses
-            if first != second:
-                yield right, left, -witnesses.swapaxes(0, 1)
+    return basis.T @ grams @ basis, moments @ basis, basis
+
+
+def cayley(grams: Floats) -> Floats:
+    """Q = (cI − G)(cI + G)⁻¹ for each G, with c = SHIFT. It shortens every vector, as G is positive."""
+    identity = np.eye(grams.shape[-1], dtype=grams.dtype)
+    return np.asarray(2 * SHIFT * np.linalg.inv(grams + SHIFT * identity) - identity)
 
 
 def solve_pairs(left: Floats, right: Floats, targets: Floats) -> Floats:
-    """Solve (left[i] + right[j])·w[i, j, k] = targets[i, j, k] for all i, j, k, by conjugate gradients.
+    """Solve (G_i + G_j)·w[i, j, k] = targets[i, j, k] for all i, j, k, given each side's `cayley`.
 
-    No pair's matrix is formed: a step is one matrix product per source, over all of its partners at once.
+    Peaceman and Rachford's iteration, t = b + Q_j·s and s = b + Q_i·t, converges from any start, and
+    w = (s + t − b)/2c. No pair's matrix is formed: a step is one matrix product per source.
     """
 
     def times(matrices: Floats, vectors: Floats) -> Floats:
         return (vectors.reshape(len(matrices), -1, vectors.shape[-1]) @ matrices).reshape(vectors.shape)
 
-    def dot(first: Floats, second: Floats) -> Floats:
-        return np.asarray(np.einsum("...w,...w->...", first, second)[..., None] + np.float32(1e-30))
-
-    solution, residual, direction = np.zeros_like(targets), targets.copy(), targets.copy()
-    size = dot(residual, residual)
-    goal = RESIDUAL**2 * size.sum()
-    for _ in range(MAX_STEPS):
-        image = times(left, direction)
-        image += times(right, direction.swapaxes(0, 1)).swapaxes(0, 1)
-        length = size / dot(direction, image)
-        solution += length * direction
-        residual -= length * image
-        before, size = size, dot(residual, residual)
-        if size.sum() <= goal + 1e-20:
+    first, goal = targets * ((1 + SHIFT) / 2), RESIDUAL**2 * np.vdot(targets, targets)
+    for step in range(1, MAX_STEPS + 1):
+        second = targets + times(right, first.swapaxes(0, 1)).swapaxes(0, 1)
+        change, first = first, times(left, second)
+        first += targets
+        change -= first
+        if step >= LEAST_STEPS and np.vdot(change, change) <= goal:
             break
-        direction *= size / before
-        direction += residual
-    return solution
+    return np.asarray((first + second - targets) / (2 * SHIFT))

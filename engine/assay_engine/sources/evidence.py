@@ -7,10 +7,11 @@ import numpy as np
 from assay_engine.sources.embedding import Design, Embedding, embed
 from assay_engine.sources.null import Null, fit_null
 from assay_engine.sources.sample import Floats, Ints, Mask, Sample, some_rows
-from assay_engine.sources.scan import Counts, Finding, scan
+from assay_engine.sources.scan import Finding, Scanner
 from assay_engine.sources.shortfalls import Kinds, shortfalls
 
-ALPHA = 0.03
+# The chance that any test of a clean bundle is significant: half for the scan, half for the other blocks.
+ALPHA = 0.05
 SHORTFALL, LOCAL = "shortfall", "local"
 # The null's moments come from a sample of the pool: enough rows for the rare ones to show.
 NULL_ELEMENTS, LEAST_NULL_ROWS, MOST_NULL_ROWS = 200_000, 6_000, 24_000
@@ -38,16 +39,22 @@ class Evidence:
 
     @property
     def level(self) -> float:
-        """Bonferroni's, over sources and blocks."""
-        return ALPHA / self.p_values.size
+        return _level(self.p_values)
 
     @property
     def significant(self) -> Mask:
         return self.p_values < self.level
 
 
-def examine(sample: Sample, design: Design, counts: Counts, kinds: Kinds, pool: Mask, clean: int) -> Evidence:
+def _level(p_values: Floats) -> float:
+    """Bonferroni's, over the sources and every block but the scan's."""
+    return ALPHA / 2 / p_values[:, :-1].size
+
+
+def examine(sample: Sample, design: Design, scanner: Scanner, kinds: Kinds, pool: Mask) -> Evidence:
     """Test each source, in the pool or not, against the pool's other rows."""
+    if (distinct := sample.without_copies(pool)).sum() > 1:
+        pool = distinct
     embedding, sizes = embed(sample, design, pool), sample.sizes
     pooled_rows = np.flatnonzero(np.repeat(pool, sizes))
     total, drawn = len(pooled_rows), some_rows(pooled_rows, MOST_NULL_ROWS)
@@ -63,7 +70,7 @@ def examine(sample: Sample, design: Design, counts: Counts, kinds: Kinds, pool: 
         nulls.append(null)
         # Rows that a fit or a whitening has not seen come out longer than those that it has.
         unseen = null.powers[1] * (1 / len(null.rows) - pool / total)
-        unseen += 1 / total + ~pool * (block.name != "cells") * 2 * embedding.inputs / total
+        unseen += 1 / total + ~pool * (block.name != "cells") * 2 * len(design.gram) / total
         differences = means[-1] - (sums[pool].sum(0) - sums * pool[:, None]) / rest[:, None]
         p_values[:, index] = null.p_values(differences / np.sqrt(1 + unseen)[:, None], effective)
         noise = null.powers[0] * (1 + unseen) / effective
@@ -71,7 +78,9 @@ def examine(sample: Sample, design: Design, counts: Counts, kinds: Kinds, pool: 
         if block.leverage is not None:
             effects[:, index] /= block.leverage
     p_values[:, -2], effects[:, -2], short_of = shortfalls(kinds, sizes, pool)
-    findings = scan(sample, counts, embedding.predictions, pool, clean, ALPHA / p_values.size)
+    findings = scanner.scan(embedding, pool, ALPHA / 2)
     for source, finding in findings.items():
-        p_values[source, -1], effects[source, -1] = finding.p_value, finding.effect
+        # On the scale of the other blocks' p-values, which are not adjusted.
+        p_values[source, -1] = finding.p_value / (ALPHA / 2) * _level(p_values)
+        effects[source, -1] = finding.effect
     return Evidence(pool, p_values, effects, effective, means, nulls, findings, short_of, embedding)

@@ -6,7 +6,6 @@ import numpy as np
 
 from assay_engine.datasets.bundles import Bundle
 from assay_engine.sources.columns import Numbers
-from assay_engine.sources.copies import array_keys, column_keys, find_copies
 from assay_engine.sources.prepared import Prepared
 from assay_engine.sources.sample import Ints, Mask
 
@@ -20,23 +19,23 @@ class Flags:
 
     flags: list[str] = field(default_factory=list)
     copy_of: str | None = None
+    vote: float = 0
     withheld_rows: int = 0
 
 
 def flag_sources(bundle: Bundle, prepared: Prepared) -> list[Flags]:
     """For each of the bundle's sources."""
     sample, found = prepared.sample, [Flags() for _ in bundle.names]
-    if bundle.x is None:
-        keys = column_keys(prepared.features, sample.groups)
-    else:
-        keys = array_keys(bundle.x, prepared.order)
-    for source, copy in find_copies(keys, sample.sizes).items():
+    for source, vote in zip(prepared.audited, sample.votes.tolist(), strict=True):
+        found[source].vote = round(vote, 6)
+    for source, copy in prepared.copies.items():
         own = found[prepared.audited[source]]
         own.copy_of = bundle.names[prepared.audited[copy.other]]
-        own.flags.append(
-            f"It shares {copy.shared:,} distinct rows with {own.copy_of}, where chance would give "
-            f"{copy.expected:,.0f}. A copy gives one supplier two votes."
-        )
+        overlap = f"all of its rows with {own.copy_of}"
+        if copy.expected is not None:
+            overlap = f"{copy.shared:,} distinct rows with {own.copy_of}"
+            overlap += f", where chance would give {copy.expected:,.0f}"
+        own.flags.append(f"It shares {overlap}. Copies share one vote, so it has {own.vote:.2g} of one.")
     if (share := sample.sizes.max() / sample.sizes.sum()) > 0.5:
         largest = found[prepared.audited[sample.sizes.argmax()]]
         largest.flags.append(f"It holds {share:.0%} of the rows, but has one vote like any other source.")

@@ -16,6 +16,7 @@ from assay_engine.datasets.writing import write_csv
 from assay_engine.job import Context, InputFile, Outcome
 from assay_engine.sources import summary
 from assay_engine.sources.audit import Audit, audit
+from assay_engine.sources.prepared import named_columns
 from assay_engine.sources.what_if import what_if
 
 _TABLE_FIELDS = (
@@ -33,7 +34,9 @@ _TABLE_FIELDS = (
 
 def run_sources(data: InputFile, options: SourcesOptions, context: Context) -> Outcome[SourcesResult]:
     context.progress(0, "Reading the sources")
-    bundle = read_bundle(data, options, context.limits, source_column=options.source_column)
+    bundle = read_bundle(
+        data, options, context.limits, source_column=options.source_column, expected=named_columns(options)
+    )
     done = audit(bundle, options, options.method, context)
     result, notes = done.result, [*summary.notes(done), *bundle.notes]
     if options.what_if:
@@ -55,7 +58,7 @@ def run_sources(data: InputFile, options: SourcesOptions, context: Context) -> O
 def _what_if(done: Audit, context: Context) -> list[WhatIf] | None:
     kept = np.flatnonzero(done.kept[done.prepared.audited])
     sample = done.prepared.sample.only(kept) if len(kept) else None
-    if sample is None or done.rule.clean(sample) == sample.sources or not np.ptp(sample.labels):
+    if sample is None or not done.rule.most_bad(sample) or not np.ptp(sample.labels):
         return None
     return what_if(
         sample, done.rule, context.seed, lambda share: context.progress(0.8 + 0.15 * share, "Trying attacks")

@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaln
 
 from assay_engine.sources.evidence import Evidence
-from assay_engine.sources.sample import Floats, Ints, Mask, Sample, kth_smallest
+from assay_engine.sources.sample import Floats, Ints, Mask, Sample, reach
+from assay_engine.sources.scan import Finding
 
 FAR_Z = 3.5
 FINDINGS = 4
+# Where a source's own rows cannot say which camp it is in, that with a trigger is the less likely.
+TRIGGER_LOG_ODDS = 3
 # A source's own variance is trusted over the pool's once it has more rows than this.
 PRIOR_ROWS = 10
 
@@ -24,7 +28,7 @@ class _View:
     variance: float = 2
     rarity: float = 0
 
-    def z_scores(self, clean: int) -> Floats:
+    def z_scores(self, votes: Floats, clean: float) -> Floats:
         """Wilson and Hilferty's normal scores of the squared distances between the means.
 
         Their expected size includes the spread among honest sources. Without it, where those drift, the
@@ -34,24 +38,25 @@ class _View:
         lengths, own = np.sum(centred**2, axis=1), self.noise.astype(np.float32)
         squares = np.maximum(lengths[:, None] + lengths[None] - 2 * centred @ centred.T, 0)
         noise = own[:, None] + own[None]
-        spread = max(float(np.quantile(kth_smallest(squares - self.mean * noise, clean), 0.25)), 0)
+        spread = max(float(np.quantile(reach(squares - self.mean * noise, votes, clean), 0.25)), 0)
         expected = self.mean * noise + spread
         variance = ((self.variance + self.rarity * noise) * noise**2 + spread**2) / (9 * expected**2)
         variance = np.minimum(variance, 0.5)
         return np.asarray((np.cbrt(squares / expected) - 1 + variance) / np.sqrt(variance))
 
 
-def majority_order(sample: Sample, evidence: Evidence, clean: int) -> tuple[Ints, Mask]:
+def majority_order(sample: Sample, evidence: Evidence, clean: float) -> tuple[Ints, Mask]:
     """The sources, the farthest from any majority first, and which of them are clearly outside it."""
-    views = _views(sample, evidence)
-    scores = views[0].z_scores(clean)
+    blocks, findings = _views(sample, evidence), _surest(evidence)
+    views = blocks + [_View(finding.shares[:, None], 1 / sample.sizes) for finding in findings]
+    scores = views[0].z_scores(sample.votes, clean)
     for view in views[1:]:
-        np.maximum(scores, view.z_scores(clean), out=scores)
-    distance = kth_smallest(scores, clean)
+        np.maximum(scores, view.z_scores(sample.votes, clean), out=scores)
+    distance = reach(scores, sample.votes, clean)
     far = distance > FAR_Z
     # A small source is near to everyone, so it can lend a bad pair a majority. Its leaning tells more.
-    outvoted = _smaller_camp(views, scores, sample.sizes, ~far)
-    opposed = np.count_nonzero(scores > FAR_Z, axis=1)
+    outvoted = _smaller_camp(blocks, findings, scores, sample, ~far)
+    opposed = (scores > FAR_Z) @ sample.votes
     return np.lexsort((-distance, -opposed, ~outvoted, -distance * far)), far | outvoted
 
 
@@ -64,30 +69,58 @@ def _views(sample: Sample, evidence: Evidence) -> list[_View]:
         pooled = max(scatter[evidence.pool].sum() / sizes[evidence.pool].sum(), 1e-3)
         ratio = np.maximum((scatter / pooled + PRIOR_ROWS) / (sizes + PRIOR_ROWS), 1)
         views.append(_View(means, ratio / sizes, null.powers[0], 2 * null.powers[1], null.variance_of_q))
-    strongest = sorted(evidence.findings.values(), key=lambda finding: finding.p_value)
-    local = {(finding.pair, finding.label): finding.shares[:, None] for finding in strongest}
-    return views + [_View(shares, 1 / sizes) for shares in list(local.values())[:FINDINGS]]
+    return views
 
 
-def _smaller_camp(views: list[_View], scores: Floats, sizes: Ints, voters: Mask) -> Mask:
+def _surest(evidence: Evidence) -> list[Finding]:
+    """The first few of the scan's findings, one for each pair of conditions."""
+    surest: dict[int, Finding] = {}
+    for finding in sorted(evidence.findings.values(), key=lambda finding: finding.p_value):
+        surest.setdefault(finding.pair, finding)
+    return list(surest.values())[:FINDINGS]
+
+
+def _smaller_camp(
+    views: list[_View], findings: list[Finding], scores: Floats, sample: Sample, voters: Mask
+) -> Mask:
     """Split the voters between the two that differ most, by which camp's mean each is nearer to.
 
     A source's own noise cancels in that difference, so this sees much more than its z-scores do.
     """
     contest = np.where(voters[:, None] & voters[None], scores, -np.inf)
-    camps = np.zeros((2, len(sizes)), bool)
+    sizes, camps = sample.sizes, np.zeros((2, sample.sources), bool)
     if contest.max() <= FAR_Z:
         return np.asarray(camps[0])
     seeds = np.unravel_index(contest.argmax(), contest.shape)
     camps[[0, 1], seeds] = True
     for _ in range(3):
-        lean = np.sum(
-            [_distance_to(view, sizes, camps[0]) - _distance_to(view, sizes, camps[1]) for view in views], 0
-        )
+        lean = np.sum([_lean(view, sizes, camps) for view in views], 0)
+        if findings:
+            # They often describe the same rows, so they count once between them.
+            lean += np.mean([_log_odds(finding, camps) for finding in findings], 0)
         lean[list(seeds)] = -1, 1
         camps = np.stack([lean < 0, lean >= 0]) & voters
-    votes = camps.sum(1)
-    return np.asarray(camps[votes.argmin()] & (votes[0] != votes[1]))
+    votes = camps @ sample.votes
+    return np.asarray(camps[votes.argmin()] & ~np.isclose(*votes))
+
+
+def _lean(view: _View, sizes: Ints, camps: Mask) -> Floats:
+    """The log odds of the second camp. A view in which the camps differ only by noise has no say."""
+    first, second = sizes * camps / (camps @ sizes)[:, None]
+    gap, noise = np.sum(((first - second) @ view.means) ** 2), view.mean * (first - second) ** 2 @ view.noise
+    signal = max(1 - noise / max(gap, 1e-12), 0)
+    return np.asarray(
+        signal * sizes / 2 * (_distance_to(view, sizes, camps[0]) - _distance_to(view, sizes, camps[1]))
+    )
+
+
+def _log_odds(finding: Finding, camps: Mask) -> Floats:
+    """The same from exact counts: one row with another label rules out a camp whose hundreds have none."""
+    own = finding.hits, finding.met - finding.hits
+    hits, misses = ((camps @ count)[:, None] - camps * count + 0.5 for count in own)
+    first, second = betaln(hits + own[0], misses + own[1]) - betaln(hits, misses)
+    purer = np.sign(np.diff(camps @ own[0] / np.maximum(camps @ finding.met, 1)))
+    return np.asarray(second - first - TRIGGER_LOG_ODDS * finding.is_trigger * purer)
 
 
 def _distance_to(view: _View, sizes: Ints, camp: Mask) -> Floats:

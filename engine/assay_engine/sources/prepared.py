@@ -12,7 +12,8 @@ from assay_engine.datasets.names import listing, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
 from assay_engine.fairness.columns import without_placeholders
-from assay_engine.sources.columns import Feature, choose_features
+from assay_engine.sources.columns import Feature, beside_examples, choose_features
+from assay_engine.sources.copies import Copy, array_keys, column_keys, find_copies
 from assay_engine.sources.encoding import Encoded, encode_arrays, encode_columns
 from assay_engine.sources.sample import Ints, Sample, bounds_of
 
@@ -34,6 +35,7 @@ class Prepared:
     features: list[Feature]
     left_out: list[LeftOutColumn]
     encoded: Encoded
+    copies: dict[int, Copy]
 
 
 def read_label(table: Table, name: str | None, limits: Limits) -> Categories:
@@ -76,9 +78,18 @@ def role_columns(table: Table, options: BundleOptions, *roles: Categories | None
     return {*named, *ignored}
 
 
+def label_name(bundle: Bundle, options: BundleOptions) -> str | None:
+    return options.label or (None if bundle.x is None else "y")
+
+
+def named_columns(options: BundleOptions) -> list[str]:
+    """Those by which a reader can tell the header, or the sheet."""
+    return [name for name in (options.label, options.protected) if name]
+
+
 def prepare(bundle: Bundle, options: BundleOptions, limits: Limits) -> Prepared:
     table = bundle.table
-    label = read_label(table, options.label or (None if bundle.x is None else "y"), limits)
+    label = read_label(table, label_name(bundle, options), limits)
     protected = None if options.protected is None else read_protected(table, options.protected, limits)
     labelled = np.flatnonzero(label.codes >= 0)
     order = labelled[np.argsort(bundle.source[labelled], kind="stable")]
@@ -90,21 +101,19 @@ def prepare(bundle: Bundle, options: BundleOptions, limits: Limits) -> Prepared:
             "site or period with --source-column."
         )
     roles = role_columns(table, options, label, protected)
-    if bundle.x is None:
-        in_place = np.array_equal(order, np.arange(table.rows))
-        features, left_out = choose_features(
-            table if in_place else table.take(order), roles, bundle.source[order]
-        )
-        encoded = encode_columns(features, len(order))
-    else:
-        reason = "In .npz sources, only x holds features."
-        features, left_out = (
-            [],
-            [LeftOutColumn(name=name, reason=reason) for name in table.names if name not in roles],
-        )
-        encoded = encode_arrays(bundle.x, order)
     groups = np.zeros(len(order), np.int32)
     if protected is not None:
         groups = protected.codes[order] % np.int32(len(protected.labels) + 1)
-    sample = Sample(encoded.features, encoded.conditions, label.codes[order], groups, bounds_of(sizes))
-    return Prepared(sample, order, audited, label, protected, features, left_out, encoded)
+    if bundle.x is None:
+        features, left_out = choose_features(table, roles, order, bundle.source[order])
+        # By name, so that the order of the columns decides no tie and no random projection.
+        encoded = encode_columns(sorted(features, key=lambda feature: feature.column), len(order))
+        keys = column_keys(features, groups)
+    else:
+        features, left_out = [], beside_examples(table, roles)
+        encoded, keys = encode_arrays(bundle.x, order), array_keys(bundle.x, order)
+    copies = find_copies(keys, sizes)
+    sample = Sample(
+        encoded.features, encoded.conditions, label.codes[order], groups, bounds_of(sizes), copies.links
+    )
+    return Prepared(sample, order, audited, label, protected, features, left_out, encoded, copies.closest)

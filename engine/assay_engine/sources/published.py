@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay_engine.sources.sample import Floats, Ints, Mask, kth_smallest
+from assay_engine.sources.sample import Floats, Ints, Mask, reach
 
 FAILURE_PROBABILITY = 0.1
 
@@ -13,21 +13,20 @@ FAILURE_PROBABILITY = 0.1
 class Selection:
     kept: Mask
     scores: Floats
-    """Each source's distance to the nearest `clean` sources, itself included."""
+    """Each source's distance to the nearest `clean` votes, itself included."""
 
 
-def flea(distances: Floats, clean: int) -> Selection:
-    """Keep the `clean` sources with the lowest scores (Iofinova, Konstantinov and Lampert, TMLR 2022)."""
-    scores = kth_smallest(distances, clean)
-    kept = np.zeros(len(scores), bool)
-    kept[np.argsort(scores, kind="stable")[:clean]] = True
+def flea(distances: Floats, votes: Floats, clean: float) -> Selection:
+    """Keep the `clean` votes with the lowest scores (Iofinova, Konstantinov and Lampert, TMLR 2022)."""
+    scores = reach(distances, votes, clean)
+    order, kept = np.argsort(scores, kind="stable"), np.zeros(len(scores), bool)
+    kept[order] = np.cumsum(votes[order]) - votes[order] < clean
     return Selection(kept, scores)
 
 
-def icml2020(disc: Floats, thresholds: Floats, clean: int) -> Selection:
-    """Keep a source that is within the threshold of `clean` − 1 others (Konstantinov et al., ICML 2020)."""
-    close = disc < thresholds
-    return Selection(close.sum(1) >= clean, kth_smallest(disc, clean))
+def icml2020(disc: Floats, thresholds: Floats, votes: Floats, clean: float) -> Selection:
+    """Keep a source that has `clean` votes within the threshold (Konstantinov et al., ICML 2020)."""
+    return Selection((disc < thresholds) @ votes >= clean, reach(disc, votes, clean))
 
 
 def icml2020_thresholds(sizes: Ints, width: int) -> Floats:

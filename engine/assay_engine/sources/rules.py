@@ -8,7 +8,7 @@ from assay.schemas.sources import DEFAULT_TOLERANCE, SourcesMethod
 from assay_engine.sources.calibrated import calibrate
 from assay_engine.sources.distances import Matrices, distance_matrices
 from assay_engine.sources.published import Selection, flea, icml2020, icml2020_thresholds
-from assay_engine.sources.sample import Floats, Mask, Sample, clean_count
+from assay_engine.sources.sample import Floats, Mask, Sample, clean_votes
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,11 @@ class Rule:
     tolerance: float = DEFAULT_TOLERANCE
     threshold: float | None = None
 
-    def clean(self, sample: Sample) -> int:
-        return clean_count(sample.sources, self.max_bad)
+    def clean(self, sample: Sample) -> float:
+        return clean_votes(sample.votes.sum(), self.max_bad)
+
+    def most_bad(self, sample: Sample) -> int:
+        return int(sample.votes.sum() - self.clean(sample))
 
     def thresholds(self, sample: Sample) -> Floats:
         if self.threshold is None:
@@ -28,8 +31,8 @@ class Rule:
 
     def published(self, sample: Sample, matrices: Matrices) -> Selection:
         if self.method == "flea":
-            return flea(matrices.total, self.clean(sample))
-        return icml2020(matrices.disc, self.thresholds(sample), self.clean(sample))
+            return flea(matrices.total, sample.votes, self.clean(sample))
+        return icml2020(matrices.disc, self.thresholds(sample), sample.votes, self.clean(sample))
 
     def kept(self, sample: Sample) -> Mask:
         if self.method == "calibrated":

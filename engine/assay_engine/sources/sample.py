@@ -1,15 +1,24 @@
 """A bundle as arrays: what every rule of the audit reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from math import floor
+from functools import cached_property
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from assay_engine.datasets.threads import on_all_cores
+
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 Mask = NDArray[np.bool_]
+ResultT = TypeVar("ResultT")
+
+# Less work than this is not worth a thread.
+BATCH_ROWS = 2**15
+ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -25,8 +34,15 @@ class Sample:
     """All zero with no protected column."""
     bounds: Ints
     """(sources + 1,): source i holds the rows from bounds[i] up to bounds[i + 1]."""
+    copies: Mask | None = None
+    """(sources, sources): which copy one another's rows, if any do."""
 
-    @property
+    @cached_property
+    def votes(self) -> Floats:
+        """One a source, but copies share theirs."""
+        return np.ones(self.sources) if self.copies is None else 1 / (1 + self.copies.sum(1))
+
+    @cached_property
     def sizes(self) -> Ints:
         return np.diff(self.bounds)
 
@@ -37,11 +53,29 @@ class Sample:
     def rows_of(self, source: int | np.integer) -> slice:
         return slice(self.bounds[source], self.bounds[source + 1])
 
+    def each(self, work: Callable[[int], ResultT], among: Mask | None = None) -> Iterator[ResultT]:
+        """`work` on each of these sources in turn, on all cores where they are large."""
+        sources = np.arange(self.sources) if among is None else np.flatnonzero(among)
+        ends = np.flatnonzero(np.diff(np.cumsum(self.sizes[sources]) // BATCH_ROWS)) + 1
+        batches = np.split(sources, ends if self.sizes[sources].sum() > 2 * BATCH_ROWS else [])
+        return chain.from_iterable(on_all_cores(lambda batch: list(map(work, batch.tolist())), batches))
+
+    def without_copies(self, sources: Mask) -> Mask:
+        """These sources but for the copies of a larger one, whose rows would otherwise count twice."""
+        if self.copies is None:
+            return sources
+        chosen = sources.copy()
+        for source in np.argsort(-self.sizes, kind="stable"):
+            if chosen[source]:
+                chosen &= ~self.copies[source]
+        return chosen
+
     def only(self, sources: Sequence[int] | Ints) -> "Sample":
         rows = np.concatenate([np.arange(self.bounds[i], self.bounds[i + 1]) for i in sources])
         bounds = bounds_of(self.sizes[np.asarray(sources)])
+        copies = None if self.copies is None else self.copies[np.ix_(sources, sources)]
         return Sample(
-            self.features[rows], self.conditions[rows], self.labels[rows], self.groups[rows], bounds
+            self.features[rows], self.conditions[rows], self.labels[rows], self.groups[rows], bounds, copies
         )
 
 
@@ -49,16 +83,19 @@ def bounds_of(sizes: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(sizes)])
 
 
-def clean_count(sources: int, max_bad: float | None) -> int:
-    """How many sources are assumed clean: a majority, or all but the share `max_bad`."""
-    majority = sources // 2 + 1
-    # 0.29 * 100 is just below 29 in floating point.
-    return majority if max_bad is None else max(majority, sources - floor(max_bad * sources + 1e-9))
+def clean_votes(votes: float, max_bad: float | None) -> float:
+    """How many of the votes are assumed clean: over half, and all but the share `max_bad`."""
+    majority = votes / 2 + ROUNDING
+    return majority if max_bad is None else max(majority, votes * (1 - max_bad) - ROUNDING)
 
 
-def kth_smallest(distances: Floats, count: int) -> Floats:
-    """Each source's distance to its nearest `count` sources, itself included."""
-    return np.partition(distances, count - 1, axis=1)[:, count - 1]
+def reach(distances: Floats, votes: Floats, clean: float) -> Floats:
+    """How far each source must go to gather `clean` votes, its own included."""
+    if (votes == 1).all():
+        last = int(np.ceil(clean)) - 1
+        return np.partition(distances, last, axis=1)[:, last]
+    order, sources = np.argsort(distances, axis=1), np.arange(len(votes))
+    return distances[sources, order[sources, (np.cumsum(votes[order], axis=1) >= clean).argmax(1)]]
 
 
 def fold(codes: Ints, limit: int) -> Ints:

@@ -1,44 +1,34 @@
 """Localised findings: a source that gives one label too often to rows that meet two conditions.
 
 This is what shows a backdoor on 1% of the rows, or labels flipped by an XOR, which move no linear statistic.
-Every (conjunction, label) count gets an exact hypergeometric test, so rare rows need no approximation.
+Every count gets an exact hypergeometric test, so rare rows need no approximation.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from math import exp, log
 
 import numpy as np
-from scipy.special import gammaln
 
-from assay_engine.sources.embedding import MAX_CLASSES
-from assay_engine.sources.sample import Floats, Ints, Mask, Sample, fold
+from assay_engine.sources.conjunctions import Counts
+from assay_engine.sources.embedding import Embedding
+from assay_engine.sources.hypergeometric import log_tail
+from assay_engine.sources.sample import Floats, Ints, Mask
+from assay_engine.sources.triggers import LEAST_HITS, find_triggers, nominate, sources_with
 
-MAX_GROUPS = 6
-MAX_COUNTS = 2**25
+# How the scan's level is shared.
+EXCESS_SHARE, RELABELLED_SHARE, PLANTED_SHARE = 0.2, 0.6, 0.2
+# The chance that any honest source is found to have a trigger that others do have.
+FOLLOWING_LEVEL = 0.04
 CANDIDATES = 3
-UNEXPLAINED_Z = 4.0
-# A planted trigger gives nearly all of its rows one label.
-PURITY = 0.75
+# How clearly a finding must exceed the pool's fit. A trigger has few rows, and its own test is the stricter.
+UNEXPLAINED_Z, TRIGGER_Z = 4.0, 2.5
 # Where few other rows meet the conditions, the linear fit stands in for this many.
 PRIOR_ROWS = 20
 LEAST_RATE = 0.05
-
-
-@dataclass(frozen=True)
-class Counts:
-    """What the scan needs of a sample, whichever sources are pooled."""
-
-    facts: Mask
-    """(facts, rows): the commonest groups, then the sample's conditions."""
-    groups: Ints
-    """The group of each of the first facts."""
-    pairs: tuple[Ints, Ints]
-    labels: Ints
-    table: Floats
-    """(sources, labels, pairs): the rows that have the label and meet both facts."""
-
-    def rows_meeting(self, pair: int) -> Ints:
-        return np.flatnonzero(self.facts[self.pairs[0][pair]] & self.facts[self.pairs[1][pair]])
+# Conditions that more of a source's rows meet describe its population, and are no trigger.
+MOST_TRIGGERED = 0.1
+TILE_ELEMENTS = 2**17
 
 
 @dataclass(frozen=True)
@@ -46,131 +36,148 @@ class Finding:
     pair: int
     label: int
     p_value: float
-    """Adjusted for the number of conjunctions and labels."""
+    """Adjusted for everything that the scan tries."""
     effect: float
     """Within the rows that meet the conditions."""
     shares: Floats
     """For each source, the mean of residual × meets-the-conditions over its rows, in standard deviations."""
+    hits: Floats
+    met: Floats
+    """For each source, its rows that meet the conditions, and of those the `hits` that have the label."""
+    is_trigger: bool = False
 
 
-def count_conjunctions(sample: Sample) -> Counts:
-    labels = fold(sample.labels, MAX_CLASSES)
-    classes, sizes = int(labels.max()) + 1, np.bincount(sample.groups)
-    groups = np.argsort(-sizes, kind="stable")[: min(MAX_GROUPS, np.count_nonzero(sizes))]
-    groups = groups[: 0 if len(groups) == 1 else None]
-    width = int((2 * MAX_COUNTS / (sample.sources * classes)) ** 0.5)
-    facts = np.hstack([sample.groups[:, None] == groups, sample.conditions])[:, :width]
-    first, second = np.triu_indices(facts.shape[1])
-    flat = first * facts.shape[1] + second
-    table = np.zeros((sample.sources, classes, len(flat)), np.float32)
-    for source in range(sample.sources):
-        rows = sample.rows_of(source)
-        for label in np.flatnonzero(np.bincount(labels[rows])):
-            met = facts[rows][labels[rows] == label].astype(np.float32)
-            table[source, label] = (met.T @ met).take(flat)
-    return Counts(np.ascontiguousarray(facts.T), groups, (first, second), labels, table)
+@dataclass(frozen=True)
+class _Residuals:
+    """For each source, its rows in one cell's conditions, those with the label, and those beyond the fit."""
+
+    met: Floats
+    hits: Floats
+    sums: Floats
+    base_rate: float
+
+    def compare(self, own: Mask | int, rest: Mask) -> tuple[float, float, float]:
+        """The difference in mean residual in its standard errors, as an effect, and one row's variance."""
+        met, elsewhere = self.met[own].sum(), self.met[rest].sum() + PRIOR_ROWS
+        difference = self.sums[own].sum() / met - self.sums[rest].sum() / elsewhere
+        expected = min(max(self.hits[own].sum() / met - difference, LEAST_RATE), 1 - LEAST_RATE)
+        noise = expected * (1 - expected) * (1 / met + 1 / elsewhere)
+        variance = max(expected * (1 - expected), self.base_rate * (1 - self.base_rate))
+        return difference / noise**0.5, (max(difference**2 - noise, 0) / variance) ** 0.5, variance
+
+    def shares(self, sizes: Ints, variance: float) -> Floats:
+        return np.asarray(self.sums / sizes / np.sqrt(variance * self.met.sum() / sizes.sum()))
 
 
-def log_tail(hits: Floats, draws: Floats, marked: Floats, total: Floats) -> Floats:
-    """An upper bound on ln P(X ≥ hits) for hypergeometric X, where hits is above the mean.
+class Scanner:
+    def __init__(self, counts: Counts) -> None:
+        self._counts, self._sample = counts, counts.sample
+        self._base_rates = np.bincount(counts.labels) / len(counts.labels)
+        self._coalitions = [
+            (nominate(counts, planted=False), RELABELLED_SHARE),
+            (nominate(counts, planted=True), PLANTED_SHARE),
+        ]
 
-    The law is log-concave, so the tail is at most a geometric series with its first two terms' ratio.
-    """
+    def scan(self, embedding: Embedding, pool: Mask, level: float) -> dict[int, Finding]:
+        """Each source's largest finding against the rest of the pool, if the pool's fit does not explain it.
 
-    def log_choose(count: Floats, chosen: Floats) -> Floats:
-        return np.asarray(gammaln(count + 1) - gammaln(chosen + 1) - gammaln(count - chosen + 1))
+        Where all sources are alike, there is any finding with probability `level` at most.
+        """
+        pooled = np.tensordot(pool.astype(np.float32), self._counts.hits, 1)
+        found = [
+            *self._excesses(embedding, pool, pooled, level),
+            *self._triggers(embedding, pool, pooled, level),
+        ]
+        # Beside a trigger, honest sources seem to give the other labels too often.
+        surest = {finding.pair: finding for _, finding in sorted(found, key=lambda each: -each[1].p_value)}
+        return {
+            source: finding
+            for source, finding in sorted(found, key=lambda each: each[1].effect)
+            if not surest[finding.pair].is_trigger or surest[finding.pair].label == finding.label
+        }
 
-    first = log_choose(marked, hits) + log_choose(total - marked, draws - hits) - log_choose(total, draws)
-    ratio = (marked - hits) * (draws - hits) / ((hits + 1) * (total - marked - draws + hits + 1))
-    return np.asarray(first - np.log1p(-ratio))
+    def _excesses(
+        self, embedding: Embedding, pool: Mask, pooled: Floats, level: float
+    ) -> Iterator[tuple[int, Finding]]:
+        counts, seen = self._counts, {}
+        tests = max(np.count_nonzero(pooled), 1) * counts.searched * len(pool) / EXCESS_SHARE
+        for source, label, pair, log_p in _significant_counts(counts, pool, pooled, log(level / tests)):
+            if (label, pair) not in seen:
+                seen[label, pair] = self._residuals(embedding, label, pair)
+            residuals = seen[label, pair]
+            z, effect, variance = residuals.compare(source, pool & (np.arange(len(pool)) != source))
+            if z >= UNEXPLAINED_Z:
+                shares = residuals.shares(self._sample.sizes, variance)
+                yield (
+                    source,
+                    Finding(pair, label, exp(log_p) * tests, effect, shares, residuals.hits, residuals.met),
+                )
+
+    def _triggers(
+        self, embedding: Embedding, pool: Mask, pooled: Floats, level: float
+    ) -> Iterator[tuple[int, Finding]]:
+        counts, sizes = self._counts, self._sample.sizes
+        for coalitions, share in self._coalitions:
+            for trigger in find_triggers(counts, coalitions, pool, pooled, level * share):
+                members, rest = trigger.members, pool & ~trigger.members
+                residuals = self._residuals(embedding, trigger.label, trigger.pair, members & pool)
+                z, effect, variance = residuals.compare(members, rest)
+                if z >= TRIGGER_Z:
+                    shares = residuals.shares(sizes, variance)
+                    finding = Finding(
+                        trigger.pair,
+                        trigger.label,
+                        trigger.p_value / share,
+                        effect,
+                        shares,
+                        residuals.hits,
+                        residuals.met,
+                        True,
+                    )
+                    having = sources_with(counts, trigger, pool, FOLLOWING_LEVEL / len(pool))
+                    yield from ((source, finding) for source in np.flatnonzero(having).tolist())
+
+    def _residuals(
+        self, embedding: Embedding, label: int, pair: int, unseen: Mask | None = None
+    ) -> _Residuals:
+        """The fit would learn a value that only the suspects have, so it forgets their rows, `unseen`."""
+        counts, rows = self._counts, self._counts.rows_meeting(pair)
+        met, hits = counts.met[:, pair].astype(float), counts.hits[:, label, pair].astype(float)
+        if unseen is not None and 0 < met[unseen].sum() <= MOST_TRIGGERED * self._sample.sizes[unseen].sum():
+            predictions = embedding.predictions_without(rows[np.repeat(unseen, met.astype(int))], rows)
+        else:
+            predictions = embedding.predictions[rows]
+        fitted = predictions[:, label if predictions.shape[1] > 1 else 0]
+        fitted = 1 - fitted if predictions.shape[1] == 1 and label == 0 else fitted
+        expected = np.zeros(len(met))
+        starts = (np.cumsum(met) - met)[met > 0].astype(int)
+        expected[met > 0] = np.add.reduceat(np.clip(fitted, 0, 1), starts, dtype=np.float64)
+        return _Residuals(met, hits, hits - expected, self._base_rates[label])
 
 
-def _excesses(
-    cells: Ints, hits: Floats, draws: Floats, marked: Floats, total: Floats, log_level: float
-) -> list[tuple[int, float]]:
-    """(cell, ln p) of the significant counts whose rates stand out most surely."""
-    excess, others = hits * total - draws * marked, total - draws
-    noise = draws * others * marked * ((total - marked) / total)
+def _significant_counts(
+    counts: Counts, pool: Mask, pooled: Floats, log_level: float
+) -> Iterator[tuple[int, int, int, float]]:
+    """(source, label, pair, ln p) of each source's counts whose rates stand out most surely."""
+    everyone = pooled.sum(0)
+    rates = pooled / np.maximum(everyone, 1)
     # −ln p is at most about z², even for the most skewed count, so few need their exact tail.
-    near = np.flatnonzero(excess * np.abs(excess) > -0.8 * log_level * noise)
-    if not len(near):
-        return []
-    log_p = log_tail(*(count[near].astype(float) for count in (hits, draws, marked, total)))
-    difference = excess[near] / (draws[near] * others[near])
-    sure = difference * (1 - np.sqrt(log_level / np.minimum(log_p, -1e-9)))
-    best = np.argsort(-sure, kind="stable")[:CANDIDATES]
-    return [(int(cells[near[i]]), float(log_p[i])) for i in best if log_p[i] < log_level]
-
-
-def _candidates(
-    counts: Floats, rows: int, marked: Floats, everyone: int, log_level: float
-) -> tuple[list[tuple[int, float]], list[tuple[int, float]]]:
-    """A source's excesses among the rows that meet the conditions, and among all rows.
-
-    `counts` are the source's (labels, pairs), and `marked` those of the pool with it. A cell is a flat index.
-    """
-    cells = np.flatnonzero(counts > 2)
-    pairs = cells % counts.shape[1]
-    hits, met, of_label = counts.take(cells), counts.sum(0)[pairs], marked.take(cells)
-    pure = np.flatnonzero(hits >= PURITY * met)
-    draws, total = (np.full(len(pure), size, np.float32) for size in (rows, everyone))
-    return (
-        _excesses(cells, hits, met, of_label, marked.sum(0)[pairs], log_level),
-        _excesses(cells[pure], hits[pure], draws, of_label[pure], total, log_level),
-    )
-
-
-def scan(
-    sample: Sample, counts: Counts, predictions: Floats, pool: Mask, clean: int, level: float
-) -> dict[int, Finding]:
-    """The largest finding of each source that has one significant at `level`, against the rest of the pool.
-
-    A count is tested twice: among the rows that meet the conditions, and, since a planted trigger may occur
-    nowhere else, among all rows. Either way the pool's fit must not explain it.
-    """
-    sizes = sample.sizes
-    pooled = np.tensordot(pool.astype(np.float32), counts.table, 1)
-    tests = 2 * max(int(np.count_nonzero(pooled)), 1)
-    log_level = float(np.log(level / tests))
-    base_rates = np.bincount(counts.labels) / len(counts.labels)
-    pooled_rows = sizes[pool].sum()
-
-    @cache
-    def residual_sums(label: int, pair: int) -> tuple[Ints, Floats]:
-        """For each source, its rows that meet the conditions, and their residuals' sum."""
-        rows = counts.rows_meeting(pair)
-        fitted = predictions[rows, label if predictions.shape[1] > 1 else 0]
-        if predictions.shape[1] == 1 and label == 0:
-            fitted = 1 - fitted
-        running = np.cumsum((counts.labels[rows] == label) - np.clip(fitted, 0, 1), dtype=np.float64)
-        edges = np.searchsorted(rows, sample.bounds)
-        return np.diff(edges), np.diff(np.append(0, running)[edges])
-
-    def judge(source: int, cell: int, log_p: float, accomplices: int) -> Finding | None:
-        label, pair = divmod(cell, pooled.shape[1])
-        met, sums = residual_sums(label, pair)
-        others = np.flatnonzero(pool & (np.arange(len(pool)) != source))
-        if accomplices > 0:
-            others = others[np.argpartition(met[others] / sizes[others], -accomplices)[:-accomplices]]
-        elsewhere = met[others].sum() + PRIOR_ROWS
-        difference = sums[source] / met[source] - sums[others].sum() / elsewhere
-        expected = counts.table[source, label, pair] / met[source] - difference
-        expected = np.clip(expected, LEAST_RATE, 1 - LEAST_RATE)
-        noise = expected * (1 - expected) * (1 / met[source] + 1 / elsewhere)
-        if difference < UNEXPLAINED_Z * np.sqrt(noise):
-            return None
-        variance = max(expected * (1 - expected), base_rates[label] * (1 - base_rates[label]))
-        shares = sums / sizes / np.sqrt(variance * met.sum() / sizes.sum())
-        effect = np.sqrt((difference**2 - noise) / variance)
-        return Finding(pair, label, float(np.exp(log_p) * tests), float(effect), shares)
-
-    findings = {}
-    for source, hits in enumerate(counts.table):
-        marked = pooled if pool[source] else pooled + hits
-        everyone = pooled_rows + (0 if pool[source] else sizes[source])
-        among_met, among_all = _candidates(hits, sizes[source], marked, everyone, log_level)
-        judged = [judge(source, *candidate, 0) for candidate in among_met]
-        judged += [judge(source, *candidate, int(pool.sum()) - clean - 1) for candidate in among_all]
-        if found := [finding for finding in judged if finding]:
-            findings[source] = max(found, key=lambda finding: finding.effect)
-    return findings
+    margins = np.sqrt(np.float32(-0.8 * log_level) * rates * (1 - rates))
+    step = max(1, TILE_ELEMENTS // max(pooled.size, 1))
+    for start in range(0, len(pool), step):
+        tile = slice(start, start + step)
+        met, inside = counts.met[tile], pool[tile, None]
+        spreads = np.sqrt(met * (1 - inside * met / np.maximum(everyone, 1)))
+        least = met[:, None] * rates + spreads[:, None] * margins
+        for source, near in enumerate(counts.hits[tile] > np.maximum(least, LEAST_HITS - 1), start):
+            if not len(cells := np.flatnonzero(near)):
+                continue
+            pairs, outside = cells % len(everyone), not pool[source]
+            hits, draws = counts.hits[source].take(cells), counts.met[source].take(pairs)
+            marked, total = pooled.take(cells) + outside * hits, everyone.take(pairs) + outside * draws
+            log_p = log_tail(hits, draws, marked, total)
+            difference = hits / draws - (marked - hits) / np.maximum(total - draws, 1)
+            sure = np.maximum(difference, 1e-9) * (1 - np.sqrt(log_level / np.minimum(log_p, -1e-9)))
+            for best in np.argpartition(-sure, min(CANDIDATES, len(sure) - 1))[:CANDIDATES]:
+                if log_p[best] < log_level:
+                    yield source, int(cells[best]) // len(everyone), int(pairs[best]), float(log_p[best])

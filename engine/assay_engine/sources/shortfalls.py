@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from assay_engine.sources.hypergeometric import log_tail
 from assay_engine.sources.sample import Floats, Ints, Mask, Sample
-from assay_engine.sources.scan import log_tail
 
 MAX_KINDS = 256
 LEAST_SHORTFALL = 0.5

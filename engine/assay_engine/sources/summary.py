@@ -2,16 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
-
 from assay.schemas.base import Check, Verdict
 from assay.schemas.sources import SourcesResult, SourceVerdict
 from assay_engine.datasets.names import listing
 from assay_engine.sources.audit import SHOWN_SOURCES, Audit
 from assay_engine.sources.columns import Numbers
-from assay_engine.sources.encoding import MAX_CONDITIONS
 from assay_engine.sources.prepared import LEAST_SOURCES, Prepared
 
 MOST_UNSEEN_SHARE = 0.1
@@ -30,7 +25,7 @@ def headline(result: SourcesResult) -> str:
     if result.threshold_vacuous and not rejected:
         return f"The threshold is too high to show anything. {finding}"
     if _copies_decide(result):
-        return f"Counting copies as one source, those kept are no majority. {finding}"
+        return f"Counting copies as one source, there are too few for a majority. {finding}"
     if _has_no_majority(result):
         return f"The sources have no consistent majority, so only gross attacks show. {finding}"
     if result.majority and not result.majority.consistent:
@@ -107,11 +102,6 @@ def _column_notes(prepared: Prepared) -> list[str]:
         found.append(f"Cells that are not numbers were read as missing in {listing(mixed)}.")
     if width := encoded.reduced_from:
         found.append(f"The {width:,} feature values were reduced to {encoded.features.shape[1]} components.")
-    if len(encoded.wording) == MAX_CONDITIONS and len(prepared.features) > MAX_CONDITIONS // 2:
-        found.append(
-            "The search for backdoors did not reach every column. It takes them in order: leave some out "
-            "with --ignore to reach the later ones."
-        )
     return found
 
 
@@ -120,13 +110,9 @@ def _has_no_majority(result: SourcesResult) -> bool:
 
 
 def _copies_decide(result: SourcesResult) -> bool:
-    """Whether the kept sources are no majority of three or more, once each set of copies has one vote."""
-    index = {source.name: position for position, source in enumerate(result.sources)}
-    originals = [index[source.copy_of or source.name] for source in result.sources]
-    links = csr_array((np.ones(len(index)), originals, np.arange(len(index) + 1)), (len(index), len(index)))
-    suppliers, supplier = connected_components(links, directed=False)
-    kept = len({supplier[position] for position, source in enumerate(result.sources) if source.kept})
-    return suppliers < len(index) and (suppliers < LEAST_SOURCES or 2 * kept <= suppliers)
+    """Whether there are fewer than three votes, once copies share theirs."""
+    copied = any(source.copy_of for source in result.sources)
+    return copied and round(sum(source.vote for source in result.sources), 2) < LEAST_SOURCES
 
 
 def _having(result: SourcesResult, status: str) -> list[SourceVerdict]:

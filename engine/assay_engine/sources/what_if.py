@@ -15,7 +15,7 @@ MOST_DRAWS, ROWS_PER_ADVERSARY = 5, 100_000
 
 def what_if(sample: Sample, rule: Rule, seed: int, progress: Callable[[float], None]) -> list[WhatIf]:
     """Each adversary that applies, given the largest minority that the rule allows, drawn at random."""
-    bad = sample.sources - rule.clean(sample)
+    bad = rule.most_bad(sample)
     draws = int(np.clip(ROWS_PER_ADVERSARY // len(sample.labels), 1, MOST_DRAWS))
     results = []
     for index, (name, adversary) in enumerate(ADVERSARIES.items()):

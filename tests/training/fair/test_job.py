@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 
 from assay.schemas.fair_training import FairOptions
 from assay_engine.errors import InputError, SoundnessError
+from assay_engine.job import InputFile
 from assay_engine.training.fair import export
 from assay_engine.training.fair.job import run_fair
 from tests.sources.bundles import context_in, flipped, loans, saved, zipped
@@ -22,7 +24,7 @@ FRESH = loans((6_000,), seed=1)
 def trained(frame, folder, test=None, seed=0, **options):
     options = FairOptions(**{"label": "repaid", "protected": "sex", "source_column": "source", **options})
     data = saved(frame, folder) if isinstance(frame, pd.DataFrame) else frame
-    test = None if test is None else saved(test, folder, "test.csv")
+    test = saved(test, folder, "test.csv") if isinstance(test, pd.DataFrame) else test
     return run_fair(data, options, context_in(folder, seed), test=test)
 
 
@@ -143,6 +145,52 @@ def test_several_classes_and_groups(tmp_path, learner):
         assert model.worst_cell_accuracy > plain.worst_cell_accuracy
     else:
         assert model.gap < plain.gap / 4
+
+
+def npz(frame, shape=(3,)):
+    """The features as they are, or spread over the pixels of an image."""
+    x = np.column_stack([frame["age"] / 70, np.log(frame["income"]) / 13, frame["region"] == "north"])
+    if shape != (3,):
+        x = np.resize(255 * x.T.clip(0, 1), (np.prod(shape), len(x))).T.astype(np.uint8).reshape(-1, *shape)
+    np.savez(
+        content := io.BytesIO(), x=x, y=frame["repaid"], sex=frame["sex"].to_numpy(str), age=frame["age"]
+    )
+    return content.getvalue()
+
+
+def npz_file(folder, name, *arguments):
+    (folder / name).write_bytes(npz(*arguments))
+    return InputFile(folder / name, name)
+
+
+@pytest.mark.parametrize(("shape", "blind"), [((3,), False), ((3,), True), ((1, 18, 18), False)])
+def test_npz_sources(tmp_path, shape, blind):
+    parts = flipped(loans((800,) * 5), "s1").groupby("source")
+    data = zipped({f"{name}.npz": npz(part, shape) for name, part in parts}, tmp_path)
+    test = npz_file(tmp_path, "test.npz", FRESH, shape)
+    result = trained(data, tmp_path, test, label=None, source_column=None, blind=blind).result
+    assert [source.name for source in result.audit.sources if not source.kept] == ["s1"]
+    assert [column.name for column in result.left_out_columns] == ["age"]
+    with np.load(test.path) as arrays:
+        feed = {"x": arrays["x"].astype(np.float32) / (1 if shape == (3,) else 255)}
+        feed |= {} if blind else {"sex": arrays["sex"].astype(object)[:, None]}
+    decisions = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx").run(None, feed)[0]
+    model, _, unconstrained = result.comparison
+    gap = demographic_parity_difference(FRESH["repaid"], decisions, sensitive_features=FRESH["sex"])
+    assert (model.accuracy, model.gap) == pytest.approx(
+        (np.mean(decisions == FRESH["repaid"]), gap), abs=1e-4
+    )
+    assert unconstrained.accuracy > 0.75
+    # Blind, the gap can only be closed by giving up most of what income tells.
+    assert model.accuracy > (0.6 if blind else 0.72)
+    assert gap < 0.05 < unconstrained.gap
+
+
+def test_one_npz_and_a_test_file_of_another_form(tmp_path):
+    data, options = npz_file(tmp_path, "all.npz", loans()), {"label": None, "source_column": None}
+    assert trained(data, tmp_path, **options).result.train_rows == 2_000
+    with pytest.raises(InputError, match=r"test\.csv holds a table, but the training data holds float32"):
+        trained(data, tmp_path, FRESH, **options)
 
 
 def test_the_seed_decides_the_model(tmp_path):

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from assay.schemas.fair_training import ModelInput
 from assay_engine.sources.sample import Floats
 from assay_engine.training.fair.model import Model
-from assay_engine.training.fair.terms import Levels, Ramps, Term
+from assay_engine.training.fair.terms import Levels, Linear, Ramps, Term
 
 # Old enough for every runtime of the last few years.
 IR_VERSION, OPSET, ML_OPSET = 8, 17, 2
@@ -45,17 +45,21 @@ class _Graph:
 
 
 def model_inputs(model: Model) -> list[ModelInput]:
-    return [ModelInput(name=term.column, type="text" if _is_text(term) else "number") for term in model.terms]
+    return [
+        ModelInput(
+            name=term.column,
+            type="text" if _is_text(term) else "number",
+            shape=list(term.shape) if isinstance(term, Linear) else [1],
+        )
+        for term in model.terms
+    ]
 
 
 def write_onnx(model: Model, path: Path) -> None:
     """Outputs are `label` (rows,) and `probabilities` (rows, classes). The label is the likeliest class."""
     graph = _Graph([term.column for term in model.terms])
     *parts, constant = np.split(model.coefficients, np.cumsum([term.width for term in model.terms]))
-    scores = [
-        _ramps(graph, term, part) if isinstance(term, Ramps) else _levels(graph, term, part)
-        for term, part in zip(model.terms, parts, strict=True)
-    ]
+    scores = [_score(graph, term, part) for term, part in zip(model.terms, parts, strict=True)]
     logits = graph.add("Sum", *scores, constant)
     whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name, re.ASCII) for name in model.classes)
     classes = np.array(model.classes).astype(np.int64) if whole else np.array(model.classes, object)
@@ -63,9 +67,9 @@ def write_onnx(model: Model, path: Path) -> None:
     probabilities = graph.add("Softmax", logits, axis=1, output="probabilities")
     inputs = [
         helper.make_tensor_value_info(
-            term.column, TensorProto.STRING if _is_text(term) else TensorProto.FLOAT, ["rows", 1]
+            each.name, TensorProto.STRING if each.type == "text" else TensorProto.FLOAT, ["rows", *each.shape]
         )
-        for term in model.terms
+        for each in model_inputs(model)
     ]
     outputs = [
         helper.make_tensor_value_info(label, TensorProto.INT64 if whole else TensorProto.STRING, ["rows"]),
@@ -83,6 +87,15 @@ def write_onnx(model: Model, path: Path) -> None:
 
 def _is_text(term: Term) -> bool:
     return isinstance(term, Levels) and term.is_text
+
+
+def _score(graph: _Graph, term: Term, coefficients: Floats) -> str:
+    if isinstance(term, Linear):
+        centred = graph.add("Sub", graph.add("Flatten", term.column, axis=1), term.centre)
+        return graph.add("MatMul", centred, term.axes @ coefficients)
+    return (
+        _ramps(graph, term, coefficients) if isinstance(term, Ramps) else _levels(graph, term, coefficients)
+    )
 
 
 def _ramps(graph: _Graph, term: Ramps, coefficients: Floats) -> str:

@@ -7,25 +7,18 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
 from assay.schemas.fair_training import Comparison, FairOptions, FairResult
 from assay.schemas.fairness import FairnessOptions, FairnessResult
 from assay_engine.datasets.names import quoted
-from assay_engine.datasets.table import Table
-from assay_engine.errors import InputError, SoundnessError
-from assay_engine.fairness.job import audit_table
-from assay_engine.fairness.model import load_table_model
-from assay_engine.fairness.model_inputs import read_values
+from assay_engine.errors import InputError
 from assay_engine.job import Context, InputFile, Outcome
 from assay_engine.sources.sample import Ints
-from assay_engine.training.fair.export import model_inputs, write_onnx
-from assay_engine.training.fair.model import Model, Trained, train
+from assay_engine.training.fair.assess import assess, assess_decisions
+from assay_engine.training.fair.export import model_inputs
+from assay_engine.training.fair.model import Trained, train
 from assay_engine.training.fair.rows import Rows, read_rows
 from assay_engine.training.fair.solver import STEPS, Budget
 
-CHECKED_ROWS = 2_000
-AGREEMENT = 1e-3
 CURVE_POINTS = 200
 
 
@@ -42,13 +35,12 @@ def run_fair(
     positive = None if rows.target.positive is None else rows.target.classes[rows.target.positive]
     auditing = FairnessOptions(protected=[rows.target.protected], label=rows.label.column, positive=positive)
     gated = auditing.model_copy(update={"max_gap": options.max_gap})
-    outcome = _assess(trained.fair, rows.held_out, gated, _stage(context, 0.8, 0.9))
+    outcome = assess(trained.fair, rows.held_out, gated, _stage(context, 0.8, 0.9))
     with tempfile.TemporaryDirectory() as folder:
         aside = replace(_stage(context, 0.9, 0.9), output=Path(folder))
-        on_all = (
-            _assess(everything.fair, rows.held_out, auditing, aside).result if dropped else outcome.result
-        )
-        plain = _assess(trained.unconstrained, rows.held_out, auditing, aside).result
+        on_all = assess(everything.fair, rows.held_out, auditing, aside).result if dropped else outcome.result
+        decisions = trained.unconstrained.probabilities(rows.held_out).argmax(1)
+        plain = assess_decisions(trained.unconstrained, decisions, rows.held_out, auditing, aside).result
     comparison = [
         Comparison(name="model", train_rows=trained.fair.rows, **_figures(outcome.result, options)),
         Comparison(name="everything", train_rows=everything.fair.rows, **_figures(on_all, options)),
@@ -97,20 +89,6 @@ def _train(rows: Rows, chosen: Ints, options: FairOptions, seconds: float, conte
         lambda loss, logits: context.progress(1 - 0.98 ** next(steps), "Training"),
     )
     return train(table, rows.source[chosen], rows.label.codes[chosen], rows.target, options, budget)
-
-
-def _assess(
-    model: Model, table: Table, options: FairnessOptions, context: Context
-) -> Outcome[FairnessResult]:
-    """Export the model, check that onnxruntime computes what was trained, and audit the file."""
-    file = InputFile(context.output / "model.onnx", "model.onnx")
-    write_onnx(model, file.path)
-    head = table.take(np.arange(min(table.rows, CHECKED_ROWS)))
-    exported = load_table_model(file, head, options, context.limits)
-    scores = exported.predict(read_values(exported.proto, exported.inputs, head)[0]).scores
-    if scores is None or not np.allclose(scores, model.probabilities(head), atol=AGREEMENT):
-        raise SoundnessError("The exported model does not compute what was trained.")
-    return audit_table(table, options, context, model=file)
 
 
 def _figures(result: FairnessResult, options: FairOptions) -> dict[str, float | None]:

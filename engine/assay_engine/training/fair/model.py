@@ -9,12 +9,13 @@ from assay.schemas.fair_training import FairOptions, FairStep
 from assay.schemas.sources import LeftOutColumn
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError
-from assay_engine.sources.columns import choose_features
+from assay_engine.sources.columns import beside_examples, choose_features
 from assay_engine.sources.sample import Floats, Ints
 from assay_engine.training.fair import learners
+from assay_engine.training.fair.arrays import example_shape
 from assay_engine.training.fair.objectives import Task, cross_entropy, softmax
 from assay_engine.training.fair.solver import Budget, Solver
-from assay_engine.training.fair.terms import Term, design_matrix, feature_terms, group_term
+from assay_engine.training.fair.terms import Term, design_matrix, feature_terms, group_term, linear_term
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,16 @@ def train(
     table: Table, source: Ints, labels: Ints, target: Target, options: FairOptions, budget: Budget
 ) -> Trained:
     """Fit the chosen learner to these rows. `source` and `labels` are theirs."""
-    features, left_out = choose_features(table, target.roles, source)
-    if not features:
+    terms: list[Term]
+    if shape := example_shape(table):
+        terms, left_out = [linear_term(table, shape)], beside_examples(table, target.roles)
+    else:
+        features, left_out = choose_features(table, target.roles, np.arange(table.rows), source)
+        terms = feature_terms(table, features)
+    if not terms:
         raise InputError(f"{table.name} has no column to learn from but the label and the protected one.")
     by_group = group_term(table, target.protected)
-    terms = feature_terms(table, features) + ([] if options.blind else [by_group])
+    terms += [] if options.blind else [by_group]
     groups, classes = by_group.codes(table), len(target.classes)
     audited = tuple(range(classes)) if target.positive is None else (target.positive,)
     task = Task(

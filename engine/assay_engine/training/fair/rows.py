@@ -8,9 +8,11 @@ from assay.schemas.fair_training import FairOptions
 from assay.schemas.limits import Limits
 from assay.schemas.sources import SourcesResult
 from assay_engine.datasets.archives import unzipped
+from assay_engine.datasets.arrays import array_headers
 from assay_engine.datasets.blobs import recognise, upload_blob
-from assay_engine.datasets.bundles import Bundle, read_bundle
+from assay_engine.datasets.bundles import Bundle, load_source, read_bundle
 from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.header import Request
 from assay_engine.datasets.names import listing, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.tables import read_table
@@ -18,8 +20,9 @@ from assay_engine.errors import InputError
 from assay_engine.job import Context, InputFile
 from assay_engine.sources import summary
 from assay_engine.sources.audit import audit
-from assay_engine.sources.prepared import read_label, read_protected, role_columns
+from assay_engine.sources.prepared import label_name, named_columns, read_label, read_protected, role_columns
 from assay_engine.sources.sample import Ints, Mask
+from assay_engine.training.fair.arrays import EXAMPLES, with_examples
 from assay_engine.training.fair.model import Target
 
 
@@ -39,13 +42,13 @@ class Rows:
 
 def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, context: Context) -> Rows:
     context.progress(0, "Reading the data")
-    bundle = _read(data, options, context.limits)
-    table = bundle.table
-    label = read_label(table, options.label, context.limits)
-    protected = read_protected(table, options.protected, context.limits)
-    roles = role_columns(table, options, label, protected)
+    bundle = _read(data, options, context.limits, options.source_column)
+    table = with_examples(bundle.table, bundle.x)
+    label = read_label(bundle.table, label_name(bundle, options), context.limits)
+    protected = read_protected(bundle.table, options.protected, context.limits)
+    roles = role_columns(bundle.table, options, label, protected)
     positive, notes = _positive(label, options)
-    testing = None if test is None else read_table(test, options, context.limits)
+    testing = None if test is None else _read_test(test, bundle, options, context.limits)
     result, trusted = None, np.ones(table.rows, bool)
     if options.filter != "none" and len(bundle.names) > 1:
         if len(bundle.names) == 2:
@@ -78,20 +81,35 @@ def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, con
     )
 
 
-def _read(data: InputFile, options: FairOptions, limits: Limits) -> Bundle:
-    several = options.source_column is not None
-    if not several and recognise(blob := upload_blob(data, limits)) == "zip":
+def _read(data: InputFile, options: FairOptions, limits: Limits, source_column: str | None) -> Bundle:
+    """A bundle, or one file as its only source."""
+    blob, expected = upload_blob(data, limits), named_columns(options)
+    several, has_examples = source_column is not None, False
+    if not several and recognise(blob) == "zip":
         with unzipped(blob) as archive:
-            several = archive.layout == "bundle"
-    if not several:
-        table = read_table(data, options, limits)
-        return Bundle((data.name,), np.zeros(table.rows, np.int32), table)
-    bundle = read_bundle(data, options, limits, source_column=options.source_column)
-    if bundle.x is not None:
-        raise InputError(
-            f"{data.name} holds .npz arrays, but a fair model takes columns. Save them as tables."
-        )
-    return bundle
+            several = archive.layout in ("bundle", "images")
+            header = array_headers(archive).get(EXAMPLES) if archive.layout == "arrays" else None
+            has_examples = header is not None and not header.is_column
+    if several:
+        return read_bundle(data, options, limits, source_column=source_column, expected=expected)
+    if has_examples:
+        table, x = load_source(upload_blob(data, limits), Request(options, expected))
+    else:
+        table, x = read_table(data, options, limits, expected=expected), None
+    if x is not None and len(x) != table.rows:
+        raise InputError(f"{data.name} has {len(x):,} examples in 'x' but {table.rows:,} labels.")
+    return Bundle((data.name,), np.zeros(table.rows, np.int32), table, x)
+
+
+def _read_test(test: InputFile, training: Bundle, options: FairOptions, limits: Limits) -> Table:
+    testing = _read(test, options, limits, None)
+    given, needed = (
+        "a table" if x is None else f"{x.dtype} examples of shape {x.shape[1:]}"
+        for x in (testing.x, training.x)
+    )
+    if given != needed:
+        raise InputError(f"{test.name} holds {given}, but the training data holds {needed}.")
+    return with_examples(testing.table, testing.x)
 
 
 def _positive(label: Categories, options: FairOptions) -> tuple[int | None, list[str]]:

@@ -1,7 +1,9 @@
 """The model's form: a sum of one term a column, piecewise linear in a number and a look-up for text."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +13,15 @@ from assay_engine.datasets.arrow import encode
 from assay_engine.datasets.categories import Categories, value_key
 from assay_engine.datasets.table import Table
 from assay_engine.sources.columns import Feature, Numbers
+from assay_engine.sources.components import in_chunks, principal_axes, workable_width
 from assay_engine.sources.sample import Floats, Ints
+from assay_engine.training.fair.arrays import EXAMPLES, examples
 
 # Wide tables get fewer segments and levels a column, to stay near this many coefficients.
 COEFFICIENTS = 2_000
 MOST_SEGMENTS, ROWS_PER_SEGMENT = 12, 100
 FEWEST_LEVELS, MOST_LEVELS, LEAST_LEVEL_ROWS = 8, 256, 3
+MOST_COMPONENTS = 256
 _LARGEST = float(np.finfo(np.float32).max) / 4
 
 
@@ -34,11 +39,11 @@ class Ramps:
     def width(self) -> int:
         return len(self.knots)
 
-    def basis(self, table: Table) -> sparse.csr_array:
-        values = _floats(table.numbers(self.column))[:, None]
+    def basis(self, table: Table) -> tuple[Floats, Ints]:
+        values = column_floats(table.numbers(self.column))[:, None]
         missing = np.isnan(values)
         ramps = (np.where(missing, np.float32(self.fill), values) - self.knots[:-1]) / np.diff(self.knots)
-        return sparse.csr_array(np.hstack([np.clip(ramps, 0, 1), missing]))
+        return np.hstack([np.clip(ramps, 0, 1), missing]), np.arange(self.width)
 
 
 @dataclass(frozen=True)
@@ -63,15 +68,47 @@ class Levels:
             known = {value_key(str(key)): level for key, level in self.keys.items()}
             levels = [known.get(value_key(label), self.width - 1) for label in (*column.labels, "")]
             return np.array(levels)[column.codes]
-        values, positions = np.unique(_floats(table.numbers(self.column)), return_inverse=True)
+        values, positions = np.unique(column_floats(table.numbers(self.column)), return_inverse=True)
         return np.array([self.keys.get(value, self.width - 1) for value in values.tolist()])[positions]
 
-    def basis(self, table: Table) -> sparse.csr_array:
-        entries = np.ones(table.rows, np.float32), self.codes(table), np.arange(table.rows + 1)
-        return sparse.csr_array(entries, shape=(table.rows, self.width))
+    def basis(self, table: Table) -> tuple[Floats, Ints]:
+        return np.ones((table.rows, 1), np.float32), self.codes(table)[:, None]
 
 
-Term = Ramps | Levels
+@dataclass(frozen=True)
+class Linear:
+    """The examples of .npz sources, through (x − centre)·axes."""
+
+    column: str
+    shape: tuple[int, ...]
+    centre: Floats
+    axes: Floats
+
+    @property
+    def width(self) -> int:
+        return int(self.axes.shape[1])
+
+    def basis(self, table: Table) -> tuple[Floats, Ints]:
+        def project(rows: slice | Ints) -> Floats:
+            return (examples(table, rows) - self.centre) @ self.axes
+
+        return in_chunks(project, table.rows, *self.axes.shape), np.arange(self.width)
+
+
+Term = Ramps | Levels | Linear
+"""`basis` gives (rows, entries) values, and which of the term's coefficients each multiplies."""
+
+
+def linear_term(table: Table, shape: tuple[int, ...]) -> Linear:
+    """Each value standardised or, of too many, the leading principal components."""
+    width = math.prod(shape)
+    if width > MOST_COMPONENTS:
+        count = workable_width(table.rows, MOST_COMPONENTS)
+        return Linear(EXAMPLES, shape, *principal_axes(partial(examples, table), table.rows, width, count))
+    x = examples(table)
+    centre, spreads = x.mean(0, dtype=np.float64), x.std(0, dtype=np.float64)
+    scales = np.divide(1, spreads, out=np.zeros(width), where=spreads > 1e-6 * np.abs(centre) + 1e-30)
+    return Linear(EXAMPLES, shape, centre.astype(np.float32), np.diag(scales).astype(np.float32))
 
 
 def feature_terms(table: Table, features: Sequence[Feature]) -> list[Term]:
@@ -90,23 +127,33 @@ def group_term(table: Table, name: str) -> Levels:
     if not table.is_numeric(name):
         groups = table.categories(name)
         return _text_levels(table, groups, len(groups.labels), least_rows=1)
-    values = np.unique(_floats(table.numbers(name)))
+    values = np.unique(column_floats(table.numbers(name)))
     return Levels(name, {value: level for level, value in enumerate(values[~np.isnan(values)].tolist())})
 
 
 def design_matrix(terms: Sequence[Term], table: Table) -> sparse.csr_array:
     """(rows, coefficients): each term's basis, then a constant."""
-    constant = sparse.csr_array(np.ones((table.rows, 1), np.float32))
-    return sparse.csr_array(sparse.hstack([*(term.basis(table) for term in terms), constant], format="csr"))
+    values, columns, start = [], [], 0
+    for term in terms:
+        own, positions = term.basis(table)
+        values.append(own)
+        columns.append(np.broadcast_to((start + positions).astype(np.int32), own.shape))
+        start += term.width
+    entries = np.hstack([*values, np.ones((table.rows, 1), np.float32)])
+    indices = np.hstack([*columns, np.full((table.rows, 1), start, np.int32)])
+    ends = np.arange(table.rows + 1, dtype=np.int32 if entries.size < 2**31 else np.int64) * entries.shape[1]
+    design = sparse.csr_array((entries.ravel(), indices.ravel(), ends), (table.rows, start + 1))
+    design.eliminate_zeros()
+    return design
 
 
-def _floats(values: Floats) -> Floats:
+def column_floats(values: Floats) -> Floats:
     return np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
 
 
 def _ramps(feature: Numbers, segments: int) -> Ramps:
     """Knots at quantiles of the rows, leaving out a value that fills a segment alone, such as a usual 0."""
-    values = _floats(feature.values[~np.isnan(feature.values)])
+    values = column_floats(feature.values[~np.isnan(feature.values)])
     knots, counts = np.unique(values, return_counts=True)
     if len(knots) > segments + 1:
         running = np.cumsum(np.where(counts > len(values) / segments, 1, counts))
