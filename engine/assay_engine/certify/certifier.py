@@ -16,13 +16,20 @@ from assay_engine.certify.refiner import Refiner
 from assay_engine.certify.region import Region
 from assay_engine.certify.rows import Judge
 from assay_engine.certify.sectors import Sectors
-from assay_engine.certify.stage import ARITHMETIC, OutOfTimeError, Stage, check_deadline
+from assay_engine.certify.stage import SLACK, OutOfTimeError, Stage, check_deadline
 from assay_engine.networks.graph import Network
 
-__all__ = ["ARITHMETIC", "Certifier"]
+ARITHMETIC = (
+    "Certificates are about the model's weights in exact arithmetic. Each is confirmed in float64 with a "
+    f"relative slack of {SLACK:g}. Bounds on hidden neurons that were found in float32 are widened by its "
+    "worst rounding error. The rounding of a float32 or float16 runtime is not modelled."
+)
 
 _LEAST_LOOSENESS = 25
 """In L2 the balls do well on convolutions, and a dearer method pays only once they are this far off."""
+
+_BALLS_REACH = 1e4
+"""The local methods in L2 use each layer's norm until the global bound is this many times too large."""
 
 
 class Certifier:
@@ -51,8 +58,7 @@ class Certifier:
         self.stages: tuple[Stage, ...] = ()
         self.finished = True
         lowers = can_lower(network)
-        # The local methods in L2 lean on each layer's norm, even where the product of the norms is useless.
-        steepest = math.inf if lowers and region.norm == "l2" else steepest
+        steepest *= _BALLS_REACH if lowers and region.norm == "l2" else 1
         try:
             norms, self.finished = layer_norms(
                 network, deadline, steepest / region.l2_radius(network.nodes[0].size)

@@ -15,6 +15,8 @@ Each is |c| times a number known beforehand, which is exactly what CROWN pays if
 by that number. The row itself, and the last sum over the inputs, are charged in the same way. All of it is
 relative to how far neurons move, not to their values. Underflow adds at most 2⁻¹²⁶ an operation, which
 `_FLOOR` covers. Overflow leaves a total that is not finite, and `Crown` discards that.
+
+A pool's lines hold only in sum, under equal coefficients. They stay equal, as each is the same sum.
 """
 
 import math
@@ -77,7 +79,7 @@ class Padded:
         zero = torch.zeros_like(self.row_error)
         lines = self.exact.lines.get(position) or Lines(zero + 1, zero, zero, zero)
         pad = (lines.slope.abs() + lines.extra_slope.abs()) * self.row_error + _FLOOR * self.total_size
-        # The pad is itself among the offsets that get rounded: three times, by their sizes below.
+        # The pad gets rounded too: once in the offset and twice in the extra offset.
         gamma = self._gamma(len(zero))
         pad = (pad + gamma * (lines.offset.abs() + lines.extra_offset.abs())) / (1 - 3 * gamma)
         moved = lines._replace(offset=lines.offset - pad, extra_offset=lines.extra_offset + 2 * pad)

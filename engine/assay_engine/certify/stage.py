@@ -11,11 +11,6 @@ from torch import Tensor
 SLACK = 1e-9
 """A proved logit gap must exceed this share of the magnitudes that went into it."""
 
-ARITHMETIC = (
-    "Certificates are about the model's weights in exact arithmetic. Each is confirmed in float64 with a "
-    f"relative slack of {SLACK:g}; the rounding of a float32 or float16 runtime is not modelled."
-)
-
 
 @dataclass(frozen=True)
 class Proof:
