@@ -1,7 +1,7 @@
-"""The presets' shapes in deel-torchlip, and in the AOL modules under plain Adam.
+"""The presets' shapes in deel-torchlip.
 
-Both get the rest of Assay's recipe: centred inputs, a head of unit rows, the per-pair loss and
-certificate, and a triangular schedule. Their bodies are taken at their word to be 1-Lipschitz.
+It gets the rest of Assay's recipe: centred inputs, a head of unit rows, the per-pair loss and
+certificate, and a triangular schedule. Its body is taken at its word to be 1-Lipschitz.
 """
 
 import math
@@ -11,46 +11,38 @@ import torch
 from torch import nn
 
 from assay_engine.training.aol import PRESETS
-from assay_engine.training.layers import AOLConv2d, AOLLinear, MaxMin
 from assay_engine.training.loss import MarginLoss
 
 LOSS = MarginLoss(offset=1.06, temperature=0.2)
 """What Assay derives for Fashion-MNIST and the default eps."""
 
 
-def _layer_types(library):
-    if library == "adam":
-        return AOLLinear, AOLConv2d, MaxMin
-    from deel import torchlip
+def _body(preset, shape):
+    from deel.torchlip import GroupSort2, SpectralConv2d, SpectralLinear
 
     def conv(inputs, outputs, size):
-        return torchlip.SpectralConv2d(inputs, outputs, size, padding=size // 2)
+        return SpectralConv2d(inputs, outputs, size, padding=size // 2)
 
-    return torchlip.SpectralLinear, conv, torchlip.GroupSort2
-
-
-def _body(library, preset, shape):
-    linear, conv, activation = _layer_types(library)
     layers, size = [], math.prod(shape)
     if preset.convolutions:
-        layers += [nn.PixelUnshuffle(4), conv(16 * shape[0], preset.channels, 1), activation()]
+        layers += [nn.PixelUnshuffle(4), conv(16 * shape[0], preset.channels, 1), GroupSort2()]
         for _ in range(preset.convolutions):
-            layers += [conv(preset.channels, preset.channels, 3), activation()]
+            layers += [conv(preset.channels, preset.channels, 3), GroupSort2()]
         layers.append(conv(preset.channels, preset.kept_channels, 1))
         size = preset.kept_channels * math.prod(shape[1:]) // 16
     layers.append(nn.Flatten())
     for _ in range(preset.dense_layers):
-        layers += [linear(size, preset.width), activation()]
+        layers += [SpectralLinear(size, preset.width), GroupSort2()]
         size = preset.width
     return nn.Sequential(*layers)
 
 
-def train_peer(library, preset, split, seconds, rate, batch_size):
+def train_peer(preset, split, seconds, rate, batch_size):
     """The epochs trained, and each test example's certified radius (negative where it is misclassified)."""
     torch.manual_seed(0)
     x, y = torch.from_numpy(split.train.floats()), torch.from_numpy(split.train.y)
     mean = x.mean((0, 2, 3), keepdim=True) if PRESETS[preset].convolutions else x.mean(0)
-    body, head = _body(library, PRESETS[preset], x.shape[1:]), nn.Linear(PRESETS[preset].width, split.classes)
+    body, head = _body(PRESETS[preset], x.shape[1:]), nn.Linear(PRESETS[preset].width, split.classes)
     nn.init.orthogonal_(head.weight)
     optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], fused=True)
 

@@ -1,6 +1,8 @@
 import itertools
 import json
 import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -178,6 +180,18 @@ def test_a_resumed_run_keeps_to_what_is_left_of_its_seconds(tmp_path, few, monke
     result = run_aol(few, options, rest).result
     assert (result.resumed, result.training_seconds, result.steps) == (True, 30, 30)
     assert shares[0] > 0.4
+
+
+def test_training_imports_none_of_the_libraries_that_take_seconds(tmp_path, few):
+    script = f"""
+import pathlib, sys
+from assay_engine.training.job import *
+data, context = InputFile(pathlib.Path({str(few.path)!r}), "few"), Context(pathlib.Path({str(tmp_path)!r}))
+run_aol(data, AolOptions(epochs=1, eps=[0.01]), context)
+run_adversarial(data, AdversarialOptions(epochs=1, eps=[0.01]), context)
+print({{"torch._dynamo", "sympy", "sklearn", "pandas"}} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
 def test_a_checkpoint_of_another_network_is_left_aside(tmp_path, few, monkeypatch):
