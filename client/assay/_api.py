@@ -7,7 +7,6 @@ import uuid
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
@@ -15,7 +14,7 @@ from urllib.parse import quote
 
 import httpx
 
-from assay import _transfer
+from assay import _transfer, service
 from assay._http import ATTEMPTS, Connection, T
 from assay._order import Order, is_id
 from assay._packing import pack_data, pack_model
@@ -155,7 +154,7 @@ class Api:
                 except InputError as error:
                     refused[title] = error
             if html and jobs and not self._url:
-                import_module("assay_app.reports.page")
+                service.load_charts()
             ended = self._wait(jobs, None)
         return {title: refused.get(title) or ended[title] for title in orders}
 
@@ -170,9 +169,7 @@ class Api:
                 raise InputError("This client is closed. Make a new one.")
             if self._connected:
                 return self._connected
-            from assay.service import embedded
-
-            return self._connect(*self._resources.enter_context(embedded(*handlers)))
+            return self._connect(*self._resources.enter_context(service.embedded(*handlers)))
 
     def _connect(self, url: str, api_key: str | None) -> Connection:
         self._connected = self._resources.enter_context(closing(Connection(url, api_key)))

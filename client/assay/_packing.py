@@ -1,5 +1,7 @@
 """An upload is one file: pack what is not, so that the same content always has the same hash."""
 
+import io
+import os
 import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -27,7 +29,7 @@ def pack_data(path: Path, scratch: Path) -> Path:
         with path.open("rb") as pipe, (scratch / path.name).open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
         return scratch / path.name
-    members = {file.relative_to(path).as_posix(): file for file in _files_under(path, frozenset())}
+    members = dict(_files_under(path, "", frozenset()))
     if not members:
         raise InputError(f"The folder {path} holds no files.")
     return write_zip(members, scratch / f"{path.resolve().name}.zip")
@@ -43,11 +45,11 @@ def pack_model(path: Path, scratch: Path) -> Path:
     return path
 
 
-def write_zip(members: Mapping[str, Path], target: Path) -> Path:
+def write_zip(members: Mapping[str, str | Path], target: Path) -> Path:
     with zipfile.ZipFile(target, "w") as archive:
         for name in sorted(members):
-            with members[name].open("rb") as source, open_member(archive, name) as member:
-                shutil.copyfileobj(source, member, CHUNK_BYTES)
+            with io.FileIO(members[name]) as source, open_member(archive, name) as member:
+                shutil.copyfileobj(source, member)
     return target
 
 
@@ -59,17 +61,20 @@ def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     return archive.open(info, "w", force_zip64=True)
 
 
-def _files_under(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Hidden entries (.git, .env) are not data and stay. Links are followed: data sets often use them."""
+def _files_under(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
+    """Each file's name in the zip, and its path as text: a `Path` for each image doubles the time.
+
+    Hidden entries (.git, .env) are not data and stay. Links are followed: data sets often use them.
+    """
     real = folder.resolve()
     if real in above:
         raise InputError(f"{folder} links to a folder above itself. Remove the link.")
-    for path in folder.iterdir():
-        if path.name.startswith("."):
+    for entry in list(os.scandir(folder)):
+        if entry.name.startswith("."):
             continue
-        if path.is_file():
-            yield path
-        elif path.is_dir():
-            yield from _files_under(path, above | {real})
+        if entry.is_file():
+            yield prefix + entry.name, entry.path
+        elif entry.is_dir():
+            yield from _files_under(Path(entry), f"{prefix}{entry.name}/", above | {real})
         else:
-            raise InputError(f"{path} is a broken link or a special file. Restore it or remove it.")
+            raise InputError(f"{entry.path} is a broken link or a special file. Restore it or remove it.")

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from assay.commands.merging import merge_markdown
-from tests.client.stand_in import job, page, upload
+from tests.client.stand_in import job, page, problem, upload
 
 AUDIT = 'data = "decisions.csv"\nprediction = "prediction"\nprotected = "sex"\n'
 ENDINGS = {
@@ -101,6 +101,17 @@ def test_one_audits_bad_input_loses_none_of_the_others_reports(assay, workspace)
     assert Path("r.md").read_text().count("<details><summary>fairness.") == 3
     assert Path("r.html").read_text().count("<iframe") == 3
     assert Path("out/fairness.one/groups.csv").exists()
+
+
+def test_an_earlier_report_does_not_outlive_a_run_that_fails(assay, stand_in, pauses, monkeypatch):
+    monkeypatch.setenv("ASSAY_API_KEY", "key")
+    Path("decisions.csv").touch()
+    Path("assay.toml").write_text("[fairness.a]\n" + AUDIT)
+    Path("out/fairness.a").mkdir(parents=True)
+    Path("out/fairness.a/report.html").write_text("An earlier pass")
+    stand_in.answer("GET /v1/datasets", problem(503))
+    assert assay("check", "--url", stand_in.url, "--output=out").code == 3
+    assert not Path("out/fairness.a/report.html").exists()
 
 
 def test_a_name_mentions_nobody_and_commands_no_ci_runner(assay, workspace):

@@ -112,7 +112,7 @@ def test_json_is_alone_on_stdout_and_progress_is_plain_lines(assay, stand_in):
     running = job("running", progress={"fraction": 0.5, "message": "column \x1b[2J\n::error::"})
     stand_in.answer("GET /v1/jobs/job_1", running, running, job())
     ran = assay(*FAIRNESS, "--json", "--html", "a/r.html", "--junit", "r.xml", "--markdown", "r.md")
-    assert (ran.out, ran.err) == ("as json\n", "fairness: column  [2J ::error:: (50%)\n")
+    assert (ran.out, ran.err) == ("as json\n", "fairness: column \\x1b[2J ::error:: (50%)\n")
     assert [Path(name).read_text() for name in ("a/r.html", "r.xml", "r.md")] == [
         "as html",
         "as junit",

@@ -145,6 +145,17 @@ def test_a_module_with_one_logit(client, people, monkeypatch, converts, options)
         client.fairness(people, model=module, protected="sex")
 
 
+@pytest.mark.parametrize("converts", [True, False])
+def test_a_threshold_applies_to_a_sigmoid_for_each_class_as_it_is(client, people, monkeypatch, converts):
+    if not converts:
+        monkeypatch.setitem(sys.modules, "assay._convert.referee", None)
+    layer = torch.nn.Linear(1, 2)
+    layer.load_state_dict({"weight": torch.tensor([[0.0], [0.1]]), "bias": torch.tensor([1.0, -5.0005])})
+    module = torch.nn.Sequential(layer, torch.nn.Sigmoid())
+    options = {"features": ["income"], "protected": "sex", "label": "label", "threshold": 0.5}
+    assert_counts(client.fairness(people, model=module, **options), people, people["income"] > 50.005)
+
+
 @pytest.mark.parametrize("library", ["torch", "scikit-learn"])
 def test_a_live_linear_model_is_certified_up_to_its_boundary(client, library):
     x = np.array([[0.1, 0], [0.3, 0], [0.9, 0], [-0.1, 0], [-0.3, 0], [-0.9, 0]], np.float32)
@@ -187,7 +198,9 @@ def test_cancelling_from_the_command_line(assay, workspace, client):
     job = client.submit(AolRequest(dataset_id=client.upload_dataset("train.npz").id, seconds=600))
     assert assay("jobs", "cancel", job.id).code == 0
     assert assay("jobs", "wait", job.id).code == 3
-    assert assay("jobs", "show", job.id).out == f"{job.id} (train): cancelled\n"
+    Path("r.md").write_text("An earlier pass")
+    assert assay("jobs", "show", job.id, "--markdown=r.md").out == f"{job.id} (train): cancelled\n"
+    assert "cancelled" in Path("r.md").read_text()
 
 
 def test_an_embedded_service_ends_with_a_program_that_never_closes_it(workspace, monkeypatch):

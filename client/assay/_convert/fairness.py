@@ -108,7 +108,7 @@ def _as_probabilities(scores: NDArray[Any]) -> NDArray[Any]:
     in_unit_range = scores.min() >= 0 and scores.max() <= 1
     if scores.shape[1] == 1:
         scores = np.hstack([1 - scores if in_unit_range else np.zeros_like(scores), scores])
-    if in_unit_range and np.allclose(scores.sum(axis=1), 1, atol=1e-2):
+    if in_unit_range:
         return scores
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))

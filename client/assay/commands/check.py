@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,7 @@ from assay.schemas.resources import Job, ReportFormat
 # An audit that did not run outranks a failed gate: the pipeline itself needs mending first.
 WORST_FIRST = (2, 3, 1, 4, 0)
 WORDS = {2: "error", 3: "error", 1: "fail", 4: "inconclusive", 0: "pass"}
+SAVED_FORMATS: tuple[ReportFormat, ...] = ("json", "html")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ def check(
         orders = read_audits(file)
     inputs = tuple(path for order in orders.values() for path in local_paths(order.inputs))
     outputs.prepare(inputs)
+    if outputs.output:
+        # If the service cannot be reached, an earlier run's passes must not stand for this one's.
+        for title, format in product(orders, SAVED_FORMATS):
+            (outputs.output / title / f"report.{format}").unlink(missing_ok=True)
     with recording_errors(file.name, outputs), Api(url) as api:
         endings = api.run(orders, html=bool(outputs.html or outputs.output))
         findings = {title: _finding(ending) for title, ending in endings.items()}
@@ -118,8 +124,7 @@ def _merged(api: Api, findings: Mapping[str, Finding], format: ReportFormat) -> 
 
 def _save(api: Api, title: str, finding: Finding, folder: Path, inputs: tuple[Path, ...]) -> None:
     folder.mkdir(exist_ok=True)
-    formats: tuple[ReportFormat, ...] = ("json", "html")
-    for format in formats:
+    for format in SAVED_FORMATS:
         (folder / f"report.{format}").write_text(_document(api, title, finding, format), encoding="utf-8")
     if finding.job_id:
         api.download(finding.job_id, folder, keep=inputs)

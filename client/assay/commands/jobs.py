@@ -43,15 +43,15 @@ def show(job_id: JobId, outputs: Outputs, url: Url = None) -> None:
     The exit code is 0 whatever the verdict: `wait` is the gate.
     """
     outputs.prepare()
-    with Api(url) as api:
+    with recording_errors(job_id, outputs), Api(url) as api:
         job = api.job(job_id)
         if job.state == "succeeded":
             deliver(api, job, outputs)
-        elif outputs.json:
-            say(job.model_dump_json(indent=2))
-        else:
-            detail = job.error or (None if job.finished else job.progress)
-            say(f"{job.id} ({job.kind}): {job.state}" + (f". {log_line(detail.message)}" if detail else ""))
+            return
+    detail = job.error or (None if job.finished else job.progress)
+    state = log_line(f"{job.id} ({job.kind}): {job.state}" + (f". {detail.message}" if detail else ""))
+    outputs.write_error(job_id, state)
+    say(job.model_dump_json(indent=2) if outputs.json else state)
 
 
 @jobs.command()

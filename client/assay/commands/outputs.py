@@ -65,6 +65,11 @@ class Outputs:
         if self.output:
             self.output.mkdir(parents=True, exist_ok=True)
 
+    def write_error(self, title: str, message: str) -> None:
+        """Put it where the report would have gone, so that CI never publishes an earlier run's pass."""
+        for format, path in self.files.items():
+            path.write_text(merging.error_document(format, title, message), encoding="utf-8")
+
 
 def with_outputs(command: Callable[..., None]) -> Callable[..., None]:
     """Show a command's `outputs` parameter to typer as one option per field of `Outputs`."""
@@ -102,12 +107,8 @@ def deliver(api: "Api", ending: Job | AssayError, outputs: Outputs, inputs: Iter
 
 @contextmanager
 def recording_errors(title: str, outputs: Outputs) -> Iterator[None]:
-    """Put an error where the report would have gone, so that CI never publishes an earlier run's pass."""
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        for format, path in outputs.files.items():
-            path.write_text(
-                merging.error_document(format, title, str(error) or "Interrupted."), encoding="utf-8"
-            )
+        outputs.write_error(title, str(error) or "Interrupted.")
         raise
