@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 
-from assay_engine.certify import norms
+from assay_engine.certify import bands, norms
 from assay_engine.certify.operators import Window
 from assay_engine.certify.program import pull_back
 from assay_engine.networks.graph import sequential
@@ -80,3 +80,19 @@ def test_a_rough_norm_is_still_a_bound(work, monkeypatch):
         low, high = norms.norm_bracket(layer)
         assert high >= torch.linalg.matrix_norm(as_matrix(network), 2)
         assert low <= norms.convolution_norm(layer, network.input_shape) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_bands_cut_down_to_some_neurons_are_that_part_of_the_matrix(name, monkeypatch):
+    monkeypatch.setattr(bands, "_LEAST_NEURONS", 1)
+    program = lowered(build(name))
+    for position, block in enumerate(program.blocks[1:], 1):
+        before = program.starts[position]
+        rows, columns = ((torch.rand(size) < 0.7).nonzero()[:, 0] for size in (block.grid.size, before))
+        sizes = [earlier.grid.size for earlier in program.blocks[:position]]
+        expected = block.linear(torch.eye(before).double()[:, columns].split(sizes))[rows]
+        found = torch.zeros_like(expected)
+        for own, terms in bands.restricted(bands.bands(program, position), rows, columns):
+            for read, weight in terms:
+                found[own, read] += weight
+        torch.testing.assert_close(found, expected)

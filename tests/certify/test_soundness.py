@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from assay_engine.certify import bands
 from assay_engine.certify.certifier import Certifier
 from assay_engine.certify.dual import Choices, Dual
 from assay_engine.certify.ellipsoids import gains
@@ -148,3 +149,27 @@ def test_exhaustive_search_of_the_plane_finds_no_counterexample(activation, norm
     *_, radius = radii(every_method(network, region), x, y, CURVE[::2]).values()
     assert (radius < nearest).all()
     assert (radius / nearest).median() > 0.2
+
+
+@pytest.mark.parametrize(
+    "name", ["conv", "conv_geometry", "residual", "pre_activation", "rearranging", "dense_skip"]
+)
+def test_at_a_tiny_eps_the_ellipsoid_is_that_of_the_jacobian(name, monkeypatch):
+    monkeypatch.setattr(bands, "_LEAST_NEURONS", 1)
+    network = build(name)
+    x, _ = examples(network, 1)
+    stage = every_method(network, Region("l2")).stages[-1]
+    jacobian = torch.autograd.functional.jacobian(network, x)[0, :, 0]
+    head = stage.boxes(x, torch.tensor([1e-9]).double(), math.inf).head[0]
+    torch.testing.assert_close(head, jacobian @ jacobian.T)
+
+
+@pytest.mark.parametrize("name", ["conv", "residual", "pre_activation", "rearranging"])
+def test_the_height_of_the_bands_changes_no_ellipsoid(name, monkeypatch):
+    network, heads = build(name), []
+    x, _ = examples(network, 2)
+    for least in (1, 10_000):
+        monkeypatch.setattr(bands, "_LEAST_NEURONS", least)
+        stage = every_method(network, Region("l2")).stages[-1]
+        heads.append(stage.boxes(x, torch.tensor([0.2, 1]).double(), math.inf).head)
+    torch.testing.assert_close(*heads)
