@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from assay.schemas.fair_training import FairResult, FairStep
+from assay.schemas.fair_training import FairResult, FairStep, ModelInput
 from assay.schemas.training import LearningPoint, TrainingResult
 from assay_app.reports.document import Account, Block, Charts, Facts, Lines, Paragraph, Section, Series, Table
 from assay_app.reports.kinds.fairness import describe_fairness
@@ -88,7 +88,7 @@ def describe_fair_training(result: FairResult, model_id: str | None) -> Account:
         ("Learner", words(result.learner)),
         ("Training rows", count(result.train_rows)),
         ("Held out", _HELD_OUT[result.held_out]),
-        ("Inputs of model.onnx", ", ".join(f"{column.name} ({column.type})" for column in result.inputs)),
+        ("Inputs of model.onnx", ", ".join(map(_model_input, result.inputs))),
         ("Classes, in order", ", ".join(result.classes)),
         *left_out(result.left_out_columns),
     ]
@@ -108,6 +108,11 @@ def describe_fair_training(result: FairResult, model_id: str | None) -> Account:
             [*limits, *audit.limits],
         )
     return Account("Fair training", evidence, method, limits)
+
+
+def _model_input(given: ModelInput) -> str:
+    shape = "" if given.shape == [1] else f", {' × '.join(map(str, given.shape))}"
+    return f"{given.name} ({given.type}{shape})"
 
 
 def _training(
