@@ -128,7 +128,7 @@ def measure(reader, path):
     checksum, first = timed(lambda: reader(path)())
     status = Path("/proc/self/status")
     peak = int(status.read_text().split("VmHWM:")[1].split()[0]) // 1000 if status.exists() else None
-    return checksum, first, peak, timed(reader(path), 5 if first < 1 else 2)[1]
+    return checksum, first, peak, timed(reader(path), 3 if first < 1.5 else 1)[1]
 
 
 def in_new_process(function, *arguments):

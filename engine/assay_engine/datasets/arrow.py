@@ -94,12 +94,12 @@ def encode(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
     return chunks[-1].dictionary, to_numpy(indices, np.int32, -1)
 
 
-def look_up(values: NDArray[Any], indices: NDArray[np.int32]) -> NDArray[Any]:
+def look_up(values: NDArray[Any], indices: NDArray[np.int32], *, in_place: bool = False) -> NDArray[Any]:
     """values[indices], in blocks: NumPy widens indices to 64 bits first."""
-    result = np.empty(len(indices), values.dtype)
+    result = indices if in_place else np.empty(len(indices), values.dtype)
     for start in range(0, len(indices), 2**16):
         block = slice(start, start + 2**16)
-        values.take(indices[block], out=result[block], mode="wrap")
+        values.take(indices[block].astype(np.intp), out=result[block], mode="wrap")
     return result
 
 

@@ -99,6 +99,7 @@ def load_source(blob: Blob, request: Request) -> tuple[Table, NDArray[Any] | Non
         with unzipped(in_memory(blob)) as archive:
             if archive.layout == "arrays":
                 table, (x, _) = array_table(archive, request), read_features(archive, request.max_rows)
+                _check_lengths(table, x)
                 return table, x
     return load_table(blob, request, is_member=True), None
 
@@ -126,7 +127,6 @@ def _pool(archive: Archive, request: Request) -> Bundle:
     for blob in files.values():
         # A reader opens its file several times, and each would inflate it afresh.
         table, x = load_source(in_memory(blob) if archive.sizes[blob.name] < _SMALL_BYTES else blob, request)
-        _check_lengths(table, x)
         rows += table.rows
         check_limit(limits, "rows", rows, "rows")
         tables.append(table)
@@ -168,10 +168,12 @@ def _pool_tables(name: str, tables: list[Table]) -> Table:
     )
 
 
-def _pool_arrays(tables: list[Table], arrays: list[NDArray[Any] | None]) -> NDArray[Any] | None:
-    def form(x: NDArray[Any] | None) -> str:
-        return "a table" if x is None else f"{x.dtype} examples of shape {x.shape[1:]}"
+def form(x: NDArray[Any] | None) -> str:
+    """What a source holds, in words. Sources can be pooled only if it is the same."""
+    return "a table" if x is None else f"{x.dtype} examples of shape {x.shape[1:]}"
 
+
+def _pool_arrays(tables: list[Table], arrays: list[NDArray[Any] | None]) -> NDArray[Any] | None:
     for table, x in zip(tables, arrays, strict=True):
         if form(x) != form(arrays[0]):
             raise InputError(f"{table.name} holds {form(x)} but {tables[0].name} holds {form(arrays[0])}.")

@@ -82,7 +82,7 @@ def _tally(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
 
 
 def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32]) -> Categories:
-    """Categories from a column's distinct `texts` and each row's index among them."""
+    """Categories from a column's distinct `texts` and each row's index among them, which is overwritten."""
     counts = _tally(indices, len(texts)).tolist()
     keys = [value_key(text) if count else "" for text, count in zip(texts, counts, strict=True)]
     commonest: dict[str, int] = {}
@@ -99,4 +99,4 @@ def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32
     labels = numbers + [tidy(texts[commonest[word]]) for word in words]
     code_of = {key: code for code, key in enumerate(numbers + words)}
     recode = np.array([*(code_of.get(key, -1) for key in keys), -1], np.int32)
-    return Categories(column, look_up(recode, indices), tuple(labels))
+    return Categories(column, look_up(recode, indices, in_place=True), tuple(labels))

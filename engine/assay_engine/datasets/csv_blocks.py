@@ -16,7 +16,7 @@ from assay_engine.datasets.text import Text, last_line_end
 from assay_engine.datasets.threads import on_all_cores
 from assay_engine.errors import InputError
 
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**20
 _COLUMN_BYTES = 2**12
 """Each column of a block has a fixed cost, so a wide table takes larger blocks."""
 _LONGEST_BLOCK = 2**24

@@ -20,7 +20,7 @@ from assay_engine.datasets.values import concatenate, from_typed, from_values
 from assay_engine.errors import InputError, check_limit
 
 _BLOCK_BYTES = 2**20
-_SAMPLE_BYTES = 2**13
+_SAMPLE_BYTES, _SAMPLE_ROWS = 2**16, 60
 _TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 
 _Records = list[dict[str, Any]]
@@ -60,7 +60,8 @@ def read_json_lines(text: Text, request: Request) -> Table:
 def _parse(block: pa.Buffer, decimal: str | None) -> _Block | None:
     """None unless each line is an object."""
     # Arrow is several times faster, but takes only keys and types that it is told of, and no mixed column.
-    if sample := _records(block[:_SAMPLE_BYTES].to_pybytes().rpartition(b"\n")[0]):
+    *first_lines, _ = block[:_SAMPLE_BYTES].to_pybytes().split(b"\n", _SAMPLE_ROWS)
+    if sample := _records(b"\n".join(first_lines)):
         with suppress(pa.ArrowException):
             table = arrow_json.read_json(
                 pa.BufferReader(block),
