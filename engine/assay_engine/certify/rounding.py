@@ -68,10 +68,13 @@ class Padded:
         self.sizes.append(exact.middles[before].abs() + exact.radii[before])
         if before:
             self._pad(before)
-        moves = self.program.absolute.blocks[position].linear(self.sizes)
         if position == 1 and exact.gains:
-            # In a rotated basis the inputs have no range, but no row is longer than the matrix's norm.
-            moves += exact.eps * sum(operator.norm for _, operator in self.program.blocks[1].terms)
+            # By Cauchy and Schwarz, |w|·|δ| ≤ ‖w‖·eps. That holds in a rotated basis too.
+            ones = torch.ones_like(exact.low[0][:, :1])
+            terms = self.program.blocks[1].terms
+            moves = exact.eps * sum(operator.mapped(torch.square).apply(ones).sqrt() for _, operator in terms)
+        else:
+            moves = self.program.absolute.blocks[position].linear(self.sizes)
         self.total_size = self.total_size + self.sizes[-1].sum(0) + moves.sum(0)
         self.row_error = self._gamma(self._fan_out(position)) * moves + _FLOOR * self.total_size
 

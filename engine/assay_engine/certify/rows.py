@@ -13,7 +13,13 @@ from assay_engine.certify.margin import pair_rates
 from assay_engine.certify.program import Program
 from assay_engine.certify.stage import SLACK, batch_elements, check_deadline
 
-_ROUNDS = (((0.5,), 0.6), ((0.3, 0.2), 0.85), ((0.15, 0.1, 0.06), 0.97), ((0.1, 0.06, 0.04, 0.02), 1.0))
+_ROUNDS = (
+    ((0.5,), 0.6),
+    ((0.3, 0.2), 0.85),
+    ((0.15, 0.1, 0.06), 0.97),
+    ((0.1, 0.06, 0.04, 0.02), 0.99),
+    ((0.1, 0.07, 0.05, 0.03, 0.02, 0.01), 1.0),
+)
 """The step sizes of each round of tuning, and the share of its loss that a row's gap must cover to go on."""
 
 
