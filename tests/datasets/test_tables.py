@@ -122,11 +122,15 @@ def test_utf_8_is_never_taken_for_another_encoding(read):
         assert read(",".join(columns) + "\n1,2\n" * chance.randrange(1, 9)).names == tuple(map(tidy, columns))
 
 
-@pytest.mark.parametrize("line", ["Bern,1\n", "Zürich,1\n", '{"town": "Bern"}\n'])
-def test_windows_text_past_the_sample_asks_for_its_encoding(read, line):
-    content = ("" if "{" in line else "town,y\n") + line * (5 * 10**6 // len(line))
-    with pytest.raises(InputError, match=r"not utf-8 text throughout.*--encoding.*cp1252"):
-        read(content.encode() + line.replace("r", "è").encode("cp1252"))
+def test_two_encodings_in_one_file_are_refused(read):
+    with pytest.raises(InputError, match="--encoding"):
+        read(("town,y\n" + "Zürich,1\n" * 160_000).encode() + "Genève,0\n".encode("cp1252"))
+
+
+@pytest.mark.parametrize(("header", "line"), [("town,y\n", "Bern,1\n"), ("", '{"town": "Bern"}\n')])
+def test_windows_text_may_show_only_in_the_last_row(read, header, line):
+    content = header + line * (5 * 10**6 // len(line)) + line.replace("Bern", "Genève")
+    assert read(content.encode("cp1252")).categories("town").labels == ("Bern", "Genève")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])

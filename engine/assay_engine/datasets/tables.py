@@ -66,7 +66,7 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
 
 
 def _read_text(blob: Blob, request: Request) -> Table:
-    text = Text(blob, request.options.encoding or encoding_of(blob))
+    text = Text(blob, request.options.encoding or encoding_of(blob, whole=request.max_rows is None))
     with text.open() as stream:
         start = "".join(stream.read(256).lstrip("\ufeff").split())
     read = read_json_lines if start.startswith(('{"', "[{", "{}")) else read_delimited

@@ -17,7 +17,8 @@ from assay_engine.datasets.decoding import decoded
 from assay_engine.errors import InputError
 
 _READ_BYTES = 2**16
-_SAMPLE_BYTES = 2**22
+_SAMPLE_BYTES = 2**18
+_SAMPLES = 1024
 _LONGEST_LINE = 2**22
 # What Excel and Notepad write. A wider choice would trade a clear message for garbled names.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -29,12 +30,21 @@ def last_line_end(text: bytes | bytearray, before: int) -> int:
     return text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
 
 
-def encoding_of(blob: Blob) -> str:
-    sample = blob.head(_SAMPLE_BYTES)
-    if len(sample) == _SAMPLE_BYTES:
-        # An even cut at a line's end splits no character.
-        sample = sample[: last_line_end(sample, len(sample)) // 2 * 2]
-    if (match := decoded(sample, _ENCODINGS)) is None:
+def _telling_sample(blob: Blob, tries: int) -> bytes:
+    """The first block of whole lines with more than ASCII in it, which all the encodings share."""
+    with reading(blob.name), blob.open() as stream:
+        for _ in range(tries):
+            sample = stream.read(_SAMPLE_BYTES) + stream.readline(_SAMPLE_BYTES)
+            if len(sample) < _SAMPLE_BYTES:
+                return sample
+            if not sample.isascii():
+                break
+    # An even cut at a line's end splits no character.
+    return sample[: last_line_end(sample, len(sample)) // 2 * 2]
+
+
+def encoding_of(blob: Blob, *, whole: bool) -> str:
+    if (match := decoded(_telling_sample(blob, _SAMPLES if whole else 1), _ENCODINGS)) is None:
         raise InputError(
             f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
             "If it is text in another encoding, name that with --encoding."
