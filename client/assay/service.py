@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from assay_worker.children import Children
 
 QUEUES: tuple[Queue, ...] = get_args(Queue)
-JOB_LIBRARIES = ("onnx", "onnxruntime", "scipy", "sklearn", "torch")
+JOB_LIBRARIES = ("onnx", "onnxruntime", "scipy", "threadpoolctl", "torch")
 
 _head_starts: list[dict[Queue, "Children"]] = []
 

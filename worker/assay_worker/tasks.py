@@ -22,7 +22,7 @@ from assay_worker.protocol import DISK_FULL, OUTCOME, OUTPUT, Event, Failed, Tas
 
 Send = Callable[[Event], None]
 
-LIBRARIES = ("numpy", "scipy", "pyarrow", "sklearn", "onnx", "onnxruntime", "torch")
+LIBRARIES = ("numpy", "scipy", "pyarrow", "onnx", "onnxruntime", "torch")
 # torch and onnxruntime report a failed allocation as an ordinary error.
 NO_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc")
 PROGRESS_SECONDS = 0.1

@@ -10,7 +10,7 @@ import typer
 from assay._client import Client
 from assay.commands.streams import say
 from assay.schemas.report import Report
-from assay.service import embedded
+from assay.service import embedded, needing
 
 if TYPE_CHECKING:
     from assay.commands.demo_data import Digits
@@ -37,7 +37,8 @@ def demo(
         embedded("adversarial", "sources", "fairness", home=Path(home)) as (url, key),
         Client(url, key) as client,
     ):
-        from assay.commands.demo_data import load_digits
+        with needing("server"):
+            from assay.commands.demo_data import load_digits
 
         def show(name: str, report: Report[Any]) -> None:
             say(client.render(report.job_id))
