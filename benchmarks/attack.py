@@ -18,6 +18,7 @@ from assay.schemas.limits import Limits
 from assay_engine.job import Context
 from assay_engine.robustness.job import assess
 from assay_engine.robustness.matching import match
+from assay_engine.robustness.verdict import NORM_NAMES
 from benchmarks.harness import print_table, timed
 from benchmarks.reference_models import Reference, catalogue
 
@@ -26,6 +27,18 @@ CURVES = {
     "grey": {"linf": [0.01, 0.03, 0.05, 0.1], "l2": [0.25, 0.5, 1, 2]},
 }
 APGD_MODELS = ["resnet_2b", "cifar10_small"]
+EXAMPLES = 500
+# The peer takes longest on these.
+FEWER_EXAMPLES = dict.fromkeys(
+    [
+        "Convnet_maxpool",
+        "lip_cifar_cnn_gnp_acc62",
+        "lip_mnist_cnn_gnp_acc91",
+        "zoo_mnist",
+        "zoo_mnist_float16",
+    ],
+    200,
+)
 PEER_BATCH = {"cpu": 250, "cuda": 10_000}
 
 
@@ -76,11 +89,12 @@ def _standing(module, attack, x, y):
 
 
 def compare(reference, norm, given):
-    examples = reference.examples(given.examples)
+    examples = reference.examples(given.examples or FEWER_EXAMPLES.get(reference.name, EXAMPLES))
     curve = CURVES["colour" if examples.x.shape[1] == 3 else "grey"][norm]
     ours(reference, reference.examples(8), norm, curve, given.device)
     counts, seconds = timed(partial(ours, reference, examples, norm, curve, given.device))
-    row = {"model": reference.name, "norm": norm, "Assay": " ".join(map(str, counts)), "s": seconds}
+    row = {"Model": f"`{reference.name}`", "Norm": NORM_NAMES[norm], "Examples": len(examples.y)}
+    row |= {"Assay": " ".join(map(str, counts)), "Assay, s": seconds}
     if given.no_peer:
         return row
     module = AsModule(match(reference.file, examples, reference.options(), Limits()).network(), given.device)
@@ -88,11 +102,12 @@ def compare(reference, norm, given):
     torch.manual_seed(0)
     pgd_40(module, x[:8], y[:8], norm, curve[:1])
     theirs, peer_seconds = timed(partial(apgd if given.apgd else pgd_40, module, x, y, norm, curve))
+    peer = "APGD" if given.apgd else "PGD-40"
     return row | {
-        "APGD" if given.apgd else "PGD-40": " ".join(map(str, theirs)),
-        "peer s": peer_seconds,
-        "speed-up": peer_seconds / seconds,
-        "most weaker by": max(count - their for count, their in zip(counts, theirs, strict=True)),
+        peer: " ".join(map(str, theirs)),
+        f"{peer}, s": peer_seconds,
+        "Speed-up": f"{peer_seconds / seconds:.1f}×",
+        "Weaker by": max(0, *(count - their for count, their in zip(counts, theirs, strict=True))),
     }
 
 
@@ -100,7 +115,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--norm", choices=["l2", "linf"])
-    parser.add_argument("--examples", type=int, default=500)
+    parser.add_argument("--examples", type=int)
     parser.add_argument("--apgd", action="store_true", help="compare with APGD-CE then APGD-T")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--no-peer", action="store_true")

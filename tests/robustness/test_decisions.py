@@ -116,3 +116,11 @@ def test_one_versus_rest_is_read():
     estimator = OneVsRestClassifier(LogisticRegression()).fit(PLANE, y)
     found = run(to_onnx(estimator, PLANE[:1]), (PLANE, y), eps=[0.1])
     assert found.result.correct == (estimator.predict(PLANE) == y).sum()
+
+
+def test_a_model_that_overflows_on_all_the_data_is_not_certified():
+    """In float32 both logits are infinite, and the first wins the tie. Exactly, it leads by far."""
+    model = build("y = MatMul(x, w)", ("N", 2), w=[[3e30, 1e30], [0, 1e30]])
+    job = run(model, (np.float32([[1e9, 0], [2e9, 1]]), np.array([0, 0])), eps=[0.1])
+    assert job.result.correct == 2
+    assert job.certified.tolist() == [0]

@@ -114,6 +114,11 @@ def test_frozen_features_and_ranges(applicants, options, distances):
     assert "The model does not take the columns 'id'." in job.notes
 
 
+def test_columns_that_the_model_does_not_name_are_listed(applicants):
+    job = run(build("y = MatMul(x, w)", ("N", 4), w=(4, 2)), applicants, label="outcome")
+    assert any("'id', 'Debt', 'income'" in note and "in this order" in note for note in job.notes)
+
+
 def test_large_values_stay_in_the_ball():
     """Near 2²⁴ float32 has only whole numbers, so rounding to the nearest would leave a ball of 0.7."""
     model = build("d = Sub(x, c) y = MatMul(d, w)", ("N", 1), c=[2.0**23 + 1], w=[[1.0]])

@@ -7,10 +7,13 @@ from torch import Tensor
 
 from assay.schemas.robustness import Norm
 
+# Each round of an L2 projection leaves about a tenth of the error.
+L2_ROUNDS = 2
+
 
 def length(delta: Tensor, norm: Norm) -> Tensor:
-    """(rows,) from (rows, inputs)."""
-    return torch.linalg.vector_norm(delta, dim=1) if norm == "l2" else delta.abs().amax(1)
+    """Along the last axis."""
+    return torch.linalg.vector_norm(delta, dim=-1) if norm == "l2" else delta.abs().amax(-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +38,25 @@ class Ball:
     def __getitem__(self, rows: Tensor) -> "Ball":
         return Ball(self.norm, *(part.index_select(0, rows) for part in (self.eps, self.floor, self.ceiling)))
 
+    def for_several(self) -> "Ball":
+        """The same set, for perturbations of shape (rows, any number, inputs)."""
+        return Ball(self.norm, self.eps[:, None], self.floor[:, None], self.ceiling[:, None])
+
     def project_(self, delta: Tensor) -> Tensor:
         """A point of the set near `delta`, which is overwritten.
 
-        In L2 the nearest is clamp(t·δ), for the largest t ≤ 1 that keeps it in the ball. A first estimate of
-        t is applied before the clamp, so that inputs which rest on the box are hardly drawn off it.
+        In L2 the nearest is clamp(t·δ), for the largest t ≤ 1 that keeps it in the ball. Most of t is found
+        before the clamp, because shrinking after it would draw inputs off the box where they do best.
         """
         if self.norm == "linf":
             return delta.clamp_(self.floor, self.ceiling)
-        delta.mul_(self._shrinkage(delta.clamp(self.floor, self.ceiling))).clamp_(self.floor, self.ceiling)
+        for _ in range(L2_ROUNDS):
+            delta.mul_(self._shrinkage(delta.clamp(self.floor, self.ceiling)))
+        delta.clamp_(self.floor, self.ceiling)
         return delta.mul_(self._shrinkage(delta))
 
     def _shrinkage(self, delta: Tensor) -> Tensor:
-        return (self.eps / length(delta, "l2")[:, None].clamp_(min=1e-30)).clamp_(max=1)
+        return (self.eps / length(delta, "l2")[..., None].clamp_(min=1e-30)).clamp_(max=1)
 
     def step(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
         """`delta` moved by size·eps in the direction that is steepest in this norm."""
@@ -57,7 +66,7 @@ class Ball:
         else:
             # A saturated network's gradients can be too small to square in float32.
             direction = gradient * 2.0**30
-            stride = stride / length(direction, "l2")[:, None].clamp_(min=1e-18)
+            stride = stride / length(direction, "l2")[..., None].clamp_(min=1e-18)
         return self.project_(torch.addcmul(delta, direction, stride, out=direction))
 
     def draw(self) -> Tensor:

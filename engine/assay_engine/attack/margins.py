@@ -35,7 +35,8 @@ class Margins:
     """A float32 network, run in passes of bounded memory. Inputs are flat."""
 
     network: Network
-    widened: Network
+    widened: Network | None
+    """The same values with coarse gradients, if it has saturating activations."""
     device: torch.device
     batch: int
     padded: bool
@@ -50,14 +51,15 @@ class Margins:
         convolves = any(isinstance(node.layer, Conv) for node in network.nodes)
         if device.type == "cpu":
             network = for_cpu(network)
-        widened = [
+        nodes = tuple(
             replace(node, layer=_Widened(node.layer)) if _saturates(node.layer) else node
             for node in network.nodes
-        ]
+        )
+        widened = None if nodes == network.nodes else replace(network, nodes=nodes)
         size = sum(node.size for node in network.nodes)
         batch = max(PASS_ELEMENTS[device.type] // size, min(FEW_ROWS, MOST_PASS_ELEMENTS // size), 1)
         batch = _next_size(batch * 3 // 4 + 1) if convolves else batch
-        return cls(network, replace(network, nodes=tuple(widened)), device, batch, convolves)
+        return cls(network, widened, device, batch, convolves)
 
     def _logits(self, network: Network, x: Tensor) -> Tensor:
         missing = max(_next_size(len(x)), min(self.batch // 12, 16)) - len(x) if self.padded else 0
@@ -77,7 +79,8 @@ class Margins:
     ) -> tuple[Tensor, Tensor]:
         """Also the gradient of z_k − z_y for each of the `rivals` (rows, width), with 0 for NaN.
 
-        Both come with one row for each rival. A coarse gradient suits a long step.
+        Gradients are (rows, width, inputs). With no rivals, the width is 1 and it is that of a soft
+        minimum over them all. A coarse gradient suits a long step.
         """
         width = 1 if rivals is None else rivals.shape[1]
         gaps, slopes = [], x.new_empty(len(x), width, x.shape[1])
@@ -85,7 +88,7 @@ class Margins:
             rows = slice(start, start + self.batch)
             with torch.enable_grad():
                 point = x[rows].requires_grad_()
-                logits = self._logits(self.widened if coarse else self.network, point)
+                logits = self._logits(self.widened if coarse and self.widened else self.network, point)
             gaps.append(_gaps(logits.detach(), y[rows]))
             for place in range(width):
                 weights = _weights(gaps[-1], None if rivals is None else rivals[rows, place, None])
@@ -98,7 +101,7 @@ class Margins:
                 else:
                     slope = torch.zeros_like(point)
                 torch.nan_to_num(slope, 0, 0, 0, out=slopes[rows, place])
-        return torch.cat(gaps)[:, None].expand(-1, width, -1).flatten(0, 1), slopes.flatten(0, 1)
+        return torch.cat(gaps), slopes
 
 
 def _next_size(rows: int) -> int:

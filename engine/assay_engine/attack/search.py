@@ -20,6 +20,8 @@ OVERSHOOT = 0.05
 STRIDE = {"linf": 1, "l2": 2}
 # A search's pace is taken over one in this many of its steps.
 STEPS_PER_WINDOW = 7
+# With less than this share of its first gap left, a search goes on however slowly it gains.
+NEARLY_THERE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,13 @@ class Found:
     def margin(self) -> Tensor:
         return self.gaps.amin(1)
 
+    def best_of(self, groups: Tensor) -> "Found":
+        """One row for each line of `groups`, which lists rows of this."""
+        groups = groups.to(self.gaps.device)
+        gaps = self.gaps[groups]
+        best = groups.gather(1, gaps.amin(2).argmin(1, keepdim=True))[:, 0]
+        return Found(self.delta.index_select(0, best), gaps.amin(1))
+
     def note(self, rows: Tensor, delta: Tensor, gaps: Tensor) -> None:
         self.delta.index_copy_(0, rows, delta)
         self.gaps.index_copy_(0, rows, gaps)
@@ -83,33 +92,34 @@ class Search:
     tick: Callable[[], None]
     """Called before each step. It ends the search by raising."""
 
-    def descend(self, rows: Rows, delta: Tensor, steps: int, first: float, alike: int = 1) -> Found:
+    def descend(self, rows: Rows, delta: Tensor, steps: int, first: float) -> Found:
         """Projected gradient steps from `delta`, which is overwritten. Their size falls along a cosine.
 
-        Each run of `alike` rows starts at one point, and shares its first pass through the network. A row
-        stops where it breaks or stalls. On a CPU it then leaves the batch. On a GPU that would mean waiting
-        for the device at each step, so it stays, with steps of length 0: the result is the same.
+        A row stops where it breaks or stalls. On a CPU it then leaves the batch. On a GPU that would mean
+        waiting for the device at each step, so it stays, with steps of length 0: the result is the same.
         """
         live = torch.arange(len(delta), device=delta.device)
         going = torch.ones_like(live, dtype=torch.bool)[:, None]
         least = delta.new_full((len(delta), self.margins.network.classes), torch.inf)
         found, trail, heading = Found(torch.empty_like(delta), least.clone()), least[:, :0], delta
         steadied = rows.ball.norm == "linf" and steps >= STEPS_FOR_MOMENTUM
-        for step in range(steps):
+        sizes = [first * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
+        coarse = sum(size > COARSE_STEP for size in sizes) if self.margins.widened else 0
+        window = steps // STEPS_PER_WINDOW
+        for step, size in enumerate(sizes):
             self.tick()
-            size = first * (1 + math.cos(math.pi * step / steps)) / 2
-            shared = 1 if step else alike
-            rivals = None if rows.rival is None else rows.rival.view(-1, shared)
-            gaps, slope = self.margins.gaps_and_slopes(
-                rows.x[::shared] + delta[::shared], rows.y[::shared], rivals, coarse=size > COARSE_STEP
+            gaps, slopes = self.margins.gaps_and_slopes(
+                rows.x + delta, rows.y, rows.rival, coarse=step < coarse
             )
+            slope = slopes[:, 0]
             least = torch.where(going, torch.minimum(least, gaps), least)
             margin = gaps.amin(1, keepdim=True)
             going &= margin >= -self.tolerance
             trail = torch.cat([trail, margin if rows.rival is None else gaps.gather(1, rows.rival)], dim=1)
             heading = heading.lerp_(slope, 0.5) if steadied and step else slope
             before, delta = delta, rows.ball.step(delta, heading, going * (size * STRIDE[rows.ball.norm]))
-            if step >= max(window := steps // STEPS_PER_WINDOW, 1):
+            # Coarse steps come to rest where the true gradient still has some way to go.
+            if step >= max(coarse + window, 1):
                 promise = before.sub_(delta).mul_(slope).sum(1, keepdim=True).neg_()
                 going &= ~_stalled(trail, window, promise, rows.patience)
             # Copying the batch costs more than a few idle rows do.
@@ -131,13 +141,19 @@ class Search:
         """Each row's best of a search towards each of its `rivals` that is `tried`. Both are on the CPU."""
         device = rows.x.device
         pairs = replace(rows[tried.nonzero()[:, 0].to(device)], rival=rivals[tried][:, None].to(device))
-        alike = rivals.shape[1] if tried.all() else 1
-        found = self.descend(pairs, torch.zeros_like(pairs.x), steps, first, alike)
+        found = self.descend(pairs, torch.zeros_like(pairs.x), steps, first)
         # A rival that was not tried stands for the one before it.
-        pair = (tried.flatten().cumsum(0).view_as(tried) - 1).to(device)
-        gaps = found.gaps[pair]
-        best = pair.gather(1, gaps.amin(2).argmin(1, keepdim=True))[:, 0]
-        return Found(found.delta.index_select(0, best), gaps.amin(1))
+        return found.best_of(tried.flatten().cumsum(0).view_as(tried) - 1)
+
+    def leap_to_each(self, rows: Rows, rivals: Tensor, size: float) -> Found:
+        """Each row's best of a single step towards each of its `rivals`. The gradients share one pass."""
+        self.tick()
+        (count, width), x = rivals.shape, rows.x[:, None]
+        _, slopes = self.margins.gaps_and_slopes(rows.x, rows.y, rivals.to(x.device), coarse=True)
+        delta = rows.ball.for_several().step(x.new_zeros(()), slopes, size * STRIDE[rows.ball.norm])
+        points = torch.add(x, delta, out=slopes).flatten(0, 1)
+        gaps = self.margins.gaps(points, rows.y[:, None].expand(-1, width).flatten())
+        return Found(delta.flatten(0, 1), gaps).best_of(torch.arange(count * width).view(count, width))
 
     def wander(self, rows: Rows, tries: int, generator: torch.Generator) -> Found:
         """Random search, after the Square attack (Andriushchenko et al., ECCV 2020) but for any input.
@@ -188,4 +204,5 @@ def _stalled(trail: Tensor, window: int, promise: Tensor, patience: Tensor) -> T
     over the last `window` steps.
     """
     low, high = trail[:, -window - 1 :].aminmax(dim=1, keepdim=True)
-    return trail.amin(1, keepdim=True) > patience * torch.maximum(high - low, promise)
+    pace = torch.maximum(high - low, promise)
+    return trail.amin(1, keepdim=True) > torch.maximum(patience * pace, NEARLY_THERE * trail[:, :1])

@@ -44,7 +44,7 @@ CLIFF = 0.7
 # With more of its margin left, an example has moved by no more than rounding.
 UNMOVED = 1 - 1e-4
 # The patience (see `Rows`) of the first stage, of a later one, and of one that does not trust the margins.
-FIRST_PATIENCE, PATIENCE, FULL_PATIENCE = 10, 5, 40
+FIRST_PATIENCE, PATIENCE, FULL_PATIENCE = 10, 5, 100
 # An example's nearest break makes the others needless, so up to this many wait to be confirmed.
 UNCONFIRMED = 4
 
@@ -221,10 +221,13 @@ class Attack:
         else:
             others = reached.nan_to_num().scatter(1, self.found.y[index, None], math.inf)
             gaps, rivals = others.topk(min(stage.rivals, others.shape[1] - 1), largest=False)
-            # Only a single step tells how near a rival is, so that stage takes them all.
-            tried = ~(gaps / self.clean[index].gather(1, rivals) > (reach if stage.steps > 1 else math.inf))
-            tried[:, 0] = True
-            found = search.descend_to_each(rows, rivals, tried, stage.steps, stage.first_step)
+            if stage.steps == 1:
+                # Only this step tells how near a rival is, so it takes them all.
+                found = search.leap_to_each(rows, rivals, stage.first_step)
+            else:
+                tried = ~(gaps / self.clean[index].gather(1, rivals) > reach)
+                tried[:, 0] = True
+                found = search.descend_to_each(rows, rivals, tried, stage.steps, stage.first_step)
         self.reached[index] = torch.minimum(reached, found.gaps.cpu())
         return found
 

@@ -35,7 +35,7 @@ def transposed(conv: Conv, before: Shape, after: Shape, *, is_first: bool) -> Tr
 
 
 def _has_bfloat16() -> bool:
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _in_bfloat16(conv: Conv, before: Shape) -> Transposed:

@@ -1,5 +1,6 @@
 """From an uploaded file to a layer graph that has been checked against onnxruntime."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,7 +57,8 @@ class Model:
             )
         finite = np.isfinite(theirs).all(axis=1)
         if not finite.any():
-            return Rounding()
+            # Nothing shows that the graph is the file's, so no gap is wide enough for a proof.
+            return Rounding(0.0, math.inf, 0.0)
         errors, sizes = np.abs(ours[finite] - theirs[finite]), np.abs(theirs[finite])
         largest = sizes.max()
         error, tolerance = (

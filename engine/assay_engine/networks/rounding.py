@@ -16,10 +16,10 @@ class Rounding:
     So one huge cell in a table, or a class that is masked by -1e9, does not set the slack of every example.
     """
 
-    usual: float = 0.0
+    usual: float
     """At most `largest`, and not far above the median example's error in its two leading logits."""
-    largest: float = 0.0
-    share: float = 0.0
+    largest: float
+    share: float
 
 
 def summarise(errors: NDArray[np.floating], logits: NDArray[np.floating]) -> Rounding:
