@@ -88,7 +88,7 @@ class Margins:
             rows = slice(start, start + self.batch)
             with torch.enable_grad():
                 point = x[rows].requires_grad_()
-                logits = self._logits(self.widened if coarse and self.widened else self.network, point)
+                logits = self._logits((coarse and self.widened) or self.network, point)
             gaps.append(_gaps(logits.detach(), y[rows]))
             for place in range(width):
                 weights = _weights(gaps[-1], None if rivals is None else rivals[rows, place, None])

@@ -1,4 +1,4 @@
-"""Two searches of a ball for a negative margin: one follows the gradient, the other needs none."""
+"""Searches of a ball for a negative margin, with gradients and without."""
 
 import math
 from collections.abc import Callable
@@ -77,6 +77,7 @@ class Break:
     delta: Tensor
     gaps: Tensor
     shortened: Tensor
+    """`delta`, drawn back towards the boundary."""
 
     def __getitem__(self, chosen: Tensor) -> "Break":
         rows = chosen.nonzero()[:, 0]
@@ -93,7 +94,7 @@ class Search:
     """Called before each step. It ends the search by raising."""
 
     def descend(self, rows: Rows, delta: Tensor, steps: int, first: float) -> Found:
-        """Projected gradient steps from `delta`, which is overwritten. Their size falls along a cosine.
+        """Projected gradient steps that overwrite `delta`. Their sizes fall from `first` along a cosine.
 
         A row stops where it breaks or stalls. On a CPU it then leaves the batch. On a GPU that would mean
         waiting for the device at each step, so it stays, with steps of length 0: the result is the same.

@@ -105,7 +105,7 @@ class Attack:
                 found = self._search(search, index[part], rows, stage, math.inf)
                 self._confirm([search.breaks(index[part], rows, found, self.clean, FIRST_RANDOM)])
             # A large network's radius is often too small to change its input at all.
-            moved = self._left(index) <= UNMOVED
+            moved = (self.reached[index] < UNMOVED * self.clean[index]).any(1)
             if not moved.any():
                 return
             index, eps = index[moved], eps[moved]
@@ -193,6 +193,7 @@ class Attack:
                 if len(last.index):
                     taken = self.found.offer(last.index, last.x, last.shortened if shorten else last.delta)
                     if not shorten:
+                        # It may have come to rest at a larger eps than the one that was searched next.
                         self.stage[last.index[taken]] = 0
                     confirmed, last = torch.cat([confirmed, last.index[taken]]), last[~taken]
             self.stage[last.index], self.reached[last.index] = last.stage + 1, last.gaps.cpu()
@@ -249,7 +250,8 @@ class Attack:
         return (left < reach) | reach.isinf() | ((left > UNMOVED) & (self.stage == 1))
 
     def _block_size(self, search: Search, stage: int) -> int:
-        elements = search.margins.network.nodes[0].size * max(STAGES[stage].rivals, 1)
+        network, work = search.margins.network, STAGES[stage]
+        elements = max(network.nodes[0].size, network.classes, work.steps) * max(work.rivals, 1)
         return max(1, BLOCK_ELEMENTS[search.margins.device.type] // elements)
 
     def _rows(self, search: Search, index: Tensor, eps: Tensor, patience: Tensor) -> Rows:
