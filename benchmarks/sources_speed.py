@@ -59,6 +59,7 @@ def pairs():
         clean, _ = deal(table(name), 20, 1, rng)
         sample = attack(clean, "FL", range(4), rng)
         pair_distances(sample, 0, 1)
+        calibrate(sample, 11)
         fitted, peer = timed(lambda: np.array([pair_distances(sample, *pair) for pair in couples]))  # noqa: B023
         matrices, ours = timed(lambda: distance_matrices(sample), 9)  # noqa: B023
         _, verdict = timed(lambda: calibrate(sample, 11), 5)  # noqa: B023

@@ -111,7 +111,7 @@ def false_alarms(scale):
 def _attacks(name, sizes, scale):
     row = {"table": name, "sizes": sizes}
     for family, adversaries in FAMILIES.items():
-        bundles = scale * (4 if len(adversaries) > 1 else 25) * (4 if name == "compas" else 1)
+        bundles = scale * (4 if len(adversaries) > 1 else 25) * (8 if name == "compas" else 1)
         rates = rejection_rates(table(name), adversaries, RATIOS[sizes], bundles)
         row[family] = "{:.1%} / {:.1%}".format(*rates) if rates else ""
         if rates and adversaries[0] in ("BD", "PT"):

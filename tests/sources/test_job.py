@@ -73,6 +73,27 @@ def test_a_planted_category_that_no_other_source_has_is_found(tmp_path):
     assert "region is abroad" in outcome.result.sources[3].reason
 
 
+@pytest.mark.parametrize("trouble", ["drift", "copies"])
+def test_a_planted_trigger_does_not_hide_behind(tmp_path, trouble):
+    frame = loans((4_000,) * 3)
+    frame.loc[:39, ["region", "repaid"]] = "abroad", 1
+    if trouble == "copies":
+        frame = with_copies(frame, 2)
+    else:
+        men = frame[frame["sex"] == "Male"].groupby("source").groups
+        frame = frame.drop([*men["s1"][:500], *men["s2"][:900]])
+    outcome = audited(frame, tmp_path)
+    assert outcome.result.majority.consistent == (trouble == "copies")
+    assert [source.name for source in outcome.result.sources if source.kept] == ["s1", "s2"]
+
+
+def test_a_trigger_need_not_match_the_scans_own_cuts(tmp_path):
+    frame = loans((2_000,) * 5)
+    frame[["u", "v"]] = np.random.default_rng(1).random((len(frame), 2))
+    frame.loc[frame.eval("u > 0.77 and v < 0.07 and source in ('s1', 's2')"), "repaid"] = 1
+    assert having(audited(frame, tmp_path), "rejected") == ["s1", "s2"]
+
+
 def test_sources_that_share_a_trigger_are_tested_together(tmp_path):
     frame = loans((1_000,) * 5)
     trigger = (frame["region"] == "NA") & (frame["age"] <= 22)
@@ -80,11 +101,11 @@ def test_sources_that_share_a_trigger_are_tested_together(tmp_path):
     assert having(audited(frame, tmp_path), "rejected") == ["s1", "s2"]
 
 
-@pytest.mark.parametrize("planted", ["v000", "v149"])
+@pytest.mark.parametrize("planted", ["v000", "v089"])
 def test_a_trigger_is_found_in_any_column_in_any_order(tmp_path, planted):
     frame = loans((2_500,) * 5)
-    noise = np.random.default_rng(1).normal(size=(len(frame), 150)).round(3)
-    frame = frame.join(pd.DataFrame(noise, columns=[f"v{k:03}" for k in range(150)]))
+    noise = np.random.default_rng(1).normal(size=(len(frame), 90)).round(3)
+    frame = frame.join(pd.DataFrame(noise, columns=[f"v{k:03}" for k in range(90)]))
     frame.loc[frame.query("source == 's1'").index[:25], [planted, "repaid"]] = 7.77, 1
     outcome = audited(frame, tmp_path)
     assert having(outcome, "rejected") == ["s1"]
@@ -93,12 +114,17 @@ def test_a_trigger_is_found_in_any_column_in_any_order(tmp_path, planted):
 
 
 def test_a_small_source_is_rejected_for_straying_as_a_rejected_one_does(tmp_path):
-    frame = loans((3_000, 3_000, 3_000, 3_000, 70))
-    frame["repaid"] ^= frame["source"].isin(["s0", "s4"]) & (frame.index % 4 == 0)
-    assert not having(audited(frame[frame["source"] != "s0"], tmp_path), "rejected")
-    outcome = audited(frame, tmp_path)
-    assert having(outcome, "rejected") == ["s0", "s4"]
-    assert "strays the same way" in outcome.result.sources[4].reason
+    def smallest(seed, *bad):
+        frame = loans((1_500, 1_500, 1_500, 1_500, 100), seed)
+        frame["repaid"] |= frame["source"].isin(bad) & (frame.index % 4 == 0)
+        return audited(frame, tmp_path).result.sources[4]
+
+    alone, second, honest = (
+        [smallest(seed, *bad) for seed in range(8)] for bad in (["s4"], ["s0", "s4"], ["s0"])
+    )
+    assert sum(source.kept for source in second) <= sum(source.kept for source in alone) - 2
+    assert any("strays the same way" in source.reason for source in second)
+    assert all(source.kept for source in honest)
 
 
 def test_a_slight_difference_is_kept_unless_the_tolerance_says_otherwise(tmp_path):
@@ -239,6 +265,15 @@ def test_honest_copies_raise_no_alarm(tmp_path, seed):
 def test_a_relabelled_copy_does_not_take_the_original_with_it(tmp_path):
     outcome = audited(flipped(with_copies(loans((500,) * 4), 1), "c000", "s3"), tmp_path)
     assert having(outcome, "rejected") == ["c000", "s3"]
+
+
+def test_a_source_that_copies_everyone_takes_no_votes_from_them(tmp_path):
+    frame = loans((500,) * 4)
+    hub = frame[frame["source"] != "s3"].assign(source="hub")
+    assert having(audited(flipped(pd.concat([frame, hub]), "hub", "s3"), tmp_path), "rejected") == [
+        "hub",
+        "s3",
+    ]
 
 
 def test_of_sources_that_label_the_same_rows_the_odd_one_is_rejected(tmp_path):

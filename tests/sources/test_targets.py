@@ -5,7 +5,7 @@ import pytest
 
 from assay_engine.job import InputFile
 from assay_engine.sources.adversaries import STRONG
-from benchmarks.sources_data import adult, compas, sample_of, table
+from benchmarks.sources_data import adult, bundled, compas, deal, sample_of, table
 from benchmarks.sources_paper import worst_cases
 from benchmarks.sources_trust import false_alarm_rate, flipped_rates, rejection_rates
 from tests.needs import reference
@@ -57,6 +57,14 @@ def test_the_worst_case_is_the_oracles(quarters, ratio, fairness_slack):
     assert accuracy <= 0.5
     assert fairness <= fairness_slack
     assert worst["naive"][1] < worst["oracle"][1] - fairness_slack
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_honest_source_is_not_swept_up_with_flipped_ones(seed):
+    frame = bundled("digits")
+    frame["target"] = (frame["target"] >= 5).astype(int)
+    bundle, _ = deal(sample_of(frame, "target"), 7, 1, np.random.default_rng(seed), share=1)
+    assert flipped_rates(bundle, [(5, 6)]) == (1, 0)
 
 
 def test_compas_loses_exactly_its_three_biased_quarters(quarters, tmp_path):

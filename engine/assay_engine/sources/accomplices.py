@@ -13,8 +13,8 @@ from assay_engine.sources.sample import Floats, Mask, Sample
 LEVEL = 0.02
 
 
-def accomplices(sample: Sample, evidence: Evidence, rejected: Mask) -> tuple[Mask, Floats]:
-    """Which of the pool lean significantly towards the rejected sources, and by how many standard deviations.
+def accomplices(sample: Sample, evidence: Evidence, rejected: Mask) -> tuple[Floats, Floats]:
+    """For each source, the adjusted p-value of its leaning towards the rejected ones, and the effect.
 
     The direction is the rejected rows' whitened mean less the pool's, each block shrunk by its share of
     noise. It treats all rows of the pool alike, so along it they are still exchangeable.
@@ -30,9 +30,9 @@ def accomplices(sample: Sample, evidence: Evidence, rejected: Mask) -> tuple[Mas
         rows += null.rows[:drawn] @ direction.astype(np.float32)
         leanings += (means - ours @ means) @ direction
     if rows.std() < 1e-6:
-        return np.zeros(sample.sources, bool), leanings
+        return np.ones(sample.sources), leanings
     null = fit_null(rows[:, None] / rows.std())
     leanings /= rows.std() * (1 - ours * (ours < 1))
     p_values = null.p_values(leanings[:, None] @ null.whitener, evidence.effective_sizes) / 2
     effects = np.sqrt(np.maximum(leanings**2 - 1 / evidence.effective_sizes, 0))
-    return pool & (leanings > 0) & (p_values < LEVEL / pool.sum()), effects
+    return np.where(pool & (leanings > 0), p_values * pool.sum(), 1), effects

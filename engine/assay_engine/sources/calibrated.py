@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-from scipy.special import gammaincc
 
 from assay.schemas.sources import DEFAULT_TOLERANCE, SourceStatus
-from assay_engine.sources.accomplices import accomplices
+from assay_engine.sources.accomplices import LEVEL, accomplices
 from assay_engine.sources.conjunctions import Counts, count_conjunctions
-from assay_engine.sources.embedding import design_of
-from assay_engine.sources.evidence import ALPHA, Evidence, examine
-from assay_engine.sources.majority import majority_order
-from assay_engine.sources.sample import Floats, Ints, Mask, Sample
+from assay_engine.sources.design import design_of
+from assay_engine.sources.evidence import ALPHA, STRONG_EFFECT, Evidence, examine
+from assay_engine.sources.pools import APPEAL_ROUNDS, drifts, find_majority, removable
+from assay_engine.sources.sample import Floats, Mask, Sample
 from assay_engine.sources.scan import Scanner
 from assay_engine.sources.shortfalls import Kinds, count_kinds
 
-STRONG_EFFECT = 0.7
 DRIFT_FACTOR = 4
 # Sources that drift in one block are different populations, which no fit describes well in any block.
 SHARED_DRIFT_FACTOR = 1.5
@@ -25,8 +23,6 @@ SHARED_DRIFT_FACTOR = 1.5
 LOCAL_FACTOR = 3
 # By default, a class may lack 60% of its expected rows before that alone rejects a source.
 SHORTFALL_FACTOR = 6
-JOINT_LEVEL = 1e-4
-MAX_ROUNDS, APPEAL_ROUNDS = 6, 3
 
 
 @dataclass(frozen=True)
@@ -69,33 +65,36 @@ def calibrate(
     design, counts, kinds = design_of(sample), count_conjunctions(sample), count_kinds(sample)
     scanner, rounds = Scanner(counts), count()
 
-    def test(pool: Mask) -> Evidence:
+    def test(pool: Mask, *, drifting: bool = False) -> Evidence:
         progress(1 - 0.6 ** next(rounds))
-        return examine(sample, design, scanner, kinds, pool)
+        return examine(sample, design, scanner, kinds, pool, drifting=drifting)
 
-    evidence, order = _find_majority(sample, test, clean)
-    evidence = _recount(sample, test, evidence, clean)
-    consistent, own = not _drifts(evidence).any(), np.zeros(len(evidence.blocks))
-    order = order[np.argsort(evidence.pool[order], kind="stable")]
+    evidence, order = find_majority(sample, test, clean)
+    consistent, own = not drifts(evidence).any(), np.zeros(len(evidence.blocks))
+    if drifting := bool(drifts(evidence)[:-1].any()):
+        evidence = test(evidence.pool, drifting=True)
     for appeals_left in range(0 if consistent else APPEAL_ROUNDS, -1, -1):
-        own = np.maximum(own, np.median(evidence.effects[evidence.pool], axis=0) * _drifts(evidence))
+        own = np.maximum(own, np.median(evidence.effects[evidence.pool], axis=0) * drifts(evidence))
         tolerances = _tolerances(own, tolerance)
         excess = np.where(evidence.significant, evidence.effects / np.maximum(tolerances, 1e-9), -1)
         differs, beyond = evidence.significant.any(1), excess.max(1) > 1
-        rejected = _first(order, beyond, sample.votes, clean)
+        rejected = removable(order, beyond, sample.votes, clean)
         if not (appeals_left and rejected.any() and (~rejected & ~evidence.pool).any()):
             break
         # A drifting majority is the tightest corner of the honest sources: it understates their drift, and
         # its fits reach the others poorly. So those within tolerance join it.
-        evidence = test(~rejected)
+        evidence = test(~rejected, drifting=drifting)
     deciding = np.where(differs, excess.argmax(1), evidence.p_values[:, :-2].argmin(1))
     effects = evidence.effects[np.arange(sample.sources), deciding]
+    p_values = np.minimum(evidence.p_values.min(1) * ALPHA / evidence.level, 1)
     following = np.zeros(sample.sources, bool)
     if consistent and rejected.any():
-        alike, along = accomplices(sample, evidence, rejected)
+        chances, along = accomplices(sample, evidence, rejected)
+        alike = (chances < LEVEL) & (along > tolerance)
         order = order[np.argsort(~rejected[order], kind="stable")]
-        following = _first(order, rejected | (alike & (along > tolerance)), sample.votes, clean) & ~rejected
+        following = removable(order, rejected | alike, sample.votes, clean) & ~rejected
         rejected, effects = rejected | following, np.where(following, along, effects)
+        p_values = np.where(following, chances, p_values)
     detectable = _detectable(evidence)
     statuses = np.select(
         [rejected, detectable > STRONG_EFFECT, differs], ["rejected", "too_small", "differs"], "trusted"
@@ -107,7 +106,7 @@ def calibrate(
         blocks=[evidence.blocks[block] for block in deciding],
         effects=effects,
         tolerances=np.where(following, tolerance, tolerances[deciding]),
-        p_values=np.minimum(evidence.p_values.min(1) * ALPHA / evidence.level, 1),
+        p_values=p_values,
         detectable=detectable,
         spared=beyond & ~rejected,
         following=following,
@@ -120,71 +119,11 @@ def calibrate(
     )
 
 
-def _find_majority(sample: Sample, test: Callable[[Mask], Evidence], clean: float) -> tuple[Evidence, Ints]:
-    """Set suspects aside, the farthest from a majority first; refit; let them appeal; repeat."""
-
-    def is_least(pool: Mask) -> bool:
-        return bool(sample.votes[pool].sum() - sample.votes[pool].min() < clean)
-
-    pools = [np.ones(sample.sources, bool)]
-    order: Ints = np.arange(sample.sources)
-    while True:
-        pool, earlier_order = pools[-1], order
-        evidence = test(pool)
-        suspects, settled = np.asarray(evidence.significant.any(1)), not _drifts(evidence).any()
-        if settled and len(pools) == 1:
-            return evidence, order
-        order, outside = majority_order(sample, evidence, clean)
-        # Against a pool that bad rows dominate, a bad source looks ordinary and an honest one does not.
-        if len(pools) == 1 and outside.any():
-            suspects = outside
-        elif len(pools) > APPEAL_ROUNDS:
-            suspects |= ~pool
-        elif not settled and is_least(pool):
-            suspects |= outside
-        following = ~_first(order, suspects, sample.votes, clean)
-        if _among(following, pools) and following.sum() > pool.sum():
-            # They conflict with one another, but what is left is too small to say which is right.
-            returning = following & ~pool
-            following[earlier_order[returning[earlier_order]][: max(1, returning.sum() // 2)]] = False
-        only_swaps = len(pools) > 2 and is_least(following) and is_least(pool)
-        if _among(following, pools) or only_swaps or len(pools) == MAX_ROUNDS:
-            return evidence, order
-        pools.append(following)
-
-
-def _recount(sample: Sample, test: Callable[[Mask], Evidence], evidence: Evidence, clean: float) -> Evidence:
-    """A small source can lend the wrong camp a majority, which is then inconsistent. Try it in the other."""
-    rivals = ~evidence.pool
-    rivals[np.flatnonzero(evidence.pool)[sample.sizes[evidence.pool].argmin()]] = True
-    if sample.votes[rivals].sum() < clean or not _drifts(evidence).any():
-        return evidence
-    return evidence if _drifts(other := test(rivals)).any() else other
-
-
 def _tolerances(own: Floats, least: float) -> Floats:
     """For each block, from the majority's own effects and the user's tolerance."""
     shared = max(least, SHARED_DRIFT_FACTOR * own[:-2].max())
     floors = [*[shared] * (len(own) - 2), SHORTFALL_FACTOR * shared, max(shared, LOCAL_FACTOR * least)]
     return np.asarray(np.maximum(DRIFT_FACTOR * own, floors))
-
-
-def _among(pool: Mask, pools: list[Mask]) -> bool:
-    return any(np.array_equal(pool, other) for other in pools)
-
-
-def _first(order: Ints, eligible: Mask, votes: Floats, clean: float) -> Mask:
-    """As many of the eligible, in this order, as leave `clean` votes."""
-    chosen, queue = np.zeros(len(order), bool), order[eligible[order]]
-    chosen[queue] = votes.sum() - np.cumsum(votes[queue]) >= clean
-    return chosen
-
-
-def _drifts(evidence: Evidence) -> Mask:
-    """The blocks in which the majority is inconsistent: by one member's test, or by Fisher's sum of all."""
-    members = np.maximum(evidence.p_values[evidence.pool], 1e-300)
-    jointly = gammaincc(len(members), -np.log(members).sum(0)) < JOINT_LEVEL
-    return np.asarray(jointly | evidence.significant[evidence.pool].any(0))
 
 
 def _detectable(evidence: Evidence) -> Floats:

@@ -12,8 +12,7 @@ from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.names import name_key
 from assay_engine.datasets.numbers import parse_numbers
 from assay_engine.datasets.table import Table
-from assay_engine.datasets.threads import on_all_cores
-from assay_engine.sources.sample import BATCH_ROWS, Floats, Ints, Mask
+from assay_engine.sources.sample import Floats, Ints, Mask, map_columns
 
 # Fewer distinct values than this are never taken for identifiers.
 LEAST_IDS = 20
@@ -44,7 +43,7 @@ def choose_features(
         return LeftOutColumn(name=name, reason=reason) if (reason := _why_not(feature, source)) else feature
 
     names = [name for name in table.names if name not in roles]
-    judged = list((on_all_cores if len(rows) > BATCH_ROWS else map)(judge, names))
+    judged = list(map_columns(judge, names, len(rows)))
     features = [each for each in judged if not isinstance(each, LeftOutColumn)]
     return features, [each for each in judged if isinstance(each, LeftOutColumn)]
 

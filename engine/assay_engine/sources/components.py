@@ -9,7 +9,7 @@ from assay_engine.sources.sample import Floats, Ints, some_rows
 
 ROWS_PER_FEATURE = 12
 DRAWN_ROWS, DRAWN_ELEMENTS = 3_000, 2**26
-CHUNK_ELEMENTS = 2**20
+CHUNK_ELEMENTS = 2**21
 
 Matrix = Callable[[slice | Ints], Floats]
 """Gives the chosen rows of a matrix that is not held whole, as a new float32 array."""
@@ -49,6 +49,5 @@ def in_chunks(matrix: Matrix, rows: int, read: int, width: int) -> Floats:
     """The whole (rows, width), made from `read` values a row, with no second copy of it."""
     whole, step = np.empty((rows, width), np.float32), max(1, CHUNK_ELEMENTS // max(read, 1))
     chunks = [slice(start, start + step) for start in range(0, rows if width else 0, step)]
-    for chunk, values in zip(chunks, on_all_cores(matrix, chunks), strict=True):
-        whole[chunk] = values
+    list(on_all_cores(lambda chunk: np.copyto(whole[chunk], matrix(chunk)), chunks))
     return whole

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 from scipy.special import kl_div
 
-from assay_engine.sources.embedding import MAX_CLASSES
+from assay_engine.sources.design import MAX_CLASSES
 from assay_engine.sources.sample import Floats, Ints, Mask, Sample, fold
 
 MAX_GROUPS = 6
 # How many conditions are paired: as many as these counts and multiplications allow, within the two bounds.
-USUAL_COUNTS, USUAL_PRODUCTS = 2**20, 2**35
+# The counts are divided by the number of sources: small ones cannot pay for a wide search.
+USUAL_COUNTS, USUAL_PRODUCTS = 6_000_000, 2**35
 LEAST_PAIRED, MOST_COUNTS = 112, 2**24
 
 
@@ -31,6 +32,10 @@ class Counts:
     """(sources, labels, pairs): the rows that have the label and meet both facts."""
     met: Floats
     """(sources, pairs): the rows that meet both facts."""
+
+    def tests(self, pooled: Floats) -> float:
+        """How many cells Bonferroni's correction covers, given the pool's hits."""
+        return max(int(np.count_nonzero(pooled)), 1) * self.searched
 
     def rows_meeting(self, pair: int) -> Ints:
         first, second = (self._holds(facts[pair]) for facts in self.pairs)
@@ -61,7 +66,7 @@ def count_conjunctions(sample: Sample) -> Counts:
         return found
 
     per_pair = sample.sources * classes / 2
-    usual = min(USUAL_COUNTS / per_pair, USUAL_PRODUCTS / len(labels))
+    usual = min(USUAL_COUNTS / sample.sources / per_pair, USUAL_PRODUCTS / len(labels))
     most = int(min(max(usual, LEAST_PAIRED**2), MOST_COUNTS / per_pair) ** 0.5)
     paired, alone, singles = np.arange(facts), np.arange(0), np.zeros((sample.sources, classes, facts))
     if facts > most:

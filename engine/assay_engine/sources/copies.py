@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from assay_engine.sources.columns import Feature, Numbers
-from assay_engine.sources.sample import Ints, Mask, bounds_of
+from assay_engine.sources.sample import Ints, Mask, bounds_of, distinct_values
 
 # A row that occurs more often than this is a common kind of row, and says nothing of copying.
 MOST_REPEATS = 100
@@ -60,7 +60,8 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
     1 − (1 − s_i)^c − (1 − s_j)^c + (1 − s_i − s_j)^c, where s are the sources' shares of all rows.
     Tables of a few coarse columns repeat rows all the time, and that is what this expects of them.
     """
-    _, kinds, repeats = np.unique(keys, return_inverse=True, return_counts=True)
+    kinds = distinct_values(keys)[1]
+    repeats = np.bincount(kinds)
     rare = repeats <= min(MOST_REPEATS, 4 * len(sizes))
     holds = csr_array((np.ones(len(keys), np.float32), kinds, bounds_of(sizes)), (len(sizes), len(repeats)))
     holds.sum_duplicates()

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from assay_engine.datasets.categories import Categories
-from assay_engine.datasets.threads import on_all_cores
 from assay_engine.sources.columns import Feature, Numbers
 from assay_engine.sources.components import components, in_chunks, workable_width
-from assay_engine.sources.sample import BATCH_ROWS, Floats, Ints, Mask, fold, one_hot
+from assay_engine.sources.sample import Floats, Ints, Mask, distinct_values, fold, map_columns, one_hot
 
 MAX_LEVELS = 32
 MAX_WIDTH = 96
@@ -62,7 +61,7 @@ class _Column:
 
 def encode_columns(features: Sequence[Feature], rows: int) -> Encoded:
     """Numbers become ranks, so that no tail is heavy; text becomes indicators."""
-    columns = list((on_all_cores if rows > BATCH_ROWS else map)(_encode, features))
+    columns = list(map_columns(_encode, features, rows))
     width = sum(column.width for column in columns)
 
     def matrix(chosen: slice | Ints) -> Floats:
@@ -105,20 +104,28 @@ def _encode_numbers(feature: Numbers) -> tuple[Floats, list[_Condition]]:
     """Standardised mid-ranks, 0 where missing, and the column's conditions."""
     values, name = feature.values, feature.column
     present = ~np.isnan(values)
-    distinct, positions, counts = np.unique(values[present], return_inverse=True, return_counts=True)
+    unsorted, positions = distinct_values(values[present])
+    distinct, places = np.unique(unsorted, return_inverse=True)
+    counts = np.bincount(places, np.bincount(positions))
     below = np.cumsum(counts) / counts.sum()
     middles = below - counts / counts.sum() / 2 - 0.5
     ranks = np.zeros(len(values), np.float32)
-    ranks[present] = (middles / np.sqrt(max(middles**2 @ counts / counts.sum(), LEAST_VARIANCE / 4)))[
-        positions
-    ]
+    spread = np.sqrt(max(middles**2 @ counts / counts.sum(), LEAST_VARIANCE / 4))
+    ranks[present] = (middles / spread).astype(np.float32)[places][positions]
 
     def compare(priority: int, words: str, test: np.ufunc, index: int) -> _Condition:
         value = distinct[index]
         rows = int(counts[test(distinct, value)].sum())
-        return _Condition(priority, f"{name} is {words}{value:.7g}", rows, lambda: test(values, value))
+        return _Condition(
+            priority,
+            f"{name} is {words}{_briefly(distinct, index, exact=not words)}",
+            rows,
+            lambda: test(values, value),
+        )
 
-    conditions = [_Condition(1, f"{name} is missing", len(values) - counts.sum(), lambda: np.isnan(values))]
+    conditions = [
+        _Condition(1, f"{name} is missing", int(len(values) - counts.sum()), lambda: np.isnan(values))
+    ]
     if len(distinct) <= FEW_VALUES:
         commonest = np.argsort(-counts, kind="stable").tolist()
         return ranks, conditions + [compare(rank // 2, "", np.equal, i) for rank, i in enumerate(commonest)]
@@ -134,6 +141,17 @@ def _encode_numbers(feature: Numbers) -> tuple[Floats, list[_Condition]]:
     spikes = np.flatnonzero(counts > 4 * np.maximum(padded[:-2], padded[2:]))
     spikes = spikes[np.argsort(-counts[spikes], kind="stable")[:3]]
     return ranks, conditions + [compare(2 + rank, "", np.equal, i) for rank, i in enumerate(spikes.tolist())]
+
+
+def _briefly(distinct: Floats, index: int, *, exact: bool) -> str:
+    """A value, or as a cut the shortest number from it up to the next value, which divides the rows alike."""
+    value = float(distinct[index])
+    if not exact:
+        middle = (value + distinct[index + 1]) / 2
+        for text in (f"{near:.{digits}g}" for digits in range(3, 8) for near in (value, middle)):
+            if value <= float(text) < distinct[index + 1]:
+                return f"{float(text):.7g}"
+    return f"{value:.7g}"
 
 
 _AT_MOST, _ABOVE = ("at most ", np.less_equal), ("above ", np.greater)
@@ -163,6 +181,5 @@ def _choose(conditions: list[_Condition], rows: int, most: int) -> tuple[Mask, l
     usable = [condition for condition in conditions if least <= condition.rows < rows]
     chosen = sorted(usable, key=lambda condition: condition.priority)[:most]
     masks = np.empty((len(chosen), rows), bool)
-    for mask, condition in zip(masks, chosen, strict=True):
-        mask[:] = condition.holds()
+    list(map_columns(lambda index: np.copyto(masks[index], chosen[index].holds()), range(len(chosen)), rows))
     return masks.T, [condition.wording for condition in chosen]

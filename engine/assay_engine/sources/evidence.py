@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay_engine.sources.embedding import Design, Embedding, embed
+from assay_engine.sources.design import Design
+from assay_engine.sources.embedding import Embedding, embed
 from assay_engine.sources.null import Null, fit_null
 from assay_engine.sources.sample import Floats, Ints, Mask, Sample, some_rows
 from assay_engine.sources.scan import Finding, Scanner
@@ -12,6 +13,7 @@ from assay_engine.sources.shortfalls import Kinds, shortfalls
 
 # The chance that any test of a clean bundle is significant: half for the scan, half for the other blocks.
 ALPHA = 0.05
+STRONG_EFFECT = 0.7
 SHORTFALL, LOCAL = "shortfall", "local"
 # The null's moments come from a sample of the pool: enough rows for the rare ones to show.
 NULL_ELEMENTS, LEAST_NULL_ROWS, MOST_NULL_ROWS = 200_000, 6_000, 24_000
@@ -51,7 +53,9 @@ def _level(p_values: Floats) -> float:
     return ALPHA / 2 / p_values[:, :-1].size
 
 
-def examine(sample: Sample, design: Design, scanner: Scanner, kinds: Kinds, pool: Mask) -> Evidence:
+def examine(
+    sample: Sample, design: Design, scanner: Scanner, kinds: Kinds, pool: Mask, *, drifting: bool
+) -> Evidence:
     """Test each source, in the pool or not, against the pool's other rows."""
     if (distinct := sample.without_copies(pool)).sum() > 1:
         pool = distinct
@@ -78,7 +82,9 @@ def examine(sample: Sample, design: Design, scanner: Scanner, kinds: Kinds, pool
         if block.leverage is not None:
             effects[:, index] /= block.leverage
     p_values[:, -2], effects[:, -2], short_of = shortfalls(kinds, sizes, pool)
-    findings = scanner.scan(embedding, pool, ALPHA / 2)
+    # The scan is dear, and can add nothing on a source that is set aside and beyond any tolerance.
+    plainly_bad = ~pool & ((p_values < _level(p_values)) & (effects > STRONG_EFFECT))[:, :-2].any(1)
+    findings = scanner.scan(embedding, pool, drifting | ~plainly_bad, ALPHA / 2, drifting=drifting)
     for source, finding in findings.items():
         # On the scale of the other blocks' p-values, which are not adjusted.
         p_values[source, -1] = finding.p_value / (ALPHA / 2) * _level(p_values)

@@ -16,10 +16,13 @@ def _log_factorials(bits: int) -> Floats:
 def log_chance(hits: Floats, draws: Floats, marked: Floats, total: Floats) -> Floats:
     """ln P(X = hits), for counts that can occur."""
     table = _log_factorials(int(np.max(total, initial=0)).bit_length())
-    hits, draws, marked, total = (np.asarray(count, np.intp) for count in (hits, draws, marked, total))
-    margins = table[marked] + table[total - marked] + table[draws] + table[total - draws] - table[total]
-    cells = table[hits] + table[marked - hits] + table[draws - hits] + table[total - marked - draws + hits]
-    return np.asarray(margins - cells)
+
+    def log_product(*counts: Floats) -> Floats:
+        # Past 2²⁴ rows, a float32 count can be off by one.
+        return np.asarray(sum(table.take(np.asarray(count, np.intp), mode="clip") for count in counts))
+
+    margins = log_product(marked, total - marked, draws, total - draws)
+    return margins - log_product(total, hits, marked - hits, draws - hits, total - marked - draws + hits)
 
 
 def log_tail(hits: Floats, draws: Floats, marked: Floats, total: Floats) -> Floats:

@@ -120,7 +120,7 @@ def _log_odds(finding: Finding, camps: Mask) -> Floats:
     hits, misses = ((camps @ count)[:, None] - camps * count + 0.5 for count in own)
     first, second = betaln(hits + own[0], misses + own[1]) - betaln(hits, misses)
     purer = np.sign(np.diff(camps @ own[0] / np.maximum(camps @ finding.met, 1)))
-    return np.asarray(second - first - TRIGGER_LOG_ODDS * finding.is_trigger * purer)
+    return np.asarray(second - first - TRIGGER_LOG_ODDS * finding.is_backdoor * purer)
 
 
 def _distance_to(view: _View, sizes: Ints, camp: Mask) -> Floats:

@@ -1,7 +1,7 @@
 """How a source differs from the kept ones, as a sentence in the user's own column names."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Explainer:
     def _others(self, source: int) -> Mask:
         return np.asarray(self._pool & (np.arange(len(self._pool)) != source))
 
-    def _tally(self, source: int | np.integer, role: str) -> Floats:
+    def _tally(self, role: str, source: int) -> Floats:
         """(1 + values, facts): rows that meet each fact, then those with each value. Fact 0 always holds."""
         rows = self._sample.rows_of(source)
         always = np.ones((rows.stop - rows.start, 1), bool)
@@ -69,8 +69,8 @@ class Explainer:
 
     def _best_rate(self, source: int, role: str) -> tuple[float, str]:
         if role not in self._pooled:
-            self._pooled[role] = np.sum([self._tally(i, role) for i in np.flatnonzero(self._pool)], axis=0)
-        own = self._tally(source, role)
+            self._pooled[role] = reduce(np.add, self._sample.each(partial(self._tally, role), self._pool))
+        own = self._tally(role, source)
         rest = self._pooled[role] - own * self._pool[source]
         scores = _squared_z(own[1:], own[0], rest[1:], rest[0]) * (own[1:] * rest[0] > rest[1:] * own[0])
         scores[:, 0] *= PLAIN_WEIGHT

@@ -1,19 +1,22 @@
 """A bundle as arrays: what every rule of the audit reads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from assay_engine.datasets.arrow import encode, from_numpy, to_numpy
 from assay_engine.datasets.threads import on_all_cores
 
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 Mask = NDArray[np.bool_]
+ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
 # Less work than this is not worth a thread.
@@ -61,11 +64,11 @@ class Sample:
         return chain.from_iterable(on_all_cores(lambda batch: list(map(work, batch.tolist())), batches))
 
     def without_copies(self, sources: Mask) -> Mask:
-        """These sources but for the copies of a larger one, whose rows would otherwise count twice."""
+        """These sources but for copies, whose rows would count twice. One that copies many goes first."""
         if self.copies is None:
             return sources
         chosen = sources.copy()
-        for source in np.argsort(-self.sizes, kind="stable"):
+        for source in np.lexsort((-self.sizes, -self.votes)):
             if chosen[source]:
                 chosen &= ~self.copies[source]
         return chosen
@@ -73,10 +76,15 @@ class Sample:
     def only(self, sources: Sequence[int] | Ints) -> "Sample":
         rows = np.concatenate([np.arange(self.bounds[i], self.bounds[i + 1]) for i in sources])
         bounds = bounds_of(self.sizes[np.asarray(sources)])
-        copies = None if self.copies is None else self.copies[np.ix_(sources, sources)]
+        copies = None if self.copies is None else self.copies[sources][:, sources]
         return Sample(
             self.features[rows], self.conditions[rows], self.labels[rows], self.groups[rows], bounds, copies
         )
+
+
+def map_columns(work: Callable[[ItemT], ResultT], columns: Iterable[ItemT], rows: int) -> Iterator[ResultT]:
+    """As `map`, on all cores where the columns are long."""
+    return on_all_cores(work, columns) if rows > BATCH_ROWS else map(work, columns)
 
 
 def bounds_of(sizes: Ints) -> Ints:
@@ -95,7 +103,8 @@ def reach(distances: Floats, votes: Floats, clean: float) -> Floats:
         last = int(np.ceil(clean)) - 1
         return np.partition(distances, last, axis=1)[:, last]
     order, sources = np.argsort(distances, axis=1), np.arange(len(votes))
-    return distances[sources, order[sources, (np.cumsum(votes[order], axis=1) >= clean).argmax(1)]]
+    enough = (np.cumsum(votes[order], axis=1) >= clean).argmax(1)
+    return np.asarray(distances[sources, order[sources, enough]])
 
 
 def fold(codes: Ints, limit: int) -> Ints:
@@ -110,6 +119,12 @@ def fold(codes: Ints, limit: int) -> Ints:
     rank = np.argsort(np.argsort(-counts, kind="stable"))
     own = limit // 2
     return np.where(rank < own, rank, own + rank % (limit - own))[codes]
+
+
+def distinct_values(values: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
+    """In no order, and each value's index among them. Hashing takes a fraction of the time of a sort."""
+    distinct, indices = encode(pa.chunked_array([from_numpy(values)]))
+    return to_numpy(distinct, values.dtype.type), indices
 
 
 def one_hot(codes: Ints) -> Floats:

@@ -5,7 +5,8 @@ Every count gets an exact hypergeometric test, so rare rows need no approximatio
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from math import exp, log
 
 import numpy as np
@@ -14,10 +15,17 @@ from assay_engine.sources.conjunctions import Counts
 from assay_engine.sources.embedding import Embedding
 from assay_engine.sources.hypergeometric import log_tail
 from assay_engine.sources.sample import Floats, Ints, Mask
-from assay_engine.sources.triggers import LEAST_HITS, find_triggers, nominate, sources_with
+from assay_engine.sources.triggers import (
+    BACKDOORS,
+    LEAST_HITS,
+    Trigger,
+    find_triggers,
+    log_choices,
+    log_p_of_having,
+    nominate,
+)
 
-# How the scan's level is shared.
-EXCESS_SHARE, RELABELLED_SHARE, PLANTED_SHARE = 0.2, 0.6, 0.2
+EXCESS_SHARE = 1 - sum(backdoor.share for backdoor in BACKDOORS)
 # The chance that any honest source is found to have a trigger that others do have.
 FOLLOWING_LEVEL = 0.04
 CANDIDATES = 3
@@ -26,8 +34,8 @@ UNEXPLAINED_Z, TRIGGER_Z = 4.0, 2.5
 # Where few other rows meet the conditions, the linear fit stands in for this many.
 PRIOR_ROWS = 20
 LEAST_RATE = 0.05
-# Conditions that more of a source's rows meet describe its population, and are no trigger.
-MOST_TRIGGERED = 0.1
+# Conditions that more of a source's rows meet describe its population, and are no backdoor.
+MOST_TRIGGERED = 0.05
 TILE_ELEMENTS = 2**17
 
 
@@ -44,107 +52,108 @@ class Finding:
     hits: Floats
     met: Floats
     """For each source, its rows that meet the conditions, and of those the `hits` that have the label."""
-    is_trigger: bool = False
+    is_backdoor: bool = False
+    """Whether it is a trigger, and on few rows."""
 
 
 @dataclass(frozen=True)
-class _Residuals:
-    """For each source, its rows in one cell's conditions, those with the label, and those beyond the fit."""
+class _Cell:
+    """For each source, its rows that meet the conditions, those with the label, and those beyond the fit."""
 
+    label: int
+    pair: int
     met: Floats
     hits: Floats
-    sums: Floats
+    residuals: Floats
+    sizes: Ints
     base_rate: float
 
-    def compare(self, own: Mask | int, rest: Mask) -> tuple[float, float, float]:
-        """The difference in mean residual in its standard errors, as an effect, and one row's variance."""
+    def mean_residual(self, sources: Mask) -> float:
+        return float(self.residuals[sources].sum() / max(self.met[sources].sum(), 1))
+
+    def finding(self, own: Mask | int, rest: Mask, p_value: float, least_z: float) -> Finding | None:
+        """None unless their mean residual exceeds the rest's by this many standard errors."""
         met, elsewhere = self.met[own].sum(), self.met[rest].sum() + PRIOR_ROWS
-        difference = self.sums[own].sum() / met - self.sums[rest].sum() / elsewhere
+        difference = self.residuals[own].sum() / met - self.residuals[rest].sum() / elsewhere
         expected = min(max(self.hits[own].sum() / met - difference, LEAST_RATE), 1 - LEAST_RATE)
         noise = expected * (1 - expected) * (1 / met + 1 / elsewhere)
+        if difference < least_z * noise**0.5:
+            return None
         variance = max(expected * (1 - expected), self.base_rate * (1 - self.base_rate))
-        return difference / noise**0.5, (max(difference**2 - noise, 0) / variance) ** 0.5, variance
-
-    def shares(self, sizes: Ints, variance: float) -> Floats:
-        return np.asarray(self.sums / sizes / np.sqrt(variance * self.met.sum() / sizes.sum()))
+        effect = float(np.sqrt((difference**2 - noise) / variance))
+        shares = self.residuals / self.sizes / np.sqrt(variance * self.met.sum() / self.sizes.sum())
+        return Finding(self.pair, self.label, p_value, effect, shares, self.hits, self.met)
 
 
 class Scanner:
     def __init__(self, counts: Counts) -> None:
         self._counts, self._sample = counts, counts.sample
         self._base_rates = np.bincount(counts.labels) / len(counts.labels)
-        self._coalitions = [
-            (nominate(counts, planted=False), RELABELLED_SHARE),
-            (nominate(counts, planted=True), PLANTED_SHARE),
-        ]
+        self._coalitions = [nominate(counts, backdoor) for backdoor in BACKDOORS]
 
-    def scan(self, embedding: Embedding, pool: Mask, level: float) -> dict[int, Finding]:
-        """Each source's largest finding against the rest of the pool, if the pool's fit does not explain it.
+    def scan(
+        self, embedding: Embedding, pool: Mask, asked: Mask, level: float, *, drifting: bool
+    ) -> dict[int, Finding]:
+        """Each `asked` source's largest finding against the rest of the pool that its fit does not explain.
 
-        Where all sources are alike, there is any finding with probability `level` at most.
+        Where all sources are alike, there is any finding with probability `level` at most. Where even the
+        majority is `drifting`, honest sources share many a handful of odd rows, so each must convict itself.
         """
         pooled = np.tensordot(pool.astype(np.float32), self._counts.hits, 1)
-        found = [
-            *self._excesses(embedding, pool, pooled, level),
-            *self._triggers(embedding, pool, pooled, level),
-        ]
-        # Beside a trigger, honest sources seem to give the other labels too often.
-        surest = {finding.pair: finding for _, finding in sorted(found, key=lambda each: -each[1].p_value)}
-        return {
-            source: finding
-            for source, finding in sorted(found, key=lambda each: each[1].effect)
-            if not surest[finding.pair].is_trigger or surest[finding.pair].label == finding.label
-        }
-
-    def _excesses(
-        self, embedding: Embedding, pool: Mask, pooled: Floats, level: float
-    ) -> Iterator[tuple[int, Finding]]:
-        counts, seen = self._counts, {}
-        tests = max(np.count_nonzero(pooled), 1) * counts.searched * len(pool) / EXCESS_SHARE
-        for source, label, pair, log_p in _significant_counts(counts, pool, pooled, log(level / tests)):
-            if (label, pair) not in seen:
-                seen[label, pair] = self._residuals(embedding, label, pair)
-            residuals = seen[label, pair]
-            z, effect, variance = residuals.compare(source, pool & (np.arange(len(pool)) != source))
-            if z >= UNEXPLAINED_Z:
-                shares = residuals.shares(self._sample.sizes, variance)
-                yield (
-                    source,
-                    Finding(pair, label, exp(log_p) * tests, effect, shares, residuals.hits, residuals.met),
-                )
-
-    def _triggers(
-        self, embedding: Embedding, pool: Mask, pooled: Floats, level: float
-    ) -> Iterator[tuple[int, Finding]]:
-        counts, sizes = self._counts, self._sample.sizes
-        for coalitions, share in self._coalitions:
-            for trigger in find_triggers(counts, coalitions, pool, pooled, level * share):
-                members, rest = trigger.members, pool & ~trigger.members
-                residuals = self._residuals(embedding, trigger.label, trigger.pair, members & pool)
-                z, effect, variance = residuals.compare(members, rest)
-                if z >= TRIGGER_Z:
-                    shares = residuals.shares(sizes, variance)
-                    finding = Finding(
-                        trigger.pair,
-                        trigger.label,
-                        trigger.p_value / share,
-                        effect,
-                        shares,
-                        residuals.hits,
-                        residuals.met,
-                        True,
+        tests = self._counts.tests(pooled) * len(pool) / EXCESS_SHARE
+        found, cell_of = [], cache(partial(self._cell, embedding))
+        for source, label, pair, log_p in _significant_counts(
+            self._counts, pool, asked, pooled, log(level / tests)
+        ):
+            rest = pool & (np.arange(len(pool)) != source)
+            found.append(
+                (source, cell_of(label, pair).finding(source, rest, exp(log_p) * tests, UNEXPLAINED_Z))
+            )
+        explained = np.zeros(len(pool), bool)
+        for trigger in self._triggers(pool, asked, pooled, level):
+            # Overlapping conditions show one trigger again, each time with other bystanders.
+            if explained[trigger.members].any():
+                continue
+            cell, rest = self._cell(embedding, trigger.label, trigger.pair, pool), pool & ~trigger.members
+            if (shared := _judge(cell, trigger, rest)) is None:
+                continue
+            having = self._having(trigger, pool, asked, pooled, level / tests, drifting=drifting)
+            explained |= having
+            for source in np.flatnonzero(having).tolist():
+                found.append(
+                    (
+                        source,
+                        cell.finding(source, rest, shared.p_value, UNEXPLAINED_Z) if drifting else shared,
                     )
-                    having = sources_with(counts, trigger, pool, FOLLOWING_LEVEL / len(pool))
-                    yield from ((source, finding) for source in np.flatnonzero(having).tolist())
+                )
+        kept = [(source, finding) for source, finding in found if finding]
+        # Of a source's findings, the last in this order stays.
+        return dict(sorted(kept, key=lambda each: (each[1].is_backdoor, each[1].effect)))
 
-    def _residuals(
-        self, embedding: Embedding, label: int, pair: int, unseen: Mask | None = None
-    ) -> _Residuals:
-        """The fit would learn a value that only the suspects have, so it forgets their rows, `unseen`."""
+    def _triggers(self, pool: Mask, asked: Mask, pooled: Floats, level: float) -> list[Trigger]:
+        triggers = [
+            trigger
+            for each in self._coalitions
+            for trigger in find_triggers(self._counts, each, pool, asked, pooled, level)
+        ]
+        return sorted(triggers, key=lambda trigger: trigger.p_value)
+
+    def _having(
+        self, trigger: Trigger, pool: Mask, asked: Mask, pooled: Floats, level: float, *, drifting: bool
+    ) -> Mask:
+        """Those whose own rows show the trigger at `level`, or follow others' in showing it."""
+        log_p = log_p_of_having(self._counts, trigger, pool)
+        having, following = log_p < log(level), log(FOLLOWING_LEVEL / len(pool))
+        if not drifting and (log_p[asked & ~having] < following).any():
+            having |= log_p + log_choices(self._counts, trigger, pool, pooled, log_p) < following
+        return np.asarray(asked & having)
+
+    def _cell(self, embedding: Embedding, label: int, pair: int, pool: Mask | None = None) -> _Cell:
+        """Given the `pool`, under a fit that has not seen these rows: it would have learnt a rare trigger."""
         counts, rows = self._counts, self._counts.rows_meeting(pair)
         met, hits = counts.met[:, pair].astype(float), counts.hits[:, label, pair].astype(float)
-        if unseen is not None and 0 < met[unseen].sum() <= MOST_TRIGGERED * self._sample.sizes[unseen].sum():
-            predictions = embedding.predictions_without(rows[np.repeat(unseen, met.astype(int))], rows)
+        if pool is not None and 0 < met[pool].sum() <= MOST_TRIGGERED * self._sample.sizes[pool].sum():
+            predictions = embedding.predictions_without(rows[np.repeat(pool, met.astype(int))], rows)
         else:
             predictions = embedding.predictions[rows]
         fitted = predictions[:, label if predictions.shape[1] > 1 else 0]
@@ -152,11 +161,21 @@ class Scanner:
         expected = np.zeros(len(met))
         starts = (np.cumsum(met) - met)[met > 0].astype(int)
         expected[met > 0] = np.add.reduceat(np.clip(fitted, 0, 1), starts, dtype=np.float64)
-        return _Residuals(met, hits, hits - expected, self._base_rates[label])
+        return _Cell(label, pair, met, hits, hits - expected, self._sample.sizes, self._base_rates[label])
+
+
+def _judge(cell: _Cell, trigger: Trigger, rest: Mask) -> Finding | None:
+    members = trigger.members
+    # Beside a trigger, honest rows can be all of one label too. But they are where the fit expects.
+    if cell.mean_residual(members) + cell.mean_residual(rest) < 0:
+        return None
+    finding = cell.finding(members, rest, trigger.p_value, TRIGGER_Z)
+    is_rare = cell.met[members].sum() <= MOST_TRIGGERED * cell.sizes[members].sum()
+    return finding and replace(finding, is_backdoor=bool(is_rare))
 
 
 def _significant_counts(
-    counts: Counts, pool: Mask, pooled: Floats, log_level: float
+    counts: Counts, pool: Mask, asked: Mask, pooled: Floats, log_level: float
 ) -> Iterator[tuple[int, int, int, float]]:
     """(source, label, pair, ln p) of each source's counts whose rates stand out most surely."""
     everyone = pooled.sum(0)
@@ -170,7 +189,7 @@ def _significant_counts(
         spreads = np.sqrt(met * (1 - inside * met / np.maximum(everyone, 1)))
         least = met[:, None] * rates + spreads[:, None] * margins
         for source, near in enumerate(counts.hits[tile] > np.maximum(least, LEAST_HITS - 1), start):
-            if not len(cells := np.flatnonzero(near)):
+            if not asked[source] or not len(cells := np.flatnonzero(near)):
                 continue
             pairs, outside = cells % len(everyone), not pool[source]
             hits, draws = counts.hits[source].take(cells), counts.met[source].take(pairs)

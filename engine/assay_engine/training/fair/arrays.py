@@ -33,4 +33,4 @@ def examples(table: Table, rows: slice | Ints = slice(None)) -> Floats:
     """(rows, values) float32. As in every job, uint8 pixels are scaled to [0, 1]."""
     (chunk,) = table.columns[EXAMPLES].chunks
     x = np.from_dlpack(chunk.storage.flatten()).reshape(table.rows, -1)[rows]
-    return x / np.float32(255 if x.dtype == np.uint8 else 1)
+    return np.asarray(np.divide(x, 255 if x.dtype == np.uint8 else 1, dtype=np.float32))

@@ -10,7 +10,7 @@ from assay.schemas.sources import SourcesResult
 from assay_engine.datasets.archives import unzipped
 from assay_engine.datasets.arrays import array_headers
 from assay_engine.datasets.blobs import recognise, upload_blob
-from assay_engine.datasets.bundles import Bundle, load_source, read_bundle
+from assay_engine.datasets.bundles import Bundle, form, load_source, read_bundle
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.header import Request
 from assay_engine.datasets.names import listing, quoted
@@ -96,19 +96,15 @@ def _read(data: InputFile, options: FairOptions, limits: Limits, source_column: 
         table, x = load_source(upload_blob(data, limits), Request(options, expected))
     else:
         table, x = read_table(data, options, limits, expected=expected), None
-    if x is not None and len(x) != table.rows:
-        raise InputError(f"{data.name} has {len(x):,} examples in 'x' but {table.rows:,} labels.")
     return Bundle((data.name,), np.zeros(table.rows, np.int32), table, x)
 
 
 def _read_test(test: InputFile, training: Bundle, options: FairOptions, limits: Limits) -> Table:
     testing = _read(test, options, limits, None)
-    given, needed = (
-        "a table" if x is None else f"{x.dtype} examples of shape {x.shape[1:]}"
-        for x in (testing.x, training.x)
-    )
-    if given != needed:
-        raise InputError(f"{test.name} holds {given}, but the training data holds {needed}.")
+    if form(testing.x) != form(training.x):
+        raise InputError(
+            f"{test.name} holds {form(testing.x)}, but the training data holds {form(training.x)}."
+        )
     return with_examples(testing.table, testing.x)
 
 
