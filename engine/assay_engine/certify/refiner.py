@@ -10,6 +10,7 @@ from torch import Tensor
 from assay_engine.certify.activations import Pool
 from assay_engine.certify.boxes import Boxes
 from assay_engine.certify.crown import Crown
+from assay_engine.certify.lines import output_range
 from assay_engine.certify.norms import ROUND_UP
 from assay_engine.certify.operators import Grid, Matrix, Window
 from assay_engine.certify.program import Cone, Program
@@ -19,6 +20,9 @@ from assay_engine.networks.layers import PRelu
 
 _TILES = 8
 """At most this many tiles along each side of an image."""
+
+_SATURATED = 1e-3
+"""A smooth neuron is left alone once its output moves less than this share of its block's mean."""
 
 _HOPELESS_SHARE, _HOPELESS_NEURONS = 0.8, 64
 """An example is given up once this many of a block's ReLUs stay unstable, with this share of its width."""
@@ -73,11 +77,12 @@ class Refiner:
         """Where a narrower interval would bring the lines closer, here or in a pool that follows."""
         block, z = self.program.blocks[position], boxes.z[position]
         low, high = z + boxes.low[position], z + boxes.high[position]
-        if position in self._pools:
+        if position in self._pools or block.activation is None:
             return self._may_lead(position, low, high)
         if isinstance(block.activation, PRelu):
             return (low < 0) & (high > 0) & (block.activation.slope != 1)
-        return high > low
+        least, most = output_range(block.activation, low, high)
+        return most - least > _SATURATED * (most - least).mean(0)
 
     def _may_lead(self, position: int, low: Tensor, high: Tensor) -> Tensor:
         """Where a neuron is not dead and can be the largest of a window."""
