@@ -12,8 +12,6 @@ _MOST_WORKERS = 4
 
 def in_batches(work: Callable[[Tensor], None], index: Tensor, most: int, device: torch.device) -> None:
     """Call `work` on even parts of a non-empty `index`, of at most `most` entries each."""
-    # Once glibc has freed a block this large, it reuses such blocks instead of faulting in new ones.
-    torch.empty(30 * 2**20, dtype=torch.uint8)
     cores = torch.get_num_threads()
     workers = min(cores, len(index), _MOST_WORKERS) if device.type == "cpu" else 1
     parts = index.tensor_split(min(len(index), workers * -(-len(index) // (workers * most))))
