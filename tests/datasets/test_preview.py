@@ -40,9 +40,10 @@ def test_a_child_that_does_not_answer_is_a_refusal(upload, monkeypatch):
         previews.preview(upload("a,b\n1,2\n"), Limits())
 
 
-def test_only_the_start_of_a_large_file_is_inflated(upload):
+def test_only_the_start_of_a_large_file_is_inflated(upload, monkeypatch):
+    monkeypatch.setattr("pyarrow.cpu_count", lambda: 8)
     content = gzip.compress(b"a,b\n" + b"1,2\n" * 10**7, 1)
-    assert len(sample(upload(content), Limits(inflated_bytes=2 * 10**7, rows=10**6), Dialect()).rows) == 8
+    assert len(sample(upload(content), Limits(inflated_bytes=8 * 10**6, rows=10**6), Dialect()).rows) == 8
 
 
 def test_archives(upload):

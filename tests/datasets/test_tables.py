@@ -304,3 +304,62 @@ for name in ("csv", "parquet"):
 print({"pandas", "torch"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "loss,claims\ntotal,1\npartial,1\npartial,0\nTotal,2\n",
+        "firm,change\nShell,1\nBP,-1\nEni,0\nTotal,0\n",
+        "firm,change\nShell,1\nBP,-1\nEni,0\nTotal,\n",
+    ],
+)
+def test_a_real_last_row_called_total_is_kept(read, content):
+    assert read(content).rows == 4
+
+
+@pytest.mark.parametrize(("ending", "first"), [("\r", "a"), ("\n", "5'3\""), ("\r", "5'3\"")])
+def test_blocks_find_their_way_back_to_the_ends_of_rows(read, monkeypatch, ending, first):
+    monkeypatch.setattr(csv_blocks, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(csv_blocks, "_COLUMN_BYTES", 0)
+    monkeypatch.setattr(csv_blocks, "_LONGEST_BLOCK", 1000)
+    lines = ["id,note", f"0,{first}", *(f'{row},"a\nb"' for row in range(1, 2000))]
+    assert read(ending.join(lines), delimiter=",").numbers("id").tolist() == list(range(2000))
+
+
+@pytest.mark.parametrize("other", [float("nan"), 0.5])
+def test_long_json_ids_beside_a_float_stay_apart(read, other):
+    table = read("".join(json.dumps({"id": value}) + "\n" for value in (other, 2**60, 2**60 + 1)))
+    assert table.columns["id"].to_pylist()[1:] == [str(2**60), str(2**60 + 1)]
+
+
+def test_a_stored_id_has_one_spelling_in_every_block(read, monkeypatch):
+    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 200)
+    values = [12345678901.0] * 50 + ["x"] + [12345678901] * 50
+    table = read("".join(json.dumps({"id": value}) + "\n" for value in values))
+    assert set(table.columns["id"].to_pylist()) == {"12345678901", "x"}
+
+
+def test_absent_json_keys_are_paid_for_before_they_take_memory(read, monkeypatch):
+    content = json.dumps(dict.fromkeys(map(str, range(500)), 1)) + "\n" + "{}\n" * 50_000
+    monkeypatch.setattr(json_lines.arrow_json, "read_json", lambda *_: pytest.fail("25 million cells"))
+    with pytest.raises(InputError, match="INFLATED_BYTES"):
+        read(content, limits={"inflated_bytes": 10**6})
+
+
+def test_a_title_that_names_a_column_is_not_the_header(read):
+    rows = [["Target", "score"], ["id", "town", "score"], *([row, "Bern", 0.5] for row in range(5))]
+    for content in (xlsx(A=rows), "\n".join(",".join(map(str, row)) for row in rows)):
+        table = read(content, expected=["score"])
+        assert (table.names, table.rows) == (("id", "town", "score"), 5)
+
+
+def test_a_sheet_without_a_header_has_none_to_repeat(read):
+    assert read(xlsx(A=[["1", "2"], ["3", "4"], ["1", "2"]]), header_row=0).rows == 3
+
+
+@pytest.mark.parametrize("emoji", ["😊", "🤍"])
+def test_the_sample_of_utf_16_is_not_cut_inside_an_emoji(read, monkeypatch, emoji):
+    monkeypatch.setattr(text, "_SAMPLE_BYTES", 100)
+    content = "\ufeffnote,y\n" + f"{emoji * 40}😊,1\n" * 9
+    assert read(content.encode("utf-16-le")).rows == 9

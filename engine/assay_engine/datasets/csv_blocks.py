@@ -4,6 +4,7 @@ Arrow's streaming reader would call a Python stream from threads of its own, whi
 interpreter as it exits. It also lets an unclosed quote swallow the rest of a file.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -22,6 +23,8 @@ _COLUMN_BYTES = 2**12
 _LONGEST_BLOCK = 2**24
 _LINES_SEARCHED = 10_000
 _END = "\x00end of block\x00"
+_CLOSING_QUOTE = re.compile(rb'"(?<=[^\s,;|"]")(?!")')
+"""It cannot open a cell, so what follows it lies outside quotes."""
 
 _Parsed = tuple[pa.Buffer, pa.Table, "arrow_csv.InvalidRow | None"]
 
@@ -69,11 +72,13 @@ def _last_row_end(text: bytearray, before: int) -> int:
     last = end = last_line_end(text, before)
     if text.find(b'"', 0, last) < 0:
         return last
-    quotes = np.count_nonzero(np.frombuffer(text, np.uint8, last) == ord('"'))
+    # After a stray quote, as in 5'3", a block may begin inside a cell.
+    outside = closing.end() if (closing := _CLOSING_QUOTE.search(text, 0, last)) else 0
+    quotes = np.count_nonzero(np.frombuffer(text, np.uint8, last)[outside:] == ord('"'))
     for _ in range(_LINES_SEARCHED):
-        if quotes % 2 == 0:
+        if quotes % 2 == 0 or not end:
             return end or last
-        start = last_line_end(text, text.rfind(b'"', 0, end))
+        start = last_line_end(text, max(0, text.rfind(b'"', 0, end)))
         quotes, end = quotes - text.count(b'"', start, end), start
     return last
 

@@ -33,8 +33,7 @@ def _without_empty_rows(table: Table) -> Table:
 def _without_total(table: Table) -> Table:
     """A last row that is captioned as a total, and in some column is one."""
     last = table.rows - 1
-    cells = (table.columns[name][last].as_py() for name in table.names[:_CAPTION_COLUMNS])
-    if last < 2 or not any(isinstance(cell, str) and _TOTAL.fullmatch(fold(cell)) for cell in cells):
+    if last < 2 or not any(_ends_in_caption(table, name) for name in table.names[:_CAPTION_COLUMNS]):
         return table
     if not any(_ends_in_sum(table, name) for name in table.names):
         return table
@@ -43,13 +42,23 @@ def _without_total(table: Table) -> Table:
     return replace(table, columns=columns, rows=last, notes=(*table.notes, note))
 
 
+def _ends_in_caption(table: Table, name: str) -> bool:
+    """A word that other rows hold too, as in a loss that is `total`, is a value."""
+    cell = table.columns[name][-1].as_py()
+    if not (isinstance(cell, str) and _TOTAL.fullmatch(fold(cell))):
+        return False
+    groups = table.categories(name)
+    return bool(groups.counts[groups.codes[-1]] == 1)
+
+
 def _ends_in_sum(table: Table, name: str) -> bool:
     try:
         numbers = np.nan_to_num(table.numbers(name))
     except InputError:
         return False
+    terms, total = numbers[:-1], numbers[-1]
     # The cells may have been rounded after they were added.
-    return bool(np.count_nonzero(numbers[:-1]) > 1 and np.isclose(numbers[:-1].sum(), numbers[-1], 1e-3, 0))
+    return bool(total and np.count_nonzero(terms) > 1 and np.isclose(terms.sum(), total, 1e-3, 0))
 
 
 def _is_margin(table: Table, name: str) -> bool:

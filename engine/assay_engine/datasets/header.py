@@ -44,7 +44,7 @@ def extent(row: Sequence[object]) -> int:
 def find_header(rows: Sequence[Sequence[str]], request: Request, name: str) -> tuple[int, list[str]]:
     """How many of the first `rows` come before the data, and the header's cells.
 
-    The header is the first row that names the expected columns, or else the first as wide as the table.
+    The header is the first row as wide as the table, unless it lacks expected columns that another names.
     """
     extents = [extent(row) for row in rows]
     filled = sorted(filter(None, extents))
@@ -60,8 +60,8 @@ def find_header(rows: Sequence[Sequence[str]], request: Request, name: str) -> t
     width = filled[len(filled) * 3 // 4] if len(filled) > 4 else max(filled[:2])
     widest = next(index for index, cells in enumerate(extents) if cells >= width)
     keys = request.known_keys
-    named = (index for index, row in enumerate(rows) if keys <= set(map(name_key, row)))
-    index = next(named, widest) if keys else widest
+    named = (index for index in (widest, *range(len(rows))) if keys <= set(map(name_key, rows[index])))
+    index = next(named, widest)
     return index + 1, list(rows[index])
 
 

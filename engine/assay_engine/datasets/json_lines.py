@@ -1,13 +1,14 @@
 """JSON Lines: one object a row."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 from pydantic_core import from_json
 
@@ -16,7 +17,7 @@ from assay_engine.datasets.numbers import Notation
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import Text
 from assay_engine.datasets.threads import on_all_cores
-from assay_engine.datasets.values import concatenate, from_typed, from_values
+from assay_engine.datasets.values import EXACT_INTEGERS, concatenate, from_typed, from_values
 from assay_engine.errors import InputError, check_limit
 
 _BLOCK_BYTES = 2**20
@@ -59,21 +60,38 @@ def read_json_lines(text: Text, request: Request) -> Table:
 
 def _parse(block: pa.Buffer, decimal: str | None) -> _Block | None:
     """None unless each line is an object."""
-    # Arrow is several times faster, but takes only keys and types that it is told of, and no mixed column.
-    *first_lines, _ = block[:_SAMPLE_BYTES].to_pybytes().split(b"\n", _SAMPLE_ROWS)
-    if sample := _records(b"\n".join(first_lines)):
-        with suppress(pa.ArrowException):
-            table = arrow_json.read_json(
-                pa.BufferReader(block),
-                arrow_json.ReadOptions(use_threads=False, block_size=block.size + 1),
-                arrow_json.ParseOptions(_schema(sample), unexpected_field_behavior="error"),
-            )
-            return _Block(table.num_rows, _keys(sample), lambda key: from_typed(table[key].combine_chunks()))
+    if (table := _parse_with_arrow(block)) is not None:
+        return _Block(
+            table.num_rows,
+            dict.fromkeys(table.column_names),
+            lambda key: from_typed(table[key].combine_chunks()),
+        )
     if (records := _records(block.to_pybytes())) is None:
         return None
     return _Block(
         len(records), _keys(records), lambda key: from_values([row.get(key) for row in records], decimal)
     )
+
+
+def _parse_with_arrow(block: pa.Buffer) -> pa.Table | None:
+    """Several times faster, but it takes only keys and types that it is told of, and no mixed column."""
+    *first_lines, _ = block[:_SAMPLE_BYTES].to_pybytes().split(b"\n", _SAMPLE_ROWS)
+    schema = _schema(_records(b"\n".join(first_lines)) or [])
+    most_rows = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("{"))
+    # Arrow would give memory to every absent key before a limit could refuse it.
+    if not 0 < len(schema) * most_rows <= block.size:
+        return None
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(block),
+            arrow_json.ReadOptions(use_threads=False, block_size=block.size + 1),
+            arrow_json.ParseOptions(schema, unexpected_field_behavior="error"),
+        )
+    except pa.ArrowException:
+        return None
+    # Among floats, long ids would have been rounded into one another.
+    largest = (pc.max(pc.abs(column)).as_py() for column in table.columns if column.type == pa.float64())
+    return None if any(size >= EXACT_INTEGERS for size in largest) else table
 
 
 def _schema(sample: _Records) -> pa.Schema:

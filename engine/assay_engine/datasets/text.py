@@ -27,7 +27,8 @@ _Cut = Callable[[bytearray, int], int]
 
 
 def last_line_end(text: bytes | bytearray, before: int) -> int:
-    return text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
+    after_feed = text.rfind(b"\n", 0, before) + 1
+    return text.rfind(b"\r", after_feed, before) + 1 or after_feed
 
 
 def _telling_sample(blob: Blob, tries: int) -> bytes:
@@ -39,8 +40,9 @@ def _telling_sample(blob: Blob, tries: int) -> bytes:
                 return sample
             if not sample.isascii():
                 break
-    # An even cut at a line's end splits no character.
-    return sample[: last_line_end(sample, len(sample)) // 2 * 2]
+    # An even cut at a line's end splits no character, but in UTF-16 that byte may lie within an emoji.
+    sample = sample[: last_line_end(sample, len(sample)) // 2 * 2]
+    return sample[:-2] if sample.endswith(b"\xd8") else sample
 
 
 def encoding_of(blob: Blob, *, whole: bool) -> str:

@@ -24,9 +24,10 @@ def on_all_cores(work: Callable[[ItemT], ResultT], items: Iterable[ItemT]) -> It
         return
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[ResultT]] = deque()
-        for item in chain(first, items):
+        for index, item in enumerate(chain(first, items)):
             running.append(pool.submit(work, item))
-            if len(running) > 2 * threads:
+            # The first result comes early, since a preview needs no other.
+            if index == 1 or len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

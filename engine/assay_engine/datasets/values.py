@@ -13,7 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from assay_engine.datasets.arrow import CODED, from_numpy, from_texts, is_number_type
+from assay_engine.datasets.arrow import CODED, from_numpy, from_texts, is_number_type, to_numpy
+
+EXACT_INTEGERS = 2**53
+"""A float holds every integer below this."""
 
 
 def from_values(values: Sequence[Any], decimal: str | None) -> pa.Array:
@@ -57,12 +60,19 @@ def concatenate(chunks: Sequence[pa.Array], decimal: str | None) -> pa.ChunkedAr
     """One column, as text if the chunks' types differ."""
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = [
-            _unmistakable(chunk.cast(pa.string()), decimal)
+            _unmistakable(_digits(chunk), decimal)
             if pa.types.is_floating(chunk.type)
             else chunk.cast(pa.string())
             for chunk in chunks
         ]
     return pa.chunked_array(chunks)
+
+
+def _digits(floats: pa.Array) -> pa.Array:
+    """Whole numbers are spelt as integers, so that an id stays one id: not 1.2345678901e+10."""
+    numbers = to_numpy(floats, np.float64, np.nan)
+    whole = from_numpy((numbers == np.trunc(numbers)) & (np.abs(numbers) < EXACT_INTEGERS))
+    return pc.if_else(whole, floats.cast(pa.int64(), safe=False).cast(pa.string()), floats.cast(pa.string()))
 
 
 def _unmistakable(numbers: pa.Array, decimal: str | None) -> pa.Array:

@@ -48,7 +48,7 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
     top = [list(map(as_text, row)) for row in rows[:head]]
     before_data, header = find_header(top, request, blob.name)
     filled = [row for row in rows[before_data:] if extent(row)]
-    body = [row for row in filled if row != header]
+    body = [row for row in filled if not before_data or row != header]
     check_limit(blob.limits, "rows", len(body), "rows")
     columns = {
         column: pa.chunked_array([from_values([row[index] for row in body], request.options.decimal)])
