@@ -24,6 +24,7 @@ from torch.nn.utils.parametrizations import orthogonal
 from assay import to_onnx
 from assay._convert.samples import sample_for
 from assay.errors import ConversionError, InputError
+from assay.schemas.fairness import VOTE_ROUNDING
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -164,6 +165,16 @@ def test_a_forest_decides_ties_and_missing_numbers_that_the_example_lacked(tmp_p
     labels, shares = run(to_onnx(forest, np.zeros((1, 3)), tmp_path / "model.onnx"), x)
     assert labels.tolist() == forest.predict(x).tolist()
     np.testing.assert_allclose(shares, forest.predict_proba(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("depth", [None, 2])
+def test_the_shares_of_a_large_forest_do_not_drift(tmp_path, depth):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1000, 3)).astype(np.float32)
+    forest = RandomForestClassifier(500, max_depth=depth, random_state=0).fit(x[:40], np.arange(40) % 2)
+    labels, shares = run(to_onnx(forest, x[:1], tmp_path / "model.onnx"), x)
+    assert labels.tolist() == forest.predict(x).tolist()
+    np.testing.assert_allclose(shares, forest.predict_proba(x), rtol=VOTE_ROUNDING / 2)
 
 
 @pytest.mark.parametrize("imputes", [True, False])

@@ -54,8 +54,7 @@ def export(estimator: Any, feed: Mapping[str, NDArray[Any]]) -> bytes:
     if in_float64:
         _impute_in_float64(model.graph)
     if trees:
-        (ensemble,) = (node for node in model.graph.node if node.op_type == "TreeEnsembleClassifier")
-        write_trees(ensemble, [tree.tree_ for tree in trees])
+        write_trees(model.graph, [tree.tree_ for tree in trees])
     return bytes(model.SerializeToString())
 
 

@@ -10,19 +10,36 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-
-# Sums of multiples of this are exact in float32, in any order, up to 1.
-VOTE_UNIT = 2.0**-24
+from onnx import helper, numpy_helper
 
 
-def write_trees(node: onnx.NodeProto, trees: Sequence[Any]) -> None:
-    """Replace the trees in `node` by these, each the `tree_` of a decision tree, with equal votes."""
+def write_trees(graph: onnx.GraphProto, trees: Sequence[Any]) -> None:
+    """Replace the graph's trees by these, each the `tree_` of a decision tree, with equal votes."""
+    (node,) = (node for node in graph.node if node.op_type == "TreeEnsembleClassifier")
+    _count_votes(graph, node)
     columns = _node_columns(trees)
     for attribute in node.attribute:
         if (values := columns.get(attribute.name)) is not None:
             field = {"f": "floats", "S": "strings"}.get(values.dtype.kind, "ints")
             attribute.ClearField(field)
             getattr(attribute, field).extend(values.tolist())
+
+
+def _count_votes(graph: onnx.GraphProto, ensemble: onnx.NodeProto) -> None:
+    """Whole votes add up exactly in float32, so they are divided last, and the first class wins a tie."""
+    (listed,) = (each for each in ensemble.attribute if each.name.startswith("classlabels_"))
+    label, shares = ensemble.output
+    unused, votes, winner, classes = (f"{label}_{part}" for part in ("own", "votes", "winner", "classes"))
+    ensemble.output[:] = unused, votes
+    names = np.array(listed.strings, object) if listed.strings else np.array(listed.ints, np.int64)
+    graph.initializer.append(numpy_helper.from_array(names, classes))
+    position = list(graph.node).index(ensemble) + 1
+    for node in (
+        helper.make_node("Gather", [classes, winner], [label]),
+        helper.make_node("ArgMax", [votes], [winner], axis=1, keepdims=0),
+        helper.make_node("Normalizer", [votes], [shares], domain="ai.onnx.ml", norm="L1"),
+    ):
+        graph.node.insert(position, node)
 
 
 def _node_columns(trees: Sequence[Any]) -> dict[str, NDArray[Any]]:
@@ -38,10 +55,7 @@ def _node_columns(trees: Sequence[Any]) -> dict[str, NDArray[Any]]:
     rounded_down = np.where(nearest > threshold, np.nextafter(nearest, -np.inf), nearest)
 
     shares = joined("value")[leaves, 0]
-    # Rounded down, half of the votes never come to more than a half, so the first class wins a tie.
-    votes = np.floor(shares / shares.sum(1, keepdims=True) / len(trees) / VOTE_UNIT) * VOTE_UNIT
-    # Of two classes, onnxruntime wants only the second's votes, and under the number 0.
-    votes = votes[:, 1:] if votes.shape[1] == 2 else votes
+    votes = shares / shares.sum(1, keepdims=True)
     voters, classes = np.indices(votes.shape).reshape(2, -1)
     return {
         "nodes_treeids": tree_ids,
