@@ -72,9 +72,10 @@ def _files_under(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[
     for entry in list(os.scandir(folder)):
         if entry.name.startswith("."):
             continue
-        if entry.is_file():
+        target = Path(entry) if entry.is_symlink() else entry  # An entry raises on a link to itself.
+        if target.is_file():
             yield prefix + entry.name, entry.path
-        elif entry.is_dir():
+        elif target.is_dir():
             yield from _files_under(Path(entry), f"{prefix}{entry.name}/", above | {real})
         else:
             raise InputError(f"{entry.path} is a broken link or a special file. Restore it or remove it.")

@@ -53,9 +53,11 @@ def test_links_are_followed_but_no_file_is_silently_lost(tmp_path, scratch):
     with pytest.raises(InputError, match="above itself"):
         pack_data(tmp_path / "data", scratch)
     (tmp_path / "cache/loop").unlink()
-    (tmp_path / "data/c.csv").symlink_to(tmp_path / "gone")
-    with pytest.raises(InputError, match=r"c\.csv is a broken link"):
-        pack_data(tmp_path / "data", scratch)
+    for target in ("gone", "c.csv"):
+        (tmp_path / "data/c.csv").symlink_to(target)
+        with pytest.raises(InputError, match=r"c\.csv is a broken link"):
+            pack_data(tmp_path / "data", scratch)
+        (tmp_path / "data/c.csv").unlink()
 
 
 def test_a_pipe_is_read_once(tmp_path, scratch):
