@@ -4,6 +4,7 @@ This is what shows a backdoor on 1% of the rows, or labels flipped by an XOR, wh
 Every count gets an exact hypergeometric test, so rare rows need no approximation.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -101,13 +102,13 @@ class Scanner:
         """
         pooled = np.tensordot(pool.astype(np.float32), self._counts.hits, 1)
         tests = self._counts.tests(pooled) * len(pool) / EXCESS_SHARE
-        found, cell_of = [], cache(partial(self._cell, embedding))
-        for source, label, pair, log_p in _significant_counts(
-            self._counts, pool, asked, pooled, log(level / tests)
-        ):
+        found: defaultdict[int, list[Finding | None]] = defaultdict(list)
+        cell_of = cache(partial(self._cell, embedding))
+        excesses = _significant_counts(self._counts, pool, asked, pooled, log(level / tests))
+        for source, label, pair, log_p in excesses:
             rest = pool & (np.arange(len(pool)) != source)
-            found.append(
-                (source, cell_of(label, pair).finding(source, rest, exp(log_p) * tests, UNEXPLAINED_Z))
+            found[source].append(
+                cell_of(label, pair).finding(source, rest, exp(log_p) * tests, UNEXPLAINED_Z)
             )
         explained = np.zeros(len(pool), bool)
         for trigger in self._triggers(pool, asked, pooled, level):
@@ -120,15 +121,9 @@ class Scanner:
             having = self._having(trigger, pool, asked, pooled, level / tests, drifting=drifting)
             explained |= having
             for source in np.flatnonzero(having).tolist():
-                found.append(
-                    (
-                        source,
-                        cell.finding(source, rest, shared.p_value, UNEXPLAINED_Z) if drifting else shared,
-                    )
-                )
-        kept = [(source, finding) for source, finding in found if finding]
-        # Of a source's findings, the last in this order stays.
-        return dict(sorted(kept, key=lambda each: (each[1].is_backdoor, each[1].effect)))
+                own = cell.finding(source, rest, shared.p_value, UNEXPLAINED_Z) if drifting else shared
+                found[source].append(own)
+        return {source: _chief([*filter(None, each)]) for source, each in found.items() if any(each)}
 
     def _triggers(self, pool: Mask, asked: Mask, pooled: Floats, level: float) -> list[Trigger]:
         triggers = [
@@ -162,6 +157,12 @@ class Scanner:
         starts = (np.cumsum(met) - met)[met > 0].astype(int)
         expected[met > 0] = np.add.reduceat(np.clip(fitted, 0, 1), starts, dtype=np.float64)
         return _Cell(label, pair, met, hits, hits - expected, self._sample.sizes, self._base_rates[label])
+
+
+def _chief(findings: list[Finding]) -> Finding:
+    """A backdoor if there is one, but with the largest effect, so that a slight one hides nothing."""
+    chief = max(findings, key=lambda finding: (finding.is_backdoor, finding.effect))
+    return replace(chief, effect=max(finding.effect for finding in findings))
 
 
 def _judge(cell: _Cell, trigger: Trigger, rest: Mask) -> Finding | None:

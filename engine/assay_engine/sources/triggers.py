@@ -141,7 +141,7 @@ def log_choices(counts: Counts, trigger: Trigger, pool: Mask, pooled: Floats, lo
             draws, others = (counts.sample.sizes[each].sum() for each in (half, pool & ~trigger.members))
         tails = log_tail(hits[labels, pairs], draws, (hits + rest)[labels, pairs], draws + others)
         own = tails[(labels == trigger.label) & (pairs == trigger.pair)]
-        rank = 1 + np.count_nonzero(tails < own - 1e-6)
+        rank = 1 + int(np.count_nonzero(tails < own - 1e-6))
         factors[paying] = log(min(rank**2, counts.tests(pooled)))
     return factors
 
