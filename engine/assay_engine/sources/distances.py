@@ -18,7 +18,7 @@ RIDGE = 1e-3
 MAX_CLASSES = 32
 MAX_GROUPS = 6
 # A witness is only ever read through its sign, which settles long before its digits do.
-RESIDUAL = 0.09
+RESIDUAL = 0.11
 LEAST_STEPS, MAX_STEPS = 5, 40
 # The iteration is fastest a little above the mean eigenvalue, which is 1.
 SHIFT = 1.2
