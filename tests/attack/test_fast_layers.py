@@ -39,6 +39,21 @@ def test_convolutions_of_any_geometry(seed):
     assert_same(sequential(shape, choose([[conv], [Activation("tanh"), conv]])))
 
 
+@pytest.mark.parametrize(
+    ("shape", "kernel", "geometry"),
+    [
+        ((1, 4, 5), (16, 1, 5, 4), {"stride": (1, 2), "padding": (2, 0)}),
+        ((1, 3, 3), (3, 1, 5, 2), {"stride": (1, 3), "padding": (2, 0)}),
+        ((16, 2, 1), (32, 8, 1, 1), {"stride": (3, 3), "padding": (2, 2), "dilation": (2, 2), "groups": 2}),
+    ],
+)
+def test_convolutions_from_or_to_one_column(shape, kernel, geometry):
+    """Channels-last, with AVX-512, the first two gave wrong values and the third crashed."""
+    torch.manual_seed(0)
+    first = Conv(weights(shape[0], shape[0], 1, 1), weights(shape[0], 1, 1))
+    assert_same(sequential(shape, [first, Conv(weights(*kernel), weights(kernel[0], 1, 1), **geometry)]))
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_bfloat16_gives_the_direction_and_leaves_the_values_alone(monkeypatch, stride):
     torch.manual_seed(0)

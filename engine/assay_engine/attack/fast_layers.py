@@ -28,6 +28,8 @@ def for_cpu(network: Network) -> Network:
 
 def _faster(node: Node, source: Node) -> Layer:
     match node.layer:
+        case Conv() if 1 in (source.shape[2], node.shape[2]):
+            return _ChannelsFirst(node.layer)
         case Conv() as conv:
             conv = replace(conv, weight=channels_last(conv.weight))
             backward = transposed(conv, source.shape, node.shape, is_first=not source.inputs)
@@ -49,6 +51,17 @@ class _ChannelsLast(Layer):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.layer.forward(inputs[0].contiguous(memory_format=torch.channels_last))
+
+
+@dataclass(frozen=True, eq=False)
+class _ChannelsFirst(Layer):
+    """On images one pixel wide, some of oneDNN's channels-last convolutions crash or give wrong values."""
+
+    layer: Layer
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        # `contiguous` would leave the strides of axes of length 1, from which torch picks the layout.
+        return self.layer.forward(inputs[0].clone(memory_format=torch.contiguous_format))
 
 
 @dataclass(frozen=True, eq=False)
