@@ -267,13 +267,28 @@ def test_a_relabelled_copy_does_not_take_the_original_with_it(tmp_path):
     assert having(outcome, "rejected") == ["c000", "s3"]
 
 
-def test_a_source_that_copies_everyone_takes_no_votes_from_them(tmp_path):
-    frame = loans((500,) * 4)
-    hub = frame[frame["source"] != "s3"].assign(source="hub")
-    assert having(audited(flipped(pd.concat([frame, hub]), "hub", "s3"), tmp_path), "rejected") == [
-        "hub",
-        "s3",
-    ]
+@pytest.mark.parametrize("options", [{}, {"method": "flea"}, {"method": "icml2020", "threshold": 0.3}])
+@pytest.mark.parametrize(("honest", "hubs"), [(3, 1), (4, 1), (4, 3), (7, 2)])
+def test_sources_that_copy_the_honest_ones_do_not_outvote_them(tmp_path, options, honest, hubs):
+    frame = loans((600,) * (2 * honest - 1 - hubs))
+    names = list(frame["source"].unique())
+    theirs = frame[frame["source"].isin(names[:honest])]
+    frame = pd.concat([frame, theirs.assign(source="hub" + (theirs.index % hubs).astype(str))])
+    outcome = audited(flipped(frame, *{*frame["source"]} - {*names[:honest]}), tmp_path, **options)
+    kept = [source.name for source in outcome.result.sources if source.kept]
+    assert {*kept} <= {*names[:honest]}
+    # flea stops at a bare majority of the votes.
+    assert len(kept) >= honest - (options.get("method") == "flea")
+
+
+@pytest.mark.parametrize("sizes", [(500,) * 5, (500, 500, 500, 5_000), (100, 400, 1_500, 2_000, 2_000)])
+def test_unusual_rows_elsewhere_do_not_make_copies_of_honest_sources(tmp_path, sizes):
+    frame, bad = loans(sizes), ["s3", "s4"][: len(sizes) - 3]
+    frame["age"] //= 5
+    frame["income"] = frame["income"].where(frame["source"].isin(bad), frame["income"].round(-4))
+    outcome = audited(flipped(frame, *bad), tmp_path)
+    assert having(outcome, "rejected") == bad
+    assert {source.vote for source in outcome.result.sources} == {1}
 
 
 def test_of_sources_that_label_the_same_rows_the_odd_one_is_rejected(tmp_path):

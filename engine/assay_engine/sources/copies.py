@@ -16,7 +16,7 @@ MOST_REPEATS = 100
 LEAST_SHARED = 5
 # Of the rare rows that chance would leave unshared.
 LEAST_SHARE = 0.2
-SIGMAS = 5
+SIGMAS, PAIR_SIGMAS = 5, 4
 # Two samples with this many kinds of row never hold each kind equally often by chance.
 LEAST_KINDS = 32
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -63,11 +63,12 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
     kinds = distinct_values(keys)[1]
     repeats = np.bincount(kinds)
     rare = repeats <= min(MOST_REPEATS, 4 * len(sizes))
-    holds = csr_array((np.ones(len(keys), np.float32), kinds, bounds_of(sizes)), (len(sizes), len(repeats)))
-    holds.sum_duplicates()
-    distinct = np.diff(holds.indptr)
-    holds.data = rare[holds.indices].astype(np.float32)
-    holds.eliminate_zeros()
+    counts = csr_array((np.ones(len(keys), np.float32), kinds, bounds_of(sizes)), (len(sizes), len(repeats)))
+    counts.sum_duplicates()
+    distinct = np.diff(counts.indptr)
+    counts.data *= rare[counts.indices]
+    counts.eliminate_zeros()
+    holds = counts.sign()
     shared, held = (holds @ holds.T).toarray(), np.diff(holds.indptr)
     fewer = np.minimum(held[:, None], held)
     first, second = np.nonzero(np.triu(shared >= np.maximum(LEAST_SHARE * fewer, LEAST_SHARED), 1))
@@ -81,6 +82,8 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
     )
     beyond, expected = np.zeros(shared.shape, bool), np.zeros_like(shared)
     beyond[first, second], expected[first, second] = shared[first, second] - mean >= needed, mean
+    if beyond.any():
+        beyond[beyond] = _repeat_across(counts, *np.nonzero(beyond))
     contents = np.add.reduceat(keys.view(np.uint64), bounds_of(sizes)[:-1])
     same = (contents[:, None] == contents) & (distinct >= LEAST_KINDS)
     links = beyond | beyond.T | same
@@ -93,3 +96,23 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
         )
         closest[source] = Copy(partner, int(shared[source, partner]), by_chance)
     return Copies(links if closest else None, closest)
+
+
+def _repeat_across(counts: csr_array, first: Ints, second: Ints) -> Mask:
+    """Whether equal rows lie across each of these pairs of sources more often than within its two members.
+
+    No third source enters, so one with unusual rows cannot make honest ones look alike. Let a kind of row
+    occur c times in the pair, and deal the rows out in shares p and q. Each of the T = Σc(c − 1)/2 couples of
+    equal rows is split with probability s = 2pq, and their number has variance Ts(1 − s) + pq(p − q)²·Σc(c −
+    1)(c − 2).
+    """
+    counts = counts.astype(np.float64)
+    rows, products, skewed = counts.sum(1), counts @ counts.T, counts.power(2) @ counts.T
+    products, skewed = products.toarray(), skewed.toarray()
+    total, split = rows[first] + rows[second], products[first, second]
+    squares = products[first, first] + 2 * split + products[second, second]
+    cubes = skewed[first, first] + 3 * (skewed + skewed.T)[first, second] + skewed[second, second]
+    couples, triples = (squares - total) / 2, cubes - 3 * squares + 2 * total
+    chance = 2 * rows[first] * rows[second] / total**2
+    variance = chance * (couples * (1 - chance) + triples * (0.5 - chance))
+    return np.asarray(split - couples * chance >= PAIR_SIGMAS * np.sqrt(variance))

@@ -42,8 +42,15 @@ class Sample:
 
     @cached_property
     def votes(self) -> Floats:
-        """One a source, but copies share theirs."""
-        return np.ones(self.sources) if self.copies is None else 1 / (1 + self.copies.sum(1))
+        """One a source, less 1/(1 + the larger number of copies) at both ends of each link between copies.
+
+        So k copies have one vote between them, and a source that copies honest ones loses all that they do:
+        an honest majority stays one.
+        """
+        if self.copies is None:
+            return np.ones(self.sources)
+        links = self.copies.sum(1)
+        return np.asarray(1 - np.sum(self.copies / (1 + np.maximum(links[:, None], links)), axis=1))
 
     @cached_property
     def sizes(self) -> Ints:
