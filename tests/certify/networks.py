@@ -152,7 +152,7 @@ def build(name, seed=0):
 
 
 def lowered(network):
-    return lower(network, layer_norms(network)[0])
+    return lower(network, layer_norms(network))
 
 
 def examples(network, count):

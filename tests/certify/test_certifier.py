@@ -185,17 +185,6 @@ def every_layer_is_large(monkeypatch):
     monkeypatch.setattr(lipschitz, "norm_seconds", lambda layer, shape: 10)
 
 
-@each_norm
-@pytest.mark.usefixtures("every_layer_is_large")
-def test_with_no_time_the_weights_get_rough_bounds(norm):
-    network = build("conv")
-    tight, hurried = (Certifier(network, PIXELS[norm], deadline=deadline) for deadline in (math.inf, 0))
-    assert (tight.finished, hurried.finished) == (True, False)
-    assert tight.lipschitz_bound < hurried.lipschitz_bound < math.inf
-    assert [method.method for method in hurried.stages] == ["lipschitz"]
-    assert "Time ran out" in hurried.limitation
-
-
 @pytest.mark.usefixtures("every_layer_is_large")
 def test_a_global_bound_is_tightened_only_where_it_could_prove_something():
     network = build("conv")
@@ -206,5 +195,4 @@ def test_a_global_bound_is_tightened_only_where_it_could_prove_something():
         Certifier(network, PIXELS["linf"], steepest=float(gap / eps)) for eps in (radius, 100 * radius)
     )
     assert tight.lipschitz_bound == useful.lipschitz_bound < useless.lipschitz_bound
-    assert useless.finished
     assert len(useless.stages) == len(tight.stages)

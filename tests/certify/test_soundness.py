@@ -64,7 +64,7 @@ def region_for(network, norm, seed):
 def test_global_bounds_exceed_every_jacobian(name):
     network = build(name)
     program = lowered(network)
-    found, head = gains(program, math.inf)
+    found, head = gains(program)
     for x in 2 * normal(3, program.blocks[0].grid.size):
         size = len(x)
         values = program.pre_activations(x[:, None] + 1e-7 * torch.eye(size + 1, size).T)
@@ -81,7 +81,7 @@ def test_padding_between_two_convolutions_stops_them_cancelling():
     zero = torch.zeros(1, 1, 1).double()
     total = layers.Conv(torch.ones(1, 1, 1, 7).double(), zero)
     difference = layers.Conv(torch.tensor([[[[1.0, -1.0]]]]).double(), zero, padding=(0, 1))
-    found, _ = gains(lowered(sequential((1, 1, 20), [total, difference])), math.inf)
+    found, _ = gains(lowered(sequential((1, 1, 20), [total, difference])))
     assert found[2].reach.min() >= 7**0.5
 
 

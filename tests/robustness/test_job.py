@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from scipy.stats import binomtest
 
 from assay.schemas.robustness import RobustnessOptions, RobustnessResult, format_eps
+from assay_engine.certify import lipschitz
 from assay_engine.certify.margin import MarginStage
 from assay_engine.certify.stage import Proof
 from assay_engine.errors import SoundnessError
@@ -141,6 +142,14 @@ def test_out_of_time(gate, verdict):
     assert job.result.curve[0].unknown == 225
     assert job.checks[0].verdict == verdict
     assert "Time ran out" in job.notes[0]
+
+
+def test_weights_that_take_longer_than_the_budget_still_get_their_tight_bound(monkeypatch):
+    usual = run(MODEL, (X, Y), eps=[1e-4])
+    monkeypatch.setattr(lipschitz, "norm_seconds", lambda layer, shape: 1e6)
+    slow = run(MODEL, (X, Y), eps=[1e-4])
+    assert slow.result.lipschitz_bound == usual.result.lipschitz_bound
+    assert slow.certified == usual.certified > 0
 
 
 @pytest.mark.parametrize("only", [None, "certify"])

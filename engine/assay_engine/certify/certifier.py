@@ -16,7 +16,7 @@ from assay_engine.certify.refiner import Refiner
 from assay_engine.certify.region import Region
 from assay_engine.certify.rows import Judge
 from assay_engine.certify.sectors import Sectors
-from assay_engine.certify.stage import SLACK, OutOfTimeError, Stage, check_deadline
+from assay_engine.certify.stage import SLACK, Stage
 from assay_engine.networks.graph import Network
 
 ARITHMETIC = (
@@ -38,8 +38,8 @@ class Certifier:
     Where there is none, `obstacle` says why and `lipschitz_bound` is None. Where only the global one
     is left, `limitation` says why. Every proof keeps a logit gap of more than `slack`.
 
-    Bounding the weights ends at about `deadline`, with rougher bounds and `finished` false. `steepest` is the
-    largest logit gap over the smallest eps: a global bound above that proves nothing, and is not tightened.
+    `steepest` is the largest logit gap over the smallest eps: a global bound above that proves nothing, and
+    is not tightened.
     """
 
     def __init__(
@@ -49,20 +49,16 @@ class Certifier:
         device: str = "cpu",
         slack: float = 0.0,
         *,
-        deadline: float = math.inf,
         steepest: float = math.inf,
     ) -> None:
         self.obstacle: str | None = None
         self.limitation: str | None = None
         self.lipschitz_bound: float | None = None
         self.stages: tuple[Stage, ...] = ()
-        self.finished = True
         lowers = can_lower(network)
         steepest *= _BALLS_REACH if lowers and region.norm == "l2" else 1
         try:
-            norms, self.finished = layer_norms(
-                network, deadline, steepest / region.l2_radius(network.nodes[0].size)
-            )
+            norms = layer_norms(network, steepest / region.l2_radius(network.nodes[0].size))
             bounds = node_bounds(network, norms)
         except NoBoundError as error:
             self.obstacle = str(error)
@@ -76,29 +72,20 @@ class Certifier:
                 "The network is too large for local certificates, so only the global bound was used."
             )
         else:
-            try:
-                setting = _setting(network, norms, region, device, slack, deadline)
-                grams += [] if setting.head is None else [setting.head.cpu()]
-                local = _local_stages(setting)
-            except OutOfTimeError:
-                self.finished = False
-                self.limitation = (
-                    "Time ran out while the weights were bounded, so only the global bound was used."
-                )
+            setting = _setting(network, norms, region, device, slack)
+            grams += [] if setting.head is None else [setting.head.cpu()]
+            local = _local_stages(setting)
         margin = MarginStage(network.to(torch.float64, device), region, torch.stack(grams).to(device), slack)
         self.stages = (margin, *local)
 
 
-def _setting(
-    network: Network, norms: list[float], region: Region, device: str, slack: float, deadline: float
-) -> Setting:
-    check_deadline(deadline)
+def _setting(network: Network, norms: list[float], region: Region, device: str, slack: float) -> Setting:
     program = lower(network, norms)
     judge = Judge(program.to(torch.float64, device), network.final_relu, slack)
     setting = Setting(network.to(torch.float32, device), region, judge)
     if region.norm == "linf":
         return setting
-    found, head = gains(program, deadline)
+    found, head = gains(program)
     moved = [Gain(gain.axes.to(device), gain.reach.to(device)) for gain in found]
     return replace(setting, gains=moved, head=head.to(device))
 

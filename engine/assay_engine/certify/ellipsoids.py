@@ -17,7 +17,6 @@ from assay_engine.certify.activations import Pool, slope_range
 from assay_engine.certify.norms import ROUND_UP, SMALLEST_BOUND, top_eigenvalue
 from assay_engine.certify.operators import Convolution, Matrix, Operator, Sparse
 from assay_engine.certify.program import Block, Program
-from assay_engine.certify.stage import check_deadline
 
 _WORK = 2e9
 """Frequencies × channels³ above which a block is bounded by the product of norms instead."""
@@ -40,13 +39,12 @@ class _Ellipsoid(NamedTuple):
     members: list[int]
 
 
-def gains(program: Program, deadline: float) -> tuple[list[Gain], Tensor]:
+def gains(program: Program) -> tuple[list[Gain], Tensor]:
     """Every block's gain, and a matrix G such that c·logits is √(cᵀGc)-Lipschitz."""
     found: list[Gain] = []
     radii: list[float] = []
     state: _Ellipsoid | None = None
     for position, block in enumerate(program.blocks):
-        check_deadline(deadline)
         size, channels = block.grid.size, block.grid.channels
         low, high = _slopes(block)
         if state is None:

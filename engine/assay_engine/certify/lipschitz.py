@@ -1,7 +1,6 @@
 """The global Lipschitz bound in L2: each layer's own bound, combined along the graph."""
 
 import math
-import time
 from collections.abc import Sequence
 
 import torch
@@ -30,13 +29,11 @@ class NoBoundError(EngineError):
     """The network has a layer whose output we cannot bound. The message names it."""
 
 
-def layer_norms(
-    network: Network, deadline: float = math.inf, steepest: float = math.inf
-) -> tuple[list[float], bool]:
-    """An upper bound on each node's own Lipschitz constant, and whether the deadline left time for them.
+def layer_norms(network: Network, steepest: float = math.inf) -> list[float]:
+    """An upper bound on each node's own Lipschitz constant.
 
-    A large layer gets a rough bound if its tight one would take too long, or if even with tight ones every
-    logit gap would be allowed to close faster than `steepest`.
+    Large layers get rough bounds if, even with tight ones, every logit gap could close faster than
+    `steepest`. Lack of time is no reason: one rough layer would cost a Lipschitz network every certificate.
     """
     if network.opaque:
         raise NoBoundError(f"No bound is known for {', '.join(network.opaque)}, so nothing can be certified.")
@@ -53,22 +50,15 @@ def layer_norms(
             least[position], values[position] = norm_bracket(layer)
         gram = head_gram(network, node_bounds(network, least))
         if pair_rates(gram, torch.arange(len(gram))).min() > steepest:
-            return values, True
-
-    finished = True
+            return values
     for position, (layer, shape) in dear.items():
-        if time.monotonic() + norm_seconds(layer, shape) <= deadline:
-            values[position] = _layer_norm(layer, shape)
-            continue
-        finished = False
-        if math.isnan(values[position]):
-            _, values[position] = norm_bracket(layer)
-    return values, finished
+        values[position] = _layer_norm(layer, shape)
+    return values
 
 
 def node_bounds(network: Network, norms: Sequence[float] | None = None) -> list[float]:
     """For every node of a float64 network, an L with ‖f(a) − f(b)‖₂ ≤ L·‖a − b‖₂ for all inputs a and b."""
-    norms, bounds = norms or layer_norms(network)[0], [1.0]
+    norms, bounds = norms or layer_norms(network), [1.0]
     for node, norm in zip(network.nodes[1:], norms[1:], strict=True):
         inputs = [bounds[source] for source in node.inputs]
         joined = math.hypot(*inputs) if isinstance(node.layer, layers.Concat) else sum(inputs)

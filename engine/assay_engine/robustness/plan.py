@@ -41,8 +41,6 @@ JITTER = 2**-9
 PROOF_SLACK, ATTACK_SLACK = 8, 2
 # While there are proofs to come, an attack may use this share of the time that is left.
 ATTACK_SHARE = 1 / 3
-# Of the budget, for bounding the weights.
-BOUNDING_SHARE = 1 / 2
 SELF_CHECKS, SELF_CHECK_SECONDS = 16, 30
 # A network that ignores its input is proved out to the largest float, where no search can be run.
 LARGEST_CHALLENGE = 1e12
@@ -90,12 +88,13 @@ class Plan:
         found.distance[predicted != self.y] = 0
         self.findings = Findings(predicted, found, slack=PROOF_SLACK * self.rounding.largest)
         self.attack = Attack(self._inputs, clean, self.curve, found, context.seed)
-        self.started = time.monotonic()
-        self.deadline = self.started + options.budget
+        self.started = self.deadline = time.monotonic()
         self.done = 0.1
 
     def run(self) -> Findings:
         stages = self._stages()
+        self.started = time.monotonic()
+        self.deadline = self.started + self.options.budget
         attack = self.attack.probe if self.options.only == "certify" else self.attack.run
         for stage in stages[:1]:
             self._prove(stage, 0.15)
@@ -144,11 +143,10 @@ class Plan:
             findings.counterexamples.region,
             self.context.device,
             findings.slack,
-            deadline=self.started + BOUNDING_SHARE * self.options.budget,
             steepest=float(margins.max()) / self.curve[0] if self.curve and len(margins) else math.inf,
         )
         findings.lipschitz_bound, findings.obstacle = certifier.lipschitz_bound, certifier.obstacle
-        findings.limitation, findings.timed_out = certifier.limitation, not certifier.finished
+        findings.limitation = certifier.limitation
         return certifier.stages
 
     def _prove(self, stage: Stage, done: float) -> None:
