@@ -147,6 +147,20 @@ def test_several_classes_and_groups(tmp_path, learner):
         assert model.gap < plain.gap / 4
 
 
+def test_the_file_decides_as_reported_on_test_rows_spelled_otherwise(tmp_path):
+    test = FRESH.assign(sex=FRESH["sex"].str.lower(), region=FRESH["region"].str.upper() + " ")
+    result = trained(loans(), tmp_path, test).result
+    feed = {
+        each.name: test[[each.name]].to_numpy(object if each.type == "text" else np.float32)
+        for each in result.inputs
+    }
+    decisions = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx").run(None, feed)[0]
+    gap = demographic_parity_difference(test["repaid"], decisions, sensitive_features=test["sex"])
+    model = result.comparison[0]
+    assert (model.accuracy, model.gap) == pytest.approx((np.mean(decisions == test["repaid"]), gap), abs=1e-4)
+    assert gap < 0.05
+
+
 def npz(frame, shape=(3,)):
     """The features as they are, or spread over the pixels of an image."""
     x = np.column_stack([frame["age"] / 70, np.log(frame["income"]) / 13, frame["region"] == "north"])
@@ -184,6 +198,19 @@ def test_npz_sources(tmp_path, shape, blind):
     # Blind, the gap can only be closed by giving up most of what income tells.
     assert model.accuracy > (0.6 if blind else 0.72)
     assert gap < 0.05 < unconstrained.gap
+
+
+@pytest.mark.parametrize(("shape", "offset"), [((-1,), 0), ((-1, 1), 0), ((-1, 1), 1e6)])
+def test_examples_of_one_value_however_far_from_zero(tmp_path, shape, offset):
+    def arrays(frame):
+        x = np.log(frame["income"].to_numpy()).reshape(shape) + offset
+        np.savez(content := io.BytesIO(), x=x, y=frame["income"] > 30_000, sex=frame.index % 2)
+        return content.getvalue()
+
+    data = zipped({f"{name}.npz": arrays(part) for name, part in loans().groupby("source")}, tmp_path)
+    (tmp_path / "test.npz").write_bytes(arrays(FRESH))
+    test = InputFile(tmp_path / "test.npz", "test.npz")
+    assert trained(data, tmp_path, test, label=None, source_column=None).result.comparison[0].accuracy > 0.9
 
 
 def test_one_npz_and_a_test_file_of_another_form(tmp_path):

@@ -19,7 +19,7 @@ from assay_engine.sources.sample import Floats, Ints
 from assay_engine.training.fair.arrays import example_shape, examples
 from assay_engine.training.fair.export import write_onnx
 from assay_engine.training.fair.model import Model
-from assay_engine.training.fair.terms import Levels, Linear, Term, column_floats
+from assay_engine.training.fair.terms import Levels, Linear, Term, column_floats, with_spellings
 
 CHECKED_ROWS = 2_000
 AGREEMENT = 1e-3
@@ -28,7 +28,8 @@ AGREEMENT = 1e-3
 def assess(model: Model, table: Table, options: FairnessOptions, context: Context) -> Outcome[FairnessResult]:
     """Export the model, check that onnxruntime computes what was trained, and audit the file."""
     file = InputFile(context.output / "model.onnx", "model.onnx")
-    write_onnx(model, file.path)
+    terms = [with_spellings(term, table) if isinstance(term, Levels) else term for term in model.terms]
+    write_onnx(replace(model, terms=terms), file.path)
     session = open_session(read_model(file, context.limits), optimise=True)
 
     def probabilities(start: int) -> tuple[Table, Floats]:

@@ -42,7 +42,7 @@ class Rows:
 
 def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, context: Context) -> Rows:
     context.progress(0, "Reading the data")
-    bundle = _read(data, options, context.limits, options.source_column)
+    bundle = _read(data, options, context.limits, options.source_column, wants_examples=False)
     table = with_examples(bundle.table, bundle.x)
     label = read_label(bundle.table, label_name(bundle, options), context.limits)
     protected = read_protected(bundle.table, options.protected, context.limits)
@@ -81,15 +81,17 @@ def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, con
     )
 
 
-def _read(data: InputFile, options: FairOptions, limits: Limits, source_column: str | None) -> Bundle:
-    """A bundle, or one file as its only source."""
+def _read(
+    data: InputFile, options: FairOptions, limits: Limits, source_column: str | None, *, wants_examples: bool
+) -> Bundle:
+    """A bundle, or one file as its only source. A flat `x` is a column, unless it `wants_examples`."""
     blob, expected = upload_blob(data, limits), named_columns(options)
     several, has_examples = source_column is not None, False
     if not several and recognise(blob) == "zip":
         with unzipped(blob) as archive:
             several = archive.layout in ("bundle", "images")
             header = array_headers(archive).get(EXAMPLES) if archive.layout == "arrays" else None
-            has_examples = header is not None and not header.is_column
+            has_examples = header is not None and (wants_examples or not header.is_column)
     if several:
         return read_bundle(data, options, limits, source_column=source_column, expected=expected)
     if has_examples:
@@ -100,7 +102,7 @@ def _read(data: InputFile, options: FairOptions, limits: Limits, source_column: 
 
 
 def _read_test(test: InputFile, training: Bundle, options: FairOptions, limits: Limits) -> Table:
-    testing = _read(test, options, limits, None)
+    testing = _read(test, options, limits, None, wants_examples=training.x is not None)
     if form(testing.x) != form(training.x):
         raise InputError(
             f"{test.name} holds {form(testing.x)}, but the training data holds {form(training.x)}."

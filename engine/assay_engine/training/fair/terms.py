@@ -107,7 +107,7 @@ def linear_term(table: Table, shape: tuple[int, ...]) -> Linear:
         return Linear(EXAMPLES, shape, *principal_axes(partial(examples, table), table.rows, width, count))
     x = examples(table)
     centre, spreads = x.mean(0, dtype=np.float64), x.std(0, dtype=np.float64)
-    scales = np.divide(1, spreads, out=np.zeros(width), where=spreads > 1e-6 * np.abs(centre) + 1e-30)
+    scales = np.divide(1, spreads, out=np.zeros(width), where=spreads > 1e-9 * np.abs(centre) + 1e-30)
     return Linear(EXAMPLES, shape, centre.astype(np.float32), np.diag(scales).astype(np.float32))
 
 
@@ -163,12 +163,18 @@ def _ramps(feature: Numbers, segments: int) -> Ramps:
 
 
 def _text_levels(table: Table, column: Categories, most: int, least_rows: int = LEAST_LEVEL_ROWS) -> Levels:
-    """The model is fed raw cells, so it knows every spelling of a level that the training rows have."""
     commonest = [
         code for code in np.argsort(-column.counts, kind="stable")[:most] if column.counts[code] >= least_rows
     ]
     keys = {column.labels[code]: level for level, code in enumerate(commonest)}
-    known = {value_key(label): level for label, level in keys.items()}
-    spellings = encode(table.columns[column.column])[0].cast(pa.string()).to_pylist()
+    return with_spellings(Levels(column.column, keys), table)
+
+
+def with_spellings(term: Levels, table: Table) -> Levels:
+    """The exported model is fed raw cells, so it must know every spelling of a level that these rows have."""
+    if not term.is_text:
+        return term
+    known = {value_key(str(label)): level for label, level in term.keys.items()}
+    spellings = encode(table.columns[table.resolve(term.column)])[0].cast(pa.string()).to_pylist()
     raw = {text: known[key] for text in spellings if text and (key := value_key(text)) in known}
-    return Levels(column.column, raw | keys)
+    return Levels(term.column, raw | term.keys)
