@@ -57,7 +57,7 @@ def test_convolutions_from_or_to_one_column(shape, kernel, geometry):
 @pytest.mark.parametrize("stride", [1, 2])
 def test_bfloat16_gives_the_direction_and_leaves_the_values_alone(monkeypatch, stride):
     torch.manual_seed(0)
-    monkeypatch.setattr(transposed, "_has_bfloat16", lambda: True)
+    monkeypatch.setattr(transposed, "has_bfloat16", lambda device: True)
     conv = Conv(weights(32, 32, 3, 3), weights(32, 1, 1), (stride, stride), (1, 1))
     assert_same(sequential((32, 6, 7), [conv]), tolerance=0.01)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from assay_engine.networks.bfloat16 import has_bfloat16
 from assay_engine.networks.layers import Conv, Shape
 
 Transposed = Callable[[Tensor], Tensor]
@@ -29,13 +30,9 @@ def transposed(conv: Conv, before: Shape, after: Shape, *, is_first: bool) -> Tr
         return None
     if before[0] < (LANES if max(conv.stride) > 1 else LANES / 2):
         return _by_tiles(conv, before, after, is_first=is_first)
-    if min(before[0], after[0]) >= WIDE and _has_bfloat16():
+    if min(before[0], after[0]) >= WIDE and has_bfloat16(conv.weight.device):
         return _in_bfloat16(conv, before)
     return None
-
-
-def _has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _in_bfloat16(conv: Conv, before: Shape) -> Transposed:

@@ -7,17 +7,15 @@ from importlib.util import find_spec
 
 import torch
 
+from assay_engine.networks.bfloat16 import has_bfloat16
+
 EAGER_STEPS = 3
 """Steps before a CUDA graph is recorded: kernels are compiled and chosen during them."""
 
 
 def working_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware multiplies it natively. Weights and losses stay float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
 
 
 def can_compile(device: torch.device) -> bool:
