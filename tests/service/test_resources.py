@@ -96,6 +96,12 @@ def test_the_api_process_has_no_torch_and_prints_no_key(small):
     assert small.project.key not in small.log.read_text()
 
 
+def test_the_processes_that_show_help_still_describe_each_field(small):
+    words = "Seed of every random choice."
+    assert words in small.project.get("/openapi.json").text
+    assert words in " ".join(subprocess.check_output([*ASSAY, "fairness", "--help"], text=True).split())
+
+
 def test_a_job_whose_process_keeps_dying_fails_after_three_crashes(project):
     job = project.submit(project.training(seconds=600))
     while project.job(job, wait=0.2)["state"] != "failed":
