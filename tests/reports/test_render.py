@@ -94,13 +94,6 @@ def test_the_figures_of_a_robustness_report():
     assert "L2 Lipschitz bound1.001" in Page(render(report, "html")).text
 
 
-def test_a_report_that_decides_little_says_what_to_try():
-    result = samples.robustness()
-    assert "assay train aol" not in render(samples.report("robustness", result), "text")
-    result["curve"][0] |= {"certified": 0, "unknown": 70}
-    assert "assay train aol" in render(samples.report("robustness", result), "text")
-
-
 def test_rounding_claims_no_more_than_was_found():
     assert [percent(share) for share in (0, 1e-5, 0.99999, 1)] == ["0.0%", "<0.1%", ">99.9%", "100.0%"]
     assert (bound(2.99999, upper=False), bound(2.00001, upper=True), bound(0.1, upper=True)) == (

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from scipy.stats import binomtest
 
 from assay.schemas.robustness import RobustnessOptions, RobustnessResult, format_eps
-from assay_engine.certify import lipschitz
+from assay_engine.certify import certifier, lipschitz
 from assay_engine.certify.margin import MarginStage
 from assay_engine.certify.stage import Proof
 from assay_engine.errors import SoundnessError
@@ -123,6 +123,26 @@ def test_a_model_with_no_bound_is_attacked():
     assert job.certified[0] == 0 < job.result.curve[0].broken
     assert "LayerNormalization" in job.result.no_bound_reason
     assert job.checks[0].verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("first", "lowers", "note"),
+    [
+        ("Identity(x)", True, "try a smaller --eps"),
+        ("Identity(x)", False, "too large for local certificates"),
+        ("LayerNormalization(x, s)", True, "LayerNormalization"),
+    ],
+)
+def test_a_smaller_eps_is_advised_only_where_it_can_help(first, lowers, note, monkeypatch):
+    monkeypatch.setattr(certifier, "can_lower", lambda network: lowers)
+    # Each hidden unit is cancelled by its twin: nothing breaks it, and no relaxation sees that.
+    hidden = np.tile(np.random.default_rng(0).normal(size=(6, 8)), 2)
+    head = np.outer([1] * 8 + [-1] * 8, [1.0, 0.0])
+    body = f"i = {first} z = MatMul(i, w) h = Relu(z) y = Gemm(h, v, b)"
+    model = build(body, (1, 6), s=np.ones(6), w=hidden, v=head, b=[0.1, 0.0])
+    job = run(model, (np.eye(4, 6, dtype=np.float32), np.zeros(4, int)), eps=[5])
+    assert job.result.curve[0].unknown == 4
+    assert [note in each for each in job.notes] == [True]
 
 
 def test_gate_at_every_eps():

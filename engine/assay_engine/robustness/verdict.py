@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.schemas.base import Check, Verdict, overall_verdict
-from assay.schemas.robustness import RobustnessOptions, RobustnessResult, format_eps
+from assay.schemas.robustness import CurvePoint, RobustnessOptions, RobustnessResult, format_eps
 from assay_engine.robustness.matching import Matched
 from assay_engine.robustness.plan import Findings
 
@@ -22,6 +22,9 @@ class Advice:
     near_chance_aside: str = " (check the normalisation and the layout)"
     near_chance: str = "Does it expect another normalisation (--mean and --std), layout or order of classes?"
     out_of_time: str = "Raise --budget."
+    little_proved: str = (
+        "Ordinary networks are hard to certify: try a smaller --eps or, for L2, assay train aol."
+    )
 
 
 def gate(result: RobustnessResult, minimum: float | None) -> list[Check]:
@@ -53,9 +56,13 @@ def near_chance(findings: Findings, classes: int) -> bool:
     return bool((y == predicted).mean() < chance + NEAR_CHANCE * (1 - chance))
 
 
+def _first_change(result: RobustnessResult) -> CurvePoint:
+    return next((point for point in result.curve if point.eps), result.curve[0])
+
+
 def headline(result: RobustnessResult, findings: Findings, checks: list[Check], advice: Advice) -> str:
     """It speaks of the eps that decided the gate, or else of the smallest that allows a change."""
-    point = next((point for point in result.curve if point.eps), result.curve[0])
+    point = _first_change(result)
     if checks:
         verdicts = [check.verdict for check in checks]
         worst = overall_verdict(verdicts)
@@ -89,7 +96,10 @@ def caveats(
             f"Time ran out after {options.budget:g} s, and what was undecided is unknown. "
             + advice.out_of_time
         )
-    yield from filter(None, (findings.obstacle, findings.limitation))
+    if cause := findings.obstacle or findings.limitation:
+        yield cause
+    elif not (result.only or result.timed_out) and 2 * _first_change(result).unknown > result.correct:
+        yield f"Most examples are unknown: neither proved nor broken. {advice.little_proved}"
     if undefined := int((findings.predicted < 0).sum()):
         yield f"The model gives NaN for {undefined:,} examples, which count as misclassified."
     if model.single_logit:

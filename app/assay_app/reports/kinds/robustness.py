@@ -102,27 +102,12 @@ def _curve(result: RobustnessResult) -> list[Block]:
             caption="On these examples, the true robust accuracy lies in the last column's range.",
             brief=True,
         ),
-        *_advice(result),
     ]
 
 
 def _robust_accuracy(point: CurvePoint) -> str:
     least, most = percent(point.certified_accuracy.value), percent(point.unbroken_accuracy.value)
     return f"{least} to {most}" if point.unknown else least
-
-
-def _advice(result: RobustnessResult) -> list[Paragraph]:
-    """For a first report on an ordinary network, which often proves little though the model may be robust."""
-    point = next((point for point in result.curve if point.eps), result.curve[0])
-    if result.only or result.timed_out or 2 * point.unknown <= result.correct:
-        return []
-    text = (
-        "Most examples are unknown: neither proved nor broken. Ordinary networks are hard to certify, so "
-        "try a smaller eps"
-    )
-    return [
-        Paragraph(text + (", or AOL training (assay train aol)." if result.norm == "l2" else "."), brief=True)
-    ]
 
 
 def _classes(result: RobustnessResult) -> Table:
