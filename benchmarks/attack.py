@@ -19,7 +19,7 @@ from assay_engine.job import Context
 from assay_engine.robustness.job import assess
 from assay_engine.robustness.matching import match
 from assay_engine.robustness.verdict import NORM_NAMES
-from benchmarks.harness import print_table, timed
+from benchmarks.harness import print_table, steadily
 from benchmarks.reference_models import Reference, catalogue
 
 CURVES = {
@@ -27,18 +27,6 @@ CURVES = {
     "grey": {"linf": [0.01, 0.03, 0.05, 0.1], "l2": [0.25, 0.5, 1, 2]},
 }
 APGD_MODELS = ["resnet_2b", "cifar10_small"]
-EXAMPLES = 500
-# The peer takes longest on these.
-FEWER_EXAMPLES = dict.fromkeys(
-    [
-        "Convnet_maxpool",
-        "lip_cifar_cnn_gnp_acc62",
-        "lip_mnist_cnn_gnp_acc91",
-        "zoo_mnist",
-        "zoo_mnist_float16",
-    ],
-    200,
-)
 PEER_BATCH = {"cpu": 250, "cuda": 10_000}
 
 
@@ -64,6 +52,7 @@ def ours(reference, examples, norm, curve, device):
 def pgd_40(module, x, y, norm, curve):
     import torchattacks
 
+    torch.manual_seed(0)
     kind = torchattacks.PGD if norm == "linf" else torchattacks.PGDL2
     batches = list(zip(x.split(PEER_BATCH[x.device.type]), y.split(PEER_BATCH[x.device.type]), strict=True))
     attacks = [kind(module, eps=eps, alpha=eps / 4, steps=40) for eps in curve]
@@ -89,19 +78,18 @@ def _standing(module, attack, x, y):
 
 
 def compare(reference, norm, given):
-    examples = reference.examples(given.examples or FEWER_EXAMPLES.get(reference.name, EXAMPLES))
+    examples = reference.examples(given.examples)
     curve = CURVES["colour" if examples.x.shape[1] == 3 else "grey"][norm]
     ours(reference, reference.examples(8), norm, curve, given.device)
-    counts, seconds = timed(partial(ours, reference, examples, norm, curve, given.device))
+    counts, seconds = steadily(partial(ours, reference, examples, norm, curve, given.device))
     row = {"Model": f"`{reference.name}`", "Norm": NORM_NAMES[norm], "Examples": len(examples.y)}
     row |= {"Assay": " ".join(map(str, counts)), "Assay, s": seconds}
     if given.no_peer:
         return row
     module = AsModule(match(reference.file, examples, reference.options(), Limits()).network(), given.device)
     x, y = (torch.tensor(array, device=given.device) for array in (examples.floats(), examples.y))
-    torch.manual_seed(0)
     pgd_40(module, x[:8], y[:8], norm, curve[:1])
-    theirs, peer_seconds = timed(partial(apgd if given.apgd else pgd_40, module, x, y, norm, curve))
+    theirs, peer_seconds = steadily(partial(apgd if given.apgd else pgd_40, module, x, y, norm, curve))
     peer = "APGD" if given.apgd else "PGD-40"
     return row | {
         peer: " ".join(map(str, theirs)),
@@ -115,7 +103,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--norm", choices=["l2", "linf"])
-    parser.add_argument("--examples", type=int)
+    parser.add_argument("--examples", type=int, default=500)
     parser.add_argument("--apgd", action="store_true", help="compare with APGD-CE then APGD-T")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--no-peer", action="store_true")

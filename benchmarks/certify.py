@@ -24,7 +24,7 @@ from assay_engine.networks.loading import load_model
 from assay_engine.networks.simplify import with_input
 from assay_engine.robustness.job import run_robustness
 from benchmarks.crown_peer import crown_counts
-from benchmarks.harness import REFERENCE_DATA, print_table, timed
+from benchmarks.harness import REFERENCE_DATA, print_table, steadily
 from benchmarks.reference_models import Reference
 
 
@@ -85,12 +85,6 @@ def peer(case, device, conv_mode):
     count = partial(crown_counts, network, norm=case.norm, mean=mean, conv_mode=conv_mode, batch=batch)
     count(x[:2], y[:2], curve=case.curve[:1])
     return partial(count, x, y, curve=case.curve)
-
-
-def steadily(call):
-    """The result and the seconds: of one run, or if that is short, the median of three more."""
-    result, seconds = timed(call)
-    return timed(call, 3) if seconds < 2 else (result, seconds)
 
 
 def main():

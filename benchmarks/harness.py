@@ -18,6 +18,12 @@ def timed(call, repeats=1):
     return result, statistics.median(seconds)
 
 
+def steadily(call):
+    """The result and the seconds: of one run, or if that is short, the median of three more."""
+    result, seconds = timed(call)
+    return timed(call, 3) if seconds < 2 else (result, seconds)
+
+
 def _shown(cell):
     if not isinstance(cell, float):
         return cell
