@@ -26,7 +26,6 @@ from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import Text
 from assay_engine.errors import InputError, check_limit
 
-_SAMPLE_ROWS = 60
 _LINE_CHARS = 2**20
 _SNIFFED_CHARS = 3000
 _DELIMITERS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
@@ -49,7 +48,7 @@ def read_delimited(text: Text, request: Request) -> Table:
     blob = text.blob
     with text.open() as stream:
         source = iter(lambda: stream.readline(_LINE_CHARS), "")
-        lines = list(islice(source, _SAMPLE_ROWS + (request.options.header_row or 0)))
+        lines = list(islice(source, request.head_rows))
     layout = _find_layout(blob, lines, request)
     with reading(blob.name, csv.Error):
         cells = chain(*csv.reader(lines[layout.lines_before_data :], delimiter=layout.delimiter))

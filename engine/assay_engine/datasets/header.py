@@ -13,6 +13,9 @@ from assay_engine.errors import InputError, check_limit
 UNNAMED = "Unnamed: "
 """With its position, the name of a column that has none, as in pandas."""
 
+SAMPLE_ROWS = 60
+"""How many of a table's first rows show its layout."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -28,6 +31,11 @@ class Request:
     def known_keys(self) -> set[str]:
         """Not names that are numbers, which a row of data could hold too."""
         return {name_key(name) for name in self.expected if not name.isdigit()}
+
+    @property
+    def head_rows(self) -> int:
+        """How many rows `find_header` needs."""
+        return SAMPLE_ROWS + (self.options.header_row or 0)
 
     def satisfied(self, rows: int) -> bool:
         return self.max_rows is not None and rows >= self.max_rows

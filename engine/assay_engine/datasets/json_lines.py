@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 from pydantic_core import from_json
 
-from assay_engine.datasets.header import Request, column_names
+from assay_engine.datasets.header import SAMPLE_ROWS, Request, column_names
 from assay_engine.datasets.numbers import Notation
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import Text
@@ -21,7 +21,7 @@ from assay_engine.datasets.values import EXACT_INTEGERS, concatenate, from_typed
 from assay_engine.errors import InputError, check_limit
 
 _BLOCK_BYTES = 2**20
-_SAMPLE_BYTES, _SAMPLE_ROWS = 2**16, 60
+_SAMPLE_BYTES = 2**16
 _TYPES = {float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 
 _Records = list[dict[str, Any]]
@@ -75,7 +75,7 @@ def _parse(block: pa.Buffer, decimal: str | None) -> _Block | None:
 
 def _parse_with_arrow(block: pa.Buffer) -> pa.Table | None:
     """Several times faster, but it takes only keys and types that it is told of, and no mixed column."""
-    *first_lines, _ = block[:_SAMPLE_BYTES].to_pybytes().split(b"\n", _SAMPLE_ROWS)
+    *first_lines, _ = block[:_SAMPLE_BYTES].to_pybytes().split(b"\n", SAMPLE_ROWS)
     schema = _schema(_records(b"\n".join(first_lines)) or [])
     most_rows = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("{"))
     # Arrow would give memory to every absent key before a limit could refuse it.

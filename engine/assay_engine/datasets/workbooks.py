@@ -10,6 +10,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from assay_engine.datasets.archives import Archive
 from assay_engine.datasets.blobs import Blob, reading
 from assay_engine.datasets.header import (
+    SAMPLE_ROWS,
     Request,
     column_names,
     extent,
@@ -23,7 +24,6 @@ from assay_engine.datasets.table import Table
 from assay_engine.datasets.values import as_text, from_values
 from assay_engine.errors import InputError, check_limit
 
-_SAMPLE_ROWS = 60
 _CELL_BYTES = 64
 _FILLED_CELL = re.compile(rb"""r=["']([A-Z]+\d{1,18})["'][^<>]*+(?<!/)>""")
 
@@ -37,15 +37,14 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
             content = archive.read(member)
             _pay_for_grid(content, blob)
             merged |= b"mergeCell" in content  # Looking for them makes calamine read a sheet twice.
-    head = _SAMPLE_ROWS + (request.options.header_row or 0)
-    sampled = request.max_rows and request.max_rows + head
+    sampled = request.max_rows and request.max_rows + request.head_rows
     with blob.open() as stream, reading(blob.name, CalamineError, OSError, ValueError):
         workbook = CalamineWorkbook.from_filelike(stream)
         names = _candidates(workbook, request.options.sheet, blob.name)
         sheets = {name: _rows(workbook, name, sampled, merged=merged) for name in names}
     name = _choose_sheet(sheets, request, blob.name)
     rows = sheets[name]
-    top = [list(map(as_text, row)) for row in rows[:head]]
+    top = [list(map(as_text, row)) for row in rows[: request.head_rows]]
     before_data, header = find_header(top, request, blob.name)
     filled = [row for row in rows[before_data:] if extent(row)]
     body = [row for row in filled if not before_data or row != header]
@@ -58,7 +57,7 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
     if len(sheets) > 1:
         notes.append(f"{blob.name}: sheet {quoted(name)} was read.")
     # Stored numbers say nothing of how the texts beside them are written.
-    texts = [cell for row in body[:_SAMPLE_ROWS] for cell in row if isinstance(cell, str)]
+    texts = [cell for row in body[:SAMPLE_ROWS] for cell in row if isinstance(cell, str)]
     notation = notation_of(texts, request.options.decimal)
     return Table(blob.name, columns, len(body), tuple(notes), notation)
 
@@ -107,7 +106,7 @@ def _choose_sheet(sheets: dict[str, _Rows], request: Request, file: str) -> str:
     fitting = [
         name
         for name in filled
-        if any(keys <= {name_key(as_text(cell)) for cell in row} for row in sheets[name][:_SAMPLE_ROWS])
+        if any(keys <= {name_key(as_text(cell)) for cell in row} for row in sheets[name][:SAMPLE_ROWS])
     ] or filled
     if len(fitting) > 1:
         raise InputError(f"{file} has several sheets: {listing(fitting)}. Choose one with --sheet.")
