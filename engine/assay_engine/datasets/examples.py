@@ -44,9 +44,12 @@ class Examples:
         return bool(self.x.dtype == np.uint8)
 
     def floats(self, rows: slice | NDArray[Any] = slice(None)) -> NDArray[np.float32]:
-        """The examples in the units of eps."""
-        x = self.x[rows]
-        return np.divide(x, 255, dtype=np.float32) if self.pixels else x
+        return as_floats(self.x[rows])
+
+
+def as_floats(x: NDArray[Any]) -> NDArray[np.float32]:
+    """Stored examples in the units of eps: uint8 pixels are scaled to [0, 1]."""
+    return np.divide(x, 255, dtype=np.float32) if x.dtype == np.uint8 else x
 
 
 def read_examples(

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from assay_engine.datasets.arrow import from_numpy
+from assay_engine.datasets.examples import as_floats
 from assay_engine.datasets.table import Table
 from assay_engine.sources.sample import Floats, Ints
 
@@ -30,7 +31,6 @@ def example_shape(table: Table) -> tuple[int, ...] | None:
 
 
 def examples(table: Table, rows: slice | Ints = slice(None)) -> Floats:
-    """(rows, values) float32. As in every job, uint8 pixels are scaled to [0, 1]."""
+    """(rows, values) float32. For a slice of the rows, it may be a read-only view."""
     (chunk,) = table.columns[EXAMPLES].chunks
-    x = np.from_dlpack(chunk.storage.flatten()).reshape(table.rows, -1)[rows]
-    return np.asarray(np.divide(x, 255 if x.dtype == np.uint8 else 1, dtype=np.float32))
+    return as_floats(np.from_dlpack(chunk.storage.flatten()).reshape(table.rows, -1)[rows])
