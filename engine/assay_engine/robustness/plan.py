@@ -93,6 +93,7 @@ class Plan:
 
     def run(self) -> Findings:
         stages = self._stages()
+        # Bounding a large network cannot be cut short, and must not leave the examples no time.
         self.started = time.monotonic()
         self.deadline = self.started + self.options.budget
         attack = self.attack.probe if self.options.only == "certify" else self.attack.run
