@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from assay.schemas.base import Id, Interval, Record
+from assay.schemas.model_reading import ModelOptions
 from assay.schemas.reading import ReadingOptions
 
 Metric = Literal["demographic_parity", "equal_opportunity", "equalized_odds", "predictive_parity", "accuracy"]
@@ -36,7 +37,7 @@ A forest's votes are summed one tree at a time, so they stray further: 9 of 10 f
 """
 
 
-class FairnessOptions(ReadingOptions):
+class FairnessOptions(ModelOptions, ReadingOptions):
     """Which columns play which part, and the gates."""
 
     protected: list[Column] = Field(min_length=1, max_length=8)

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from assay.schemas.base import Id, Interval, Record
-from assay.schemas.reading import ReadingOptions
+from assay.schemas.examples import ExampleOptions
+from assay.schemas.model_reading import ModelOptions
 
 Norm = Literal["l2", "linf"]
 Status = Literal["certified", "unknown", "broken", "misclassified"]
@@ -43,7 +44,7 @@ def format_eps(eps: float) -> str:
     return f"{eps:.12g}"
 
 
-class RobustnessOptions(ReadingOptions):
+class RobustnessOptions(ModelOptions, ExampleOptions):
     norm: Norm = "l2"
     """How a change is measured: its Euclidean length (l2), or its largest entry (linf)."""
     eps: list[Eps] = Field([], max_length=1024)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from assay.schemas.limits import Limits
+from assay.schemas.model_reading import SingleOutput
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 from assay_engine.networks.graph import Network
@@ -47,6 +48,8 @@ class Model:
     class_names: tuple[str, ...] | None
     """The label of each output, where the file lists any but 0, 1, 2 and so on."""
     single_logit: bool
+    unbounded_decision: str | None = None
+    """Why the file's decision is not the largest of these logits, so that it can only be attacked."""
 
     def discrepancy(self, ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> Rounding:
         """The differences between the graph's logits and onnxruntime's, if rounding can explain them."""
@@ -87,14 +90,22 @@ def load_model(file: InputFile, limits: Limits, example_shape: Shape | None = No
     return import_model(read_model(file, limits), limits, example_shape)
 
 
-def import_model(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | None = None) -> Model:
+def import_model(
+    proto: onnx.ModelProto,
+    limits: Limits,
+    example_shape: Shape | None = None,
+    single_output: SingleOutput | None = None,
+) -> Model:
     """`proto` comes from `read_model`, and is changed."""
     try:
-        return _import_either_way(_in_standard_form(proto, limits), limits, example_shape)
+        model = _import_either_way(_in_standard_form(proto, limits), limits, example_shape)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise InputError(
             "The model is damaged: a part of it is missing or of the wrong type. Export it again."
         ) from error
+    if model.referee.head.obstacle:
+        raise InputError(model.referee.head.obstacle)
+    return model
 
 
 def _import_either_way(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | None) -> Model:

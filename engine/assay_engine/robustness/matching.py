@@ -60,9 +60,7 @@ def match(file: InputFile, examples: Examples, options: RobustnessOptions, limit
     """What was assumed on the way is added to the examples' notes."""
     proto = read_model(file, limits)
     examples = _with_columns(examples, listed_in_metadata(proto, "features"))
-    model = import_model(proto, limits, examples.x.shape[1:])
-    if model.referee.head.obstacle:
-        raise InputError(model.referee.head.obstacle)
+    model = import_model(proto, limits, examples.x.shape[1:], options.single_output)
     examples = _with_labels(examples, model)
     data, wanted = examples.x.shape[1:], model.network.input_shape
     readings = {}
