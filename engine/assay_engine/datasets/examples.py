@@ -1,53 +1,63 @@
 """Labelled examples for a network: from arrays, a folder of images or a table of numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from assay.schemas.limits import Limits
 from assay.schemas.reading import ReadingOptions
 from assay_engine.datasets.archives import Archive, unzipped
 from assay_engine.datasets.arrays import array_headers, find_array, read_array
-from assay_engine.datasets.arrow import is_number_type, to_numpy
 from assay_engine.datasets.blobs import Blob, in_memory, recognise, upload_blob
 from assay_engine.datasets.categories import Categories, merge_spellings, value_key
 from assay_engine.datasets.header import Request
 from assay_engine.datasets.names import listing, name_key, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.tables import load_table
-from assay_engine.datasets.threads import on_all_cores
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
 _LABEL_NAMES = ("label", "labels", "y", "class", "target")
-_STRIPE = 16
-"""Columns that are copied together: one cache line of each row."""
+_WHOLE_IN_FLOAT64 = 2**53
+_TOO_LONG = "which no floating-point number holds exactly. Subtract an offset, or use a coarser unit."
 
 
 @dataclass(frozen=True)
 class Examples:
     x: NDArray[Any]
-    """One example a row: uint8 pixels or finite float32. Images from a folder are channels-first."""
+    """One example a row: uint8 pixels, finite float32, or float64 where float32 would change a value.
+    Images from a folder are channels-first."""
     y: NDArray[np.int64]
     class_names: tuple[str, ...] | None = None
     """The name of each class index; None where the labels are the indices themselves."""
     feature_names: tuple[str, ...] | None = None
     """A table's columns."""
     notes: tuple[str, ...] = ()
+    rows: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """Each example's position in the user's file, from 0. Left out, they are the first."""
+
+    def __post_init__(self) -> None:
+        if not len(self.rows):
+            object.__setattr__(self, "rows", np.arange(len(self.y)))
 
     @property
     def pixels(self) -> bool:
         """Whether inputs are scaled to [0, 1] and stay there under attack."""
         return bool(self.x.dtype == np.uint8)
 
-    def floats(self, rows: slice | NDArray[Any] = slice(None)) -> NDArray[np.float32]:
+    def floats(self, rows: slice | NDArray[Any] = slice(None)) -> NDArray[Any]:
+        """In the units of eps: float64 if `x` is, else float32."""
         return as_floats(self.x[rows])
 
+    def take(self, rows: NDArray[Any]) -> "Examples":
+        return replace(self, x=self.x[rows], y=self.y[rows], rows=self.rows[rows])
 
-def as_floats(x: NDArray[Any]) -> NDArray[np.float32]:
+
+def as_floats(x: NDArray[Any]) -> NDArray[Any]:
     """Stored examples in the units of eps: uint8 pixels are scaled to [0, 1]."""
     return np.divide(x, 255, dtype=np.float32) if x.dtype == np.uint8 else x
 
@@ -82,18 +92,36 @@ def read_examples(
 
 def read_features(archive: Archive, limit: int | None = None) -> tuple[NDArray[Any], int]:
     """The array `x` as uint8 or finite float32, and the number of rows that it has in all."""
+    x, rows = _stored_features(archive, limit)
+    with np.errstate(over="ignore"):
+        return _finite(x if x.dtype == np.uint8 else x.astype(np.float32, copy=False), archive.name), rows
+
+
+def _stored_features(archive: Archive, limit: int | None) -> tuple[NDArray[Any], int]:
     header = find_array(array_headers(archive), "x", archive.name)
     x = read_array(archive, header, limit)
     if x.dtype.kind in "US":
         raise InputError(f"Array 'x' in {archive.name} holds text, not numbers.")
-    x = x.reshape(len(x), -1) if x.ndim == 1 else x
-    if x.dtype != np.uint8:
-        with np.errstate(over="ignore"):
-            x = x.astype(np.float32, copy=False)
-        if not np.isfinite([x.min(), x.max()]).all():
-            row = int(np.isfinite(x.reshape(len(x), -1)).all(axis=1).argmin())
-            raise InputError(f"x[{row}] in {archive.name} holds NaN or infinity.")
-    return x, header.shape[0]
+    return x.reshape(len(x), -1) if x.ndim == 1 else x, header.shape[0]
+
+
+def _finite(x: NDArray[Any], file: str) -> NDArray[Any]:
+    if not np.isfinite([x.min(), x.max()]).all():
+        row = int(np.isfinite(x.reshape(len(x), -1)).all(axis=1).argmin())
+        raise InputError(f"x[{row}] in {file} holds NaN or infinity.")
+    return x
+
+
+def _exact_floats(x: NDArray[Any]) -> NDArray[Any]:
+    """float32 if that changes no value, else float64."""
+    with np.errstate(over="ignore"):
+        narrow = x.astype(np.float32, copy=False)
+    return narrow if narrow is x or (narrow == x).all() else x.astype(np.float64, copy=False)
+
+
+def _beyond_float64(values: NDArray[Any]) -> NDArray[np.intp]:
+    """The flat positions of the values whose neighbouring whole numbers float64 cannot tell apart."""
+    return np.flatnonzero((values >= _WHOLE_IN_FLOAT64) | (values <= -_WHOLE_IN_FLOAT64))
 
 
 # The first examples, every example's label (so that a limit renumbers no class), feature names and notes.
@@ -115,7 +143,12 @@ def _read(blob: Blob, options: ReadingOptions, label: str | None, limit: int | N
 
 
 def _from_arrays(archive: Archive, label: str, limit: int | None) -> _Read:
-    x, rows = read_features(archive, limit)
+    x, rows = _stored_features(archive, limit)
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+        for place in _beyond_float64(x):
+            if (whole := int(x.flat[place])) != float(whole):
+                raise InputError(f"x[{place // x[0].size}] in {archive.name} holds {whole}, {_TOO_LONG}")
+    x = x if x.dtype == np.uint8 else _exact_floats(_finite(x, archive.name))
     y = read_array(archive, find_array(array_headers(archive), label, archive.name))
     if len(y) != rows:
         raise InputError(f"{archive.name} has {rows:,} examples in 'x' but {len(y):,} labels in {label!r}.")
@@ -152,26 +185,25 @@ def _from_table(blob: Blob, options: ReadingOptions, label: str | None, limit: i
     return _matrix(first, features), _as_sorted_by_libraries(labels), features, list(table.notes)
 
 
-def _matrix(table: Table, names: Sequence[str]) -> NDArray[np.float32]:
-    def column(name: str) -> NDArray[np.float32]:
-        cells = table.columns[name]
-        with np.errstate(over="ignore"):
-            if is_number_type(cells.type):
-                values = to_numpy(cells, np.float32, np.nan)
-            else:
-                values = table.numbers(name).astype(np.float32)
-        if not (finite := np.isfinite(values)).all():
-            raise InputError(f"{table.cell(name, int(finite.argmin()))}: a network needs a number there.")
-        return values
+def _matrix(table: Table, names: Sequence[str]) -> NDArray[Any]:
+    columns = [_exact_floats(_column(table, name)) for name in names]
+    return np.ascontiguousarray(np.stack(columns).T)
 
-    def columns(stripe: slice) -> NDArray[np.float32]:
-        return np.stack([column(name) for name in names[stripe]]).T
 
-    x = np.empty((table.rows, len(names)), np.float32)
-    stripes = [slice(start, start + _STRIPE) for start in range(0, len(names), _STRIPE)]
-    for stripe, values in zip(stripes, on_all_cores(columns, stripes), strict=True):
-        x[:, stripe] = values
-    return x
+def _column(table: Table, name: str) -> NDArray[Any]:
+    cells = table.columns[name]
+    # `numbers` would give a float32 its shortest decimal, which is another value.
+    values: NDArray[Any] = cells.to_numpy() if pa.types.is_float32(cells.type) else table.numbers(name)
+    if not (finite := np.isfinite(values)).all():
+        raise InputError(f"{table.cell(name, int(finite.argmin()))}: a network needs a number there.")
+    if not pa.types.is_floating(cells.type) and len(large := _beyond_float64(values)):
+        texts = table.select([name]).take(large).columns[name].cast(pa.string()).to_pylist()
+        for row, text in zip(large.tolist(), texts, strict=True):
+            digits = "".join(filter(str.isdecimal, text)).lstrip("0")
+            held = str(abs(int(values[row])))
+            if len(digits) >= len(held) and "e" not in text.lower() and not digits.startswith(held):
+                raise InputError(f"{table.cell(name, row)}, {_TOO_LONG}")
+    return values
 
 
 def _labels(name: str, y: NDArray[Any]) -> Categories:

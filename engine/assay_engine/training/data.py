@@ -65,7 +65,7 @@ def read_split(data: InputFile, test: InputFile | None, options: TrainingOptions
             raise InputError(
                 f"No class in {data.name} has two examples, so none can be held out. Give --test."
             )
-        parts = (replace(train, x=train.x[rows], y=train.y[rows], notes=()) for rows in (~held, held))
+        parts = (replace(train.take(rows), notes=()) for rows in (~held, held))
         return Split(next(parts), next(parts), count, np.flatnonzero(held), train.notes)
     given = read_examples(test, options, context.limits, label=options.label, classes=train.class_names)
     given = _matched(_in_standard_layout(given), train, test.name, count)

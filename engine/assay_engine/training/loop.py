@@ -66,7 +66,8 @@ class Loop:
     ) -> None:
         self.learner, self.augmentation, self.context = learner, augmentation, context
         self.device = torch.device(context.device)
-        self.x, self.y = (torch.asarray(array, device=self.device) for array in (examples.x, examples.y))
+        x = examples.x if examples.pixels else examples.x.astype("float32", copy=False)
+        self.x, self.y = (torch.asarray(array, device=self.device) for array in (x, examples.y))
         self.steps_per_epoch = len(self.y) // batch_size
         self.parameters = [tensor for optimiser in learner.optimisers for tensor in optimiser.parameters]
         self.history = History()
