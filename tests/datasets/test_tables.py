@@ -29,7 +29,7 @@ SAVED = {
     "thousands points": GERMAN.replace("1234,5", "1.234,5"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "thousands spaces and a real minus": GERMAN.replace("1234,5", "1\u202f234,5").replace("-", "\u2212"),
-    "percentages": CLEAN.replace("0.25", "25%"),
+    "percentages": CLEAN.replace("0.25", "25%").replace("1234.5", "123450 %").replace("-3.125", "-312.5%"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "Excel on Windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
     "Excel's Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),

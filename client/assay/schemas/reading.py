@@ -17,6 +17,8 @@ class Dialect(Options):
     """What separates the columns of a text table. Left out, it is recognised."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where values such as 1,234 can be read both ways."""
+    percent: Literal["fraction", "number"] | None = None
+    """Whether 12% is 0.12 or 12. Needed only where a column has numbers with and without the sign."""
     header_row: int | None = Field(None, ge=0, le=1000)
     """The row, from 1, that names the columns; 0 numbers them instead. Left out, titles are skipped."""
     sheet: str | None = Field(None, max_length=100)

@@ -1,8 +1,10 @@
 """Zip files, read in place. A member's name is only ever a label, never a path on this machine."""
 
 import re
+import struct
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".ti
 # What macOS, Windows, Office and tools leave in a folder unasked.
 _LITTER = re.compile(r"(^|/)(\.[^./]|~\$|__macosx/|__pycache__/|(thumbs\.db|desktop\.ini|icon\r)$)", re.I)
 _ENCRYPTED, _UTF8_NAMES = 0x1, 0x800
+_UNICODE_PATH_FIELD = 0x7075
 
 
 @dataclass(frozen=True)
@@ -111,10 +114,21 @@ def _check_entry(entry: zipfile.ZipInfo, path: str, archive: str) -> None:
 
 
 def _path(entry: zipfile.ZipInfo) -> str:
-    name = entry.filename
-    if not name.isascii():
-        if not entry.flag_bits & _UTF8_NAMES:
-            # Without the flag that names it, macOS writes UTF-8 and Windows its old code page.
-            name = str(decoded(name.encode("cp437"), ["utf_8", "cp437"]))
-        name = unicodedata.normalize("NFC", name)
-    return name.replace("\\", "/").removeprefix("./").lstrip("/") or "/"
+    # Not `filename`, into which Python reads the Unicode Path field only from 3.12 on.
+    name = entry.orig_filename
+    if not entry.flag_bits & _UTF8_NAMES:
+        stored = name.encode("cp437")
+        stored = _unicode_path(entry.extra, stored) or stored
+        # Without the flag that names it, macOS writes UTF-8 and Windows its old code page.
+        name = stored.decode() if stored.isascii() else str(decoded(stored, ["utf_8", "cp437"]))
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").lstrip("/") or "/"
+
+
+def _unicode_path(extra: bytes, stored_name: bytes) -> bytes | None:
+    """The name in Info-ZIP's extra field, unless its checksum shows that the file was renamed since."""
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _UNICODE_PATH_FIELD and field[:5] == struct.pack("<BI", 1, zlib.crc32(stored_name)):
+            return field[5:]
+    return None

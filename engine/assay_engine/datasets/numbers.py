@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from assay_engine.datasets.arrow import from_numpy, matches, to_numpy, translated
 from assay_engine.datasets.threads import on_all_cores
+from assay_engine.datasets.units import CURRENCY, without_unit
 
 MISSING = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|\?|-|\."
 """What stands for "no value" among numbers. Among words, only the empty text does."""
@@ -19,9 +20,9 @@ MISSING = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|\?|-|\."
 _BLOCK_ROWS = 2**17
 # These spoil a point, so that the cast refuses it.
 _COMMA_DECIMALS, _NO_DECIMALS = bytes.maketrans(b",.", b".?"), bytes.maketrans(b".", b"?")
-_POINT = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
+_POINT = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _COMMA = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?|,\d+)(?:e[+-]?\d+)?"
-_EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}(?:e-2)?"
 _SHOWS_POINT = re.compile(r"-?(0\.\d+|[\d,]+\.(\d\d?|\d{4,}))")
 _SHOWS_COMMA = re.compile(r"-?(0,\d+|[\d.]+,(\d\d?|\d{4,}))")
 _RESPELLINGS = (
@@ -29,7 +30,10 @@ _RESPELLINGS = (
     ("\u2212", "-"),
     (r"(\d)[\pZ'\x{2019}](\d{3})\b", r"\1\2"),
     (r"(\d)[\pZ'\x{2019}](\d{3})\b", r"\1\2"),  # Matches do not overlap, so millions take two passes.
-    (r"^([-+.,\d]+)\pZ?%$", r"\1e-2"),
+    (rf"^(?:{CURRENCY})\pZ*-$|^-\pZ*(?:{CURRENCY})$", "0"),  # Excel's accounting format.
+    (rf"^([-+(]?)\pZ*(?:{CURRENCY})\pZ*([-+(]?[.,]?\d)", r"\1\2"),
+    (rf"(\d\)?)\pZ*(?:{CURRENCY})(\)?)$", r"\1\2"),
+    (r"^\(([.,\d]+\pZ?%?)\)$", r"-\1"),
     ("(?i)^true$", "1"),
     ("(?i)^false$", "0"),
 )
@@ -45,11 +49,13 @@ class Notation:
     """The mark that the table as a whole shows."""
     point_may_group: bool = False
     """Whether `1.000` could be one thousand."""
+    percent: str | None = None
+    """The user's word on whether `12%` is a fraction or the number 12."""
 
 
 def notation_of(cells: Iterable[str], decimal: str | None, *, semicolons: bool = False) -> Notation:
     """From a sample of a table's cells. Spreadsheets save semicolons where the comma marks decimals."""
-    cells = [cell.strip() for cell in set(cells) if ("." in cell or "," in cell) and len(cell) < 40]
+    cells = [without_unit(cell) for cell in set(cells) if ("." in cell or "," in cell) and len(cell) < 40]
     point, comma = (any(map(shows.fullmatch, cells)) for shows in (_SHOWS_POINT, _SHOWS_COMMA))
     agreed = point != comma and comma == semicolons
     return Notation(decimal, ("," if comma else ".") if agreed else None, comma or semicolons)
@@ -62,6 +68,8 @@ class Parsed:
     numbers: NDArray[np.float64]
     invalid: NDArray[np.bool_]
     ambiguous: NDArray[np.bool_]
+    has_units: bool = False
+    """Whether any text has a currency or percent sign."""
 
 
 def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Parsed:
@@ -72,9 +80,13 @@ def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Pars
     nowhere = np.zeros(len(texts), bool)
     if (numbers := _cast_at_once(texts, notation)) is not None:
         return Parsed(numbers, np.isinf(numbers), nowhere)
+    has_units = False
     if not matches(texts, r"[-+.,\de]*", null=True).all():
         texts = pc.utf8_normalize(texts, "NFKC")
-        for pattern, replacement in _RESPELLINGS:
+        has_units = bool(matches(texts, f".*(%|{CURRENCY}).*").any())
+        notation = _for_money(texts, notation) if has_units else notation
+        percent = (r"^([-+.,\d]+)\pZ?%$", r"\1" if notation.percent == "number" else r"\1e-2")
+        for pattern, replacement in (*_RESPELLINGS, percent):
             texts = pc.replace_substring_regex(texts, pattern, replacement)
     point = matches(texts, _POINT) if notation.decimal != "," else nowhere
     comma = matches(texts, _COMMA) if notation.decimal != "." else nowhere
@@ -92,7 +104,16 @@ def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Pars
     _fill(numbers, texts, comma & ~point, thousands=".")
     _fill(numbers, texts, point & ~ambiguous, thousands=",")
     invalid = ~(point | comma | matches(texts, MISSING, null=True)) | np.isinf(numbers)
-    return Parsed(numbers, invalid, ambiguous)
+    return Parsed(numbers, invalid, ambiguous, has_units)
+
+
+def _for_money(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Notation:
+    """Amounts seldom have three decimals: `$1,234` is over a thousand, and `1.234 €` may be."""
+    if not notation.point_may_group and matches(texts, r"\W*(US)?[$£¥₹].*").any():
+        return replace(notation, likely=".")
+    if matches(texts, f".*({CURRENCY}).*").any():
+        return replace(notation, point_may_group=True, likely="," if notation.likely == "," else None)
+    return notation
 
 
 def _cast_at_once(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> NDArray[np.float64] | None:

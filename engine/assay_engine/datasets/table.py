@@ -13,6 +13,7 @@ from assay_engine.datasets.arrow import encode, from_numpy, is_number_type, look
 from assay_engine.datasets.categories import Categories, merge_spellings
 from assay_engine.datasets.names import find_name, quoted
 from assay_engine.datasets.numbers import Notation, Parsed, parse_numbers
+from assay_engine.datasets.units import find_unit_clash
 from assay_engine.errors import InputError
 
 
@@ -67,6 +68,8 @@ class Table:
                 f"{self.cell(name, int(parsed.ambiguous.argmax()))}, whose mark could set off decimals "
                 "or thousands. Give the decimal mark with --decimal , or --decimal ."
             )
+        if clash := self._unit_clash(name, parsed):
+            raise InputError(f"{self.cell(name, clash[0])}, {clash[1]}")
         return parsed.numbers
 
     def is_numeric(self, name: str) -> bool:
@@ -109,6 +112,7 @@ class Table:
             if self.is_numeric(name)
             and matches(column.cast(pa.string()), ".*[.,].*").any()
             and not (parsed := self._parse(name)).ambiguous.any()
+            and not self._unit_clash(name, parsed)
         }
         return replace(self, columns=self.columns | plain)
 
@@ -123,6 +127,12 @@ class Table:
                 break
             row -= part.rows
         return f"In {file}, data row {row + 1:,}, column {quoted(name)} holds {quoted(value or '')}"
+
+    def _unit_clash(self, name: str, parsed: Parsed) -> tuple[int, str] | None:
+        if not parsed.has_units:
+            return None
+        texts = self.columns[name].cast(pa.string())
+        return find_unit_clash(texts, parsed.numbers, percent_stated=self.notation.percent is not None)
 
     def _parse(self, name: str) -> Parsed:
         column = self.columns[name]
@@ -142,7 +152,8 @@ class Table:
             np.append(flag, False)[indices] if flag.any() else np.zeros(self.rows, bool)
             for flag in (parsed.invalid, parsed.ambiguous)
         ]
-        return Parsed(look_up(np.append(parsed.numbers, np.nan), indices), *flags)
+        numbers = look_up(np.append(parsed.numbers, np.nan), indices)
+        return Parsed(numbers, flags[0], flags[1], parsed.has_units)
 
     def _parse_by_notation(self, name: str) -> Parsed:
         """One source's decimal mark says nothing of another's."""
@@ -157,4 +168,5 @@ class Table:
             parsed = replace(self.select([name]), notation=notation, parts=()).take(rows)._parse(name)
             whole.numbers[rows], whole.invalid[rows] = parsed.numbers, parsed.invalid
             whole.ambiguous[rows] = parsed.ambiguous
+            whole = replace(whole, has_units=whole.has_units or parsed.has_units)
         return whole

@@ -36,7 +36,7 @@ def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Tabl
         table = without_filler(table)
     if not table.rows or not table.columns:
         raise InputError(f"{blob.name} has a header but no rows.")
-    return table
+    return replace(table, notation=replace(table.notation, percent=request.options.percent))
 
 
 def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
