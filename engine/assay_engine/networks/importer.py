@@ -8,13 +8,29 @@ from onnx import numpy_helper
 
 from assay.schemas.limits import Limits
 from assay_engine.errors import InputError, check_limit
-from assay_engine.networks.operators import arithmetic, linear, movement, recurrent, sorting, unbounded  # noqa: F401
+from assay_engine.networks.operators import (  # noqa: F401
+    arithmetic,
+    linear,
+    movement,
+    recurrent,
+    resize,
+    sorting,
+    unbounded,
+    windows,
+)
+from assay_engine.networks.operators.attributes import check_attributes
 from assay_engine.networks.operators.call import TRANSLATIONS, Call
 from assay_engine.networks.signature import Signature
 from assay_engine.networks.tracing import Builder, Traced, Value
 
 # Not folded even on constants: they are random, or may never end.
 NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "SequenceMap")
+# Checks that hold on constants too, where onnxruntime's answer would be random or not the standard's.
+REFUSALS = {
+    "Dropout": movement.check_not_random,
+    "MaxPool": windows.check_pool,
+    "AveragePool": windows.check_pool,
+}
 NO_GRADIENT = ("TreeEnsemble", "SVM")
 # What the translations, numpy, torch and onnx raise for operands that an operator cannot take.
 UNUSABLE = (
@@ -93,6 +109,8 @@ class Importer:
             return self.trace(branch, [output.name for output in branch.output])
         constants = [operand for operand in call.operands if not isinstance(operand, Traced)]
         if len(constants) == len(call.operands) and not call.op.startswith(NEVER_FOLDED):
+            if call.op in REFUSALS:
+                REFUSALS[call.op](call)
             folded = constants if call.op == "Identity" else call.evaluate(constants)
             if not all(isinstance(value, np.ndarray) for value in folded):
                 raise ValueError("sequences and maps are not supported")
@@ -111,6 +129,7 @@ class Importer:
                 f"The model uses the ONNX operator {call.op[:80]}, which is not supported. Export the model "
                 "without it, or only the part that turns numbers into class scores."
             )
+        check_attributes(call)
         result = TRANSLATIONS[call.op](call)
         return [result] if isinstance(result, Traced | np.ndarray) else result
 

@@ -100,6 +100,8 @@ class Builder:
         self.nodes = [Node(Input(), (), input_shape)]
         self.known: dict[Hashable, int] = {}
         """Nodes by what they compute, so that one asked for twice is built once."""
+        self.masks: dict[int, tuple[Traced, Array]] = {}
+        """For a node that holds a mask: the values beneath it and which are hidden, flat and in its order."""
 
     def check_size(self, shape: Sequence[int]) -> None:
         check_limit(

@@ -8,9 +8,10 @@ import torch
 from assay_engine.networks.layers import Activation, ActivationKind, Add, Opaque, PRelu
 from assay_engine.networks.operators.call import Call, operator
 from assay_engine.networks.operators.gates import gated_activation, softplus, softsign
+from assay_engine.networks.operators.masks import record_mask, shifted
 from assay_engine.networks.operators.movement import move
 from assay_engine.networks.operators.sorting import pair_by_relu, sorted_pair
-from assay_engine.networks.tracing import Builder, Traced, Value
+from assay_engine.networks.tracing import Array, Builder, Traced, Value
 
 PLAIN: dict[str, ActivationKind] = {
     "Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "Softplus": "softplus", "Softsign": "softsign",
@@ -43,12 +44,20 @@ def scaled(builder: Builder, x: Value, factor: float) -> Value:
     return builder.affine(x, factor) if isinstance(x, Traced) else x.astype(np.float64) * factor
 
 
+def _plus_mask(call: Call, x: Value, mask: Value) -> Traced | None:
+    """x + mask, if the mask is a constant that holds an infinity."""
+    if not isinstance(x, Traced) or isinstance(mask, Traced) or not np.isinf(mask).any():
+        return None
+    result, hidden = shifted(call, x, mask), np.isneginf(mask)
+    record_mask(call.builder, result, shifted(call, x, np.where(hidden, 0, mask)), hidden)
+    return result
+
+
 @operator("Add", "Sum", "Mean")
 def total(call: Call) -> Value:
-    if call.op == "Add" and any(not isinstance(part, Traced) and np.isinf(part).any() for part in call.given):
-        # An attention mask.
-        return call.opaque(torch.add)
     first, *rest = sorted(call.given, key=lambda operand: not isinstance(operand, Traced))
+    if call.op == "Add" and (masked := _plus_mask(call, first, rest[0])):
+        return masked
     result = reduce(lambda so_far, operand: add(call.builder, so_far, operand), rest, first)
     return scaled(call.builder, result, 1 / len(call.given) if call.op == "Mean" else 1)
 
@@ -62,7 +71,8 @@ def subtract(call: Call) -> Traced:
         and (least := pair_by_relu(call.builder, first, second, -1))
     ):
         return least
-    return add(call.builder, first, scaled(call.builder, second, -1))
+    negated = scaled(call.builder, second, -1)
+    return _plus_mask(call, first, negated) or add(call.builder, first, negated)
 
 
 @operator("Neg")
@@ -156,8 +166,8 @@ def scaled_activation(call: Call) -> Traced:
 
 
 def _clipped(builder: Builder, x: Traced, low: float, high: float) -> Traced:
-    if low > high:
-        raise ValueError("its lower limit is above its upper one")
+    if low >= high and np.isfinite(high):
+        return builder.affine(x, 0.0, high)
     if low > -OPEN_END and high < OPEN_END:
         return builder.elementwise(Activation("clip", low, high), x)
     if low > -OPEN_END:
@@ -165,16 +175,20 @@ def _clipped(builder: Builder, x: Traced, low: float, high: float) -> Traced:
     return _beyond(builder, x, np.array(high), -1.0) if high < OPEN_END else x
 
 
-def _beyond(builder: Builder, x: Traced, limit: Value, sign: float) -> Traced:
+def _beyond(builder: Builder, x: Traced, limit: Array, sign: float) -> Traced:
     """max(x, limit) for a sign of 1 and min(x, limit) for -1, as limit + sign * relu(sign * (x - limit))."""
-    assert not isinstance(limit, Traced)
+    limit = limit.astype(np.float64)
+    if (sign * limit == np.inf).any():
+        raise ValueError("one of its limits makes the result infinite")
+    if (sign * limit <= -OPEN_END).all():
+        return builder.broadcast(x, limit.shape)
     if (sign * limit < -FAR_LIMIT).any():
         if limit.size == 1:
             ends = sorted((limit.item(), sign * np.inf))
             return builder.elementwise(Activation("clip", *ends), builder.broadcast(x, limit.shape))
-        shortfall = builder.affine(x, -sign, (sign * limit.astype(np.float64)).clip(min=-OPEN_END))
+        shortfall = builder.affine(x, -sign, (sign * limit).clip(min=-OPEN_END))
         return add(builder, x, builder.affine(builder.elementwise(Activation("relu"), shortfall), sign))
-    excess = builder.affine(x, sign, -sign * limit.astype(np.float64))
+    excess = builder.affine(x, sign, -sign * limit)
     return builder.affine(builder.elementwise(Activation("relu"), excess), sign, limit)
 
 
@@ -198,7 +212,7 @@ def extreme(call: Call) -> Traced:
     for other in rest:
         if isinstance(other, Traced):
             result = sorted_pair(call.builder, result, other)[call.op == "Max"]
-        elif (np.abs(other) < OPEN_END).any():
+        else:
             result = _beyond(call.builder, result, other, 1.0 if call.op == "Max" else -1.0)
     return result
 

@@ -1,7 +1,7 @@
 """One ONNX node with its operands, and the table of translations."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -9,15 +9,28 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
+from assay_engine.errors import InputError
 from assay_engine.networks.layers import Opaque
 from assay_engine.networks.onnx_file import open_session, run_session
 from assay_engine.networks.tracing import Array, Builder, Traced, Value, example_shape, tensor
 
 # Shape inference reads the values only of operands that describe shapes, which are short.
 SHAPE_OPERAND_SIZE = 64
+FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+INTEGER_TYPES = (
+    TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64,
+    TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64,
+)  # fmt: skip
+# onnxruntime hands back no others, or only their raw bytes. UNDEFINED is a type that was not inferred.
+ARRAY_TYPES = (*FLOAT_TYPES[:3], *INTEGER_TYPES, TensorProto.BOOL, TensorProto.STRING, TensorProto.UNDEFINED)
+
+
+def check_type(element_type: int, supported: Collection[int]) -> None:
+    if element_type not in supported:
+        raise ValueError(f"it gives values of type {TensorProto.DataType.Name(element_type)}")
 
 
 @dataclass(frozen=True)
@@ -93,9 +106,15 @@ class Call:
         )
         for output in (*model.graph.output, *model.graph.value_info):
             self.builder.check_size([dim.dim_value or 1 for dim in output.type.tensor_type.shape.dim])
-        return run_session(open_session(model, threads=1), None, feed)
+            check_type(output.type.tensor_type.elem_type, ARRAY_TYPES)
+        try:
+            return run_session(open_session(model, threads=1), None, feed)
+        except InputError as error:
+            raise InputError(f"The model's {self.op[:80]} operator cannot be used. {error}") from error
 
-    def opaque(self, function: Callable[..., Tensor], operands: Sequence[Value] | None = None) -> Traced:
+    def opaque(
+        self, function: Callable[..., Tensor], operands: Sequence[Value] | None = None, name: str = ""
+    ) -> Traced:
         """A layer with no bound. `function` takes the operands as float tensors in their ONNX shapes."""
         operands = self.given if operands is None else operands
         traced = [operand for operand in operands if isinstance(operand, Traced)]
@@ -111,7 +130,7 @@ class Call:
             return function(*(next(shaped) if c is None else c for c in converted[key])).to(like.dtype)
 
         zeros = [torch.zeros(1, math.prod(shape), dtype=torch.float64) for shape in shapes]
-        layer = Opaque(self.op, torch.vmap(one_example))
+        layer = Opaque(name or self.op, torch.vmap(one_example))
         shape = tuple(layer.forward(*zeros).shape[1:])
         inputs = [self.builder.node(operand) for operand in traced]
         return Traced(self.builder.add(layer, inputs, example_shape(shape)), shape)
@@ -123,7 +142,10 @@ TRANSLATIONS: dict[str, Translation] = {}
 
 
 def operator(*names: str) -> Callable[[TranslationT], TranslationT]:
-    """Register the translation of these operators, for nodes of which some operand depends on the input."""
+    """Register the translation of these operators, for nodes of which some operand depends on the input.
+
+    The attributes that it reads are listed in `attributes.py`.
+    """
 
     def register(translation: TranslationT) -> TranslationT:
         TRANSLATIONS.update(dict.fromkeys(names, translation))

@@ -1,18 +1,18 @@
-"""Matrix products, convolutions, pools and reductions."""
+"""Matrix products, convolutions and reductions."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from assay_engine.networks.layers import Activation, AvgPool, Conv, Dense, MaxPool, Pad, Pair, Shape, Sides
+from assay_engine.networks.layers import Activation, AvgPool, Conv, Dense, MaxPool, Pad, Pair
 from assay_engine.networks.operators.arithmetic import add, scaled
 from assay_engine.networks.operators.call import Call, operator
+from assay_engine.networks.operators.masks import without_hidden
 from assay_engine.networks.operators.sorting import sort_last_axis
-from assay_engine.networks.tracing import Array, Builder, Traced, Value, compact, tensor
+from assay_engine.networks.operators.windows import as_pair, read_windows, torch_widths, zero_padded
+from assay_engine.networks.tracing import Array, Builder, Traced, Value, tensor
 
 
 def times_matrix(builder: Builder, x: Traced, matrix: Array) -> Traced:
@@ -55,13 +55,17 @@ def matmul(call: Call) -> Traced:
 
 @operator("Gemm")
 def gemm(call: Call) -> Value:
+    if call.opset >= 13 and any(len(operand.shape) != 2 for operand in call.given[:2]):
+        raise ValueError("its first two operands must be matrices")
     # Old files feed Gemm tensors of higher rank, and mean them flattened.
     first, second = (
         operand.reshape(operand.shape[0], math.prod(operand.shape[1:])) for operand in call.given[:2]
     )
     first = first.transpose(1, 0) if call.get("transA") else first
     second = second.transpose(1, 0) if call.get("transB") else second
-    result = scaled(call.builder, _product(call, first, second), call.get("alpha", 1.0))
+    varies = isinstance(first, Traced) or isinstance(second, Traced)
+    product = _product(call, first, second) if varies else np.asarray(first) @ np.asarray(second)
+    result = scaled(call.builder, product, call.get("alpha", 1.0))
     if len(call.given) == 2:
         return result
     return add(call.builder, result, scaled(call.builder, call.given[2], call.get("beta", 1.0)))
@@ -72,89 +76,33 @@ def linear_classifier(call: Call) -> list[Value | None]:
     """`outputs` has taken away a transform that ends the model. One-versus-rest keeps its sigmoids."""
     transform = call.get("post_transform", "NONE")
     if transform not in ("NONE", "LOGISTIC"):
-        raise ValueError("its probabilities may only be the model's output")
+        raise ValueError(f"its probabilities (post_transform {transform}) may only be the model's output")
     matrix = np.reshape(call.get("coefficients"), (-1, call.x.size)).T
     scores = times_matrix(call.builder, call.x.reshape(1, call.x.size), matrix)
     scores = call.builder.affine(scores, shift=np.array(call.get("intercepts", 0.0)))
     return [None, scores if transform == "NONE" else call.builder.elementwise(Activation("sigmoid"), scores)]
 
 
-@dataclass(frozen=True)
-class Windows:
-    """Where a kernel lands on each spatial axis."""
-
-    kernel: Shape
-    stride: Shape
-    dilation: Shape
-    before: Shape
-    after: Shape
-    overhang: Shape
-    """Padding past `after`, for the last window of a pool that rounds its size up."""
-    output: Shape
-
-    @property
-    def sides(self) -> Sides:
-        top, left = _pair(self.before, 0)
-        bottom, right = _pair([a + b for a, b in zip(self.after, self.overhang, strict=True)], 0)
-        return left, right, top, bottom
-
-
-def _windows(call: Call, extents: Shape, kernel: Sequence[int]) -> Windows:
-    rank = len(extents)
-    stride, dilation = (np.array(call.get(name) or [1] * rank) for name in ("strides", "dilations"))
-    size, reach = np.array(extents), (np.array(kernel) - 1) * dilation + 1
-    if min(*stride, *dilation, *kernel) < 1:
-        raise ValueError("its kernel, strides and dilations must be positive")
-    mode = call.get("auto_pad", "NOTSET")
-    before, after = np.reshape((mode != "VALID" and call.get("pads")) or [0] * 2 * rank, (2, rank))
-    if mode.startswith("SAME"):
-        padding = ((-(-size // stride) - 1) * stride + reach - size).clip(min=0)
-        before = padding // 2 if mode == "SAME_UPPER" else padding - padding // 2
-        after = padding - before
-    if min(*before, *after) < 0:
-        raise ValueError("its padding is negative")
-    room = size + before + after - reach
-    output = room // stride + 1
-    if call.get("ceil_mode"):
-        output += (room % stride > 0) & (output * stride < size + before)
-    overhang = ((output - 1) * stride - room).clip(min=0)
-    call.builder.check_size((size + before + after).tolist())
-    parts = (kernel, stride, dilation, before, after, overhang, output)
-    return Windows(*(tuple(int(value) for value in part) for part in parts))
-
-
-def _pair(values: Sequence[int], fill: int = 1) -> Pair:
-    """A signal is an image one pixel high."""
-    return (fill, values[0]) if len(values) == 1 else (values[0], values[1])
-
-
-def _torch_widths(before: Shape, after: Shape) -> list[int]:
-    return [width for pair in zip(before[::-1], after[::-1], strict=True) for width in pair]
-
-
 @operator("Conv")
 def convolution(call: Call) -> Traced:
     builder, x, weight, groups = call.builder, call.x, call.constant(1), call.get("group", 1)
-    bias, at = call.constant(2, np.zeros(len(weight))), _windows(call, x.shape[2:], weight.shape[2:])
+    bias, at = call.constant(2, np.zeros(len(weight))), read_windows(call, x.shape[2:], weight.shape[2:])
     if x.shape[1] != weight.shape[1] * groups or len(weight) % groups:
         raise ValueError(f"an input of shape {x.shape} does not fit weights of shape {weight.shape}")
     if x.shape[0] > 1 or len(at.kernel) > 2:
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(at.kernel) - 1]
-        widths = _torch_widths(at.before, at.after)
+        widths = torch_widths(at.before, at.after)
         return call.opaque(
             lambda v, w, b: convolve(F.pad(v, widths), w, b, at.stride, 0, at.dilation, groups),
             [x, weight, bias],
         )
-    channels, (height, width), (left, right, top, bottom) = x.shape[1], _pair(x.shape[2:]), at.sides
-    padded = builder.add(
-        Pad(at.sides),
-        [builder.node(x, (channels, height, width))],
-        (channels, top + height + bottom, left + width + right),
+    padded = zero_padded(builder, x, at)
+    kernel = tensor(weight).reshape(*weight.shape[:2], *as_pair(at.kernel))
+    layer = Conv(
+        kernel, tensor(bias).view(-1, 1, 1), as_pair(at.stride), (0, 0), as_pair(at.dilation), groups
     )
-    kernel = tensor(weight).reshape(*weight.shape[:2], *_pair(at.kernel))
-    layer = Conv(kernel, tensor(bias).view(-1, 1, 1), _pair(at.stride), (0, 0), _pair(at.dilation), groups)
     return Traced(
-        builder.add(layer, [padded], (len(weight), *_pair(at.output))), (1, len(weight), *at.output)
+        builder.add(layer, [padded], (len(weight), *as_pair(at.output))), (1, len(weight), *at.output)
     )
 
 
@@ -162,10 +110,16 @@ def convolution(call: Call) -> Traced:
 def transposed_convolution(call: Call) -> Traced:
     """A convolution with the kernel mirrored, over the input spread out by the stride."""
     builder, x, weight, groups = call.builder, call.x, call.constant(1), call.get("group", 1)
-    if x.shape[0] > 1 or len(x.shape) != 4 or call.get("output_shape") or "SAME" in call.get("auto_pad", ""):
-        raise ValueError("only two dimensions with explicit padding are supported")
-    _, channels, height, width = x.shape
-    stride, dilation = _pair(call.get("strides", (1, 1))), _pair(call.get("dilations", (1, 1)))
+    if x.shape[0] > 1 or len(x.shape) not in (3, 4):
+        raise ValueError("only one signal or image an example is supported")
+    if x.shape[1] != len(weight):
+        raise ValueError(f"an input of shape {x.shape} does not fit weights of shape {weight.shape}")
+    channels, (height, width), weight = (
+        x.shape[1],
+        as_pair(x.shape[2:]),
+        weight.reshape(*weight.shape[:2], *as_pair(weight.shape[2:])),
+    )
+    stride, dilation = as_pair(call.get("strides", (1, 1))), as_pair(call.get("dilations", (1, 1)))
     spread = (channels, height * stride[0], width * stride[1])
     cells = builder.node(x, (channels, height, 1, width, 1))
     cells = builder.add(
@@ -179,45 +133,29 @@ def transposed_convolution(call: Call) -> Traced:
     shape = (len(kernel), spread[1] + reach[0], spread[2] + reach[1])
     layer = Conv(kernel, bias, (1, 1), reach, dilation, groups)
     full = Traced(builder.add(layer, [builder.node(Traced(cells, spread), spread)], shape), (1, *shape))
-    pads, extra = call.get("pads", [0] * 4), call.get("output_padding", (0, 0))
-    ends = [shape[1 + axis] - stride[axis] + 1 + extra[axis] - pads[2 + axis] for axis in (0, 1)]
-    return full.picking(full.index[..., pads[0] : ends[0], pads[1] : ends[1]])
+    extents = np.array(shape[1:])
+    starts, sizes = _transposed_crop(call, extents - stride + 1, stride)
+    if starts.min() < 0 or (starts + sizes > extents).any():
+        raise ValueError("its pads, output_padding or output_shape reach a stride or more past its result")
+    (top, left), (bottom, right) = starts, starts + sizes
+    cropped = full.picking(full.index[..., top:bottom, left:right])
+    return cropped.reshape(1, len(kernel), *cropped.shape[4 - len(x.shape) + 2 :])
 
 
-@operator("MaxPool", "AveragePool")
-def pool(call: Call) -> list[Traced]:
-    x = call.x
-    at = _windows(call, x.shape[2:], call.get("kernel_shape"))
-    if len(at.kernel) > 2:
-        return [_volume_pool(call, at)]
-    channels = x.shape[0] * x.shape[1]
-    kernel, stride, extents = _pair(at.kernel), _pair(at.stride), _pair(x.shape[2:])
-    real = torch.ones(1, 1, *extents, dtype=torch.float64)
-    layer: MaxPool | AvgPool
-    if call.op == "MaxPool":
-        layer = MaxPool(kernel, stride, at.sides, _pair(at.dilation))
-        if not layer.forward(real).isfinite().all():
-            raise ValueError("one of its windows holds only padding")
-    elif max(at.dilation) > 1:
-        raise ValueError("dilation is not supported")
+def _transposed_crop(call: Call, extents: Array, stride: Pair) -> tuple[Array, Array]:
+    """Where a transposed convolution's output starts within its unpadded `extents`, and its size."""
+    rank, mode = len(call.x.shape) - 2, call.get("auto_pad", "NOTSET")
+    extents = extents + as_pair(call.get("output_padding", (0, 0)), 0)
+    if call.get("output_shape"):
+        sizes = np.array(as_pair(call.get("output_shape")[-rank:]))
+    elif mode.startswith("SAME"):
+        sizes = np.minimum(np.multiply(as_pair(call.x.shape[2:]), stride), extents)
     else:
-        counted = F.pad(real, _torch_widths(at.before, at.after), value=call.get("count_include_pad", 0))
-        counted = F.pad(counted, _torch_widths((0,) * len(at.overhang), at.overhang))
-        layer = AvgPool(
-            kernel, stride, compact(F.avg_pool2d(counted, kernel, stride, divisor_override=1)[0, 0]), at.sides
-        )
-    node = call.builder.add(
-        layer, [call.builder.node(x, (channels, *extents))], (channels, *_pair(at.output))
-    )
-    return [Traced(node, (*x.shape[:2], *at.output))]
-
-
-def _volume_pool(call: Call, at: Windows) -> Traced:
-    ceil = bool(call.get("ceil_mode"))
-    if call.op == "MaxPool":
-        return call.opaque(lambda x: F.max_pool3d(x, at.kernel, at.stride, at.before, at.dilation, ceil))
-    counted = bool(call.get("count_include_pad"))
-    return call.opaque(lambda x: F.avg_pool3d(x, at.kernel, at.stride, at.before, ceil, counted))
+        pads = (mode != "VALID" and call.get("pads")) or [0] * 2 * rank
+        starts = np.array(as_pair(pads[:rank], 0))
+        return starts, extents - starts - as_pair(pads[rank:], 0)
+    padding = (extents - sizes).clip(min=0)
+    return padding // 2 if mode == "SAME_UPPER" else padding - padding // 2, sizes
 
 
 def reduced_axes(call: Call) -> tuple[int, ...]:
@@ -227,7 +165,7 @@ def reduced_axes(call: Call) -> tuple[int, ...]:
     axes = np.reshape(call.constant(1, call.get("axes", [])), -1)
     if not len(axes):
         return () if call.get("noop_with_empty_axes") else tuple(range(rank))
-    return tuple(sorted({int(axis) % rank for axis in axes}))
+    return tuple(sorted({range(rank)[axis] for axis in axes}))
 
 
 @operator("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "GlobalAveragePool", "GlobalMaxPool")
@@ -241,10 +179,12 @@ def reduce(call: Call) -> Traced:
     ]
     count = math.prod(x.shape[axis] for axis in axes)
     rows = x.transpose(*kept, *axes).reshape(x.size // count, count)
+    if "Max" in call.op:
+        rows = without_hidden(builder, rows)
     if call.op == "ReduceMin" or (call.op == "ReduceMax" and count <= 2):
         ordered = sort_last_axis(builder, rows)
         return ordered.picking(ordered.index[:, 0 if call.op == "ReduceMin" else -1]).reshape(*shape)
-    window = _pair([x.shape[axis] for axis in axes]) if len(axes) == 2 else (1, count)
+    window = as_pair([x.shape[axis] for axis in axes]) if len(axes) == 2 else (1, count)
     divisor = tensor(1.0 if call.op == "ReduceSum" else count).view(1, 1)
     layer = MaxPool(window, window) if "Max" in call.op else AvgPool(window, window, divisor)
     node = builder.add(layer, [builder.node(rows, (rows.shape[0], *window))], (rows.shape[0], 1, 1))

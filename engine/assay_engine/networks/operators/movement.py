@@ -8,14 +8,14 @@ from collections.abc import Collection
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from assay_engine.networks.layers import Pad
-from assay_engine.networks.operators.call import Call, operator
+from assay_engine.networks.operators.call import FLOAT_TYPES as FLOAT_TYPES
+from assay_engine.networks.operators.call import INTEGER_TYPES, Call, check_type, operator
+from assay_engine.networks.operators.masks import is_lowest, record_mask, shifted, unmasked
 from assay_engine.networks.tracing import Array, Traced, Value
 
-FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # The first whole number after which float32, the one type that every such operator takes, has gaps.
 FLOAT32_COUNTS_TO = 2**24
 
@@ -55,7 +55,10 @@ def _with_constants(call: Call, x: Traced, size: int, constants: Array) -> Trace
         return x
     flat = builder.node(Traced(x.node, (size,)), (size,))
     padded = Traced(builder.add(Pad((0, count)), [flat], (size + count,)), (size + count,))
-    filled = builder.affine(padded, shift=np.concatenate([np.zeros(size), constants[index[fixed] - size]]))
+    shift = np.concatenate([np.zeros(size, constants.dtype), constants[index[fixed] - size]])
+    filled, hidden = shifted(call, padded, shift), is_lowest(shift)
+    if hidden.any():
+        record_mask(builder, filled, shifted(call, padded, np.where(hidden, 0, shift)), hidden)
     index[fixed] = np.arange(size, size + count)
     return filled.picking(index)
 
@@ -75,8 +78,6 @@ def concatenate(call: Call) -> list[Traced]:
 
 @operator("ScatterND", "ScatterElements")
 def scatter(call: Call) -> list[Traced]:
-    if call.get("reduction", "none") != "none":
-        raise ValueError("it may overwrite values, but not combine them")
     return move(call, {0, 2})
 
 
@@ -102,21 +103,20 @@ def identity(call: Call) -> Traced:
     return call.x
 
 
-@operator("Dropout")
-def dropout(call: Call) -> list[Value]:
+def check_not_random(call: Call) -> None:
     if call.constant(2, False) and call.constant(1, 0.5) > 0:
         raise ValueError("it is in training mode, which model.eval() ends")
+
+
+@operator("Dropout")
+def dropout(call: Call) -> list[Value]:
+    check_not_random(call)
     return [call.x, np.ones(call.x.shape, bool)]
 
 
 @operator("Cast")
 def cast(call: Call) -> Traced:
-    """A change of precision is rounding, which the slack of every proof covers."""
-    if call.get("to") in FLOAT_TYPES:
-        return call.x
-    if call.get("to") == TensorProto.BOOL:
-        return call.opaque(lambda x: x != 0)
-    return call.opaque(lambda x: straight_through(x.trunc(), x))
+    return _cast(call, call.x, call.get("to"))
 
 
 @operator("CastLike")
@@ -124,9 +124,17 @@ def cast_like(call: Call) -> Value:
     value, like = call.given
     if isinstance(like, Traced):
         return value if isinstance(value, Traced) else value.astype(np.float32)
-    if like.dtype.kind != "f":
-        raise ValueError("it may only cast to a floating-point type")
-    return value
+    return _cast(call, call.x, helper.np_dtype_to_tensor_dtype(like.dtype))
+
+
+def _cast(call: Call, x: Traced, to: int) -> Traced:
+    """A change of precision is rounding, which the slack of every proof covers."""
+    check_type(to, (*FLOAT_TYPES, *INTEGER_TYPES, TensorProto.BOOL))
+    if to in FLOAT_TYPES:
+        return x
+    if to == TensorProto.BOOL:
+        return call.opaque(lambda x: x != 0, [x], "Cast")
+    return call.opaque(lambda x: straight_through(x.trunc(), x), [x], "Cast")
 
 
 def straight_through(value: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
@@ -159,26 +167,13 @@ def pad(call: Call) -> Traced:
     layer = Pad(tuple(int(width) for width in widths.T[skip:][::-1].flat))
     node = call.builder.add(layer, [call.builder.node(stored, stored.shape[skip:])], shape[skip:])
     padded = Traced(node, shape)
-    if fill := float(np.reshape(call.constant(2, call.get("value", 0.0)), -1)[0]):
-        padded = call.builder.affine(
-            padded, shift=np.pad(np.zeros(stored.shape), widths.T, constant_values=fill)
-        )
+    given = call.operands[2] if len(call.operands) > 2 else None
+    fill = given.reshape(-1)[:1] if isinstance(given, np.ndarray) else np.float32([call.get("value", 0.0)])
+    if fill.any():
+        shift = np.pad(np.zeros(stored.shape, fill.dtype), widths.T, constant_values=fill[0])
+        padded = shifted(call, padded, shift)
+    if is_lowest(fill).any():
+        values, hidden = unmasked(call.builder, stored) or (stored, np.zeros(stored.shape, bool))
+        values = values.picking(np.pad(values.index, widths.T))
+        record_mask(call.builder, padded, values, np.pad(hidden, widths.T, constant_values=True))
     return padded.transpose(*np.argsort(order))
-
-
-@operator("Resize", "Upsample")
-def resize(call: Call) -> Traced:
-    x, rest = call.x, [operand for operand in call.operands[1:] if not isinstance(operand, Traced)]
-    if call.get("coordinate_transformation_mode") == "tf_crop_and_resize":
-        raise ValueError("tf_crop_and_resize is not supported")
-    if call.get("mode", "nearest") == "nearest":
-        return move(call, {0})[0]
-    shape = call.evaluate([np.zeros(x.shape, np.float32), *rest])[0].shape
-    if len(shape) != 4 or shape[:2] != x.shape[:2]:
-        raise ValueError("only the height and width of a channels-first image may be resized")
-    mode = {"linear": "bilinear", "cubic": "bicubic"}[call.get("mode")]
-    corners = call.get("coordinate_transformation_mode") == "align_corners"
-    smooth = bool(call.get("antialias"))
-    return call.opaque(
-        lambda image: F.interpolate(image, shape[2:], mode=mode, align_corners=corners, antialias=smooth), [x]
-    )

@@ -15,14 +15,16 @@ State = tuple[Tensor, Tensor]
 
 @operator(*USUAL_ACTIVATIONS)
 def recurrent(call: Call) -> list[Traced]:
-    x, weights, size = call.x, call.constant(1), call.get("hidden_size")
+    x, weights, size = call.x, call.constant(1), call.constant(2).shape[-1]
     (steps, batch, _), directions = x.shape, len(weights)
     usual = USUAL_ACTIVATIONS[call.op] * directions
-    unusual = (
-        any(call.get(name) for name in ("clip", "input_forget", "layout")) or call.constant(7) is not None
-    )
-    if unusual or call.get("activations", usual) != usual or np.any(call.constant(4, steps) != steps):
-        raise ValueError("only the usual activations and sequences of full length are supported")
+    activations = call.get("activations", usual)
+    if activations != usual and (call.op, set(activations)) != ("RNN", {b"Relu"}):
+        raise ValueError(f"its activations {b', '.join(activations).decode()} are not supported")
+    if call.constant(7) is not None and call.constant(7).any():
+        raise ValueError("its peephole weights are not supported")
+    if np.any(call.constant(4, steps) != steps):
+        raise ValueError("its sequence_lens must be the full length")
     bias = call.constant(3, np.zeros((directions, 2 * weights.shape[1])))
     # An export with a fixed batch holds a first state for each example, all alike.
     first = [call.constant(place, np.zeros((directions, batch, size)))[:, :batch] for place in (5, 6)]
@@ -48,7 +50,8 @@ def _step(call: Call, gates: Tensor, state: State, weight: Tensor, bias: Tensor)
     hidden, cell = state
     recurrence = F.linear(hidden, weight, bias)
     if call.op == "RNN":
-        return (gates + recurrence).tanh(), cell
+        activation = torch.relu if b"Relu" in call.get("activations", ()) else torch.tanh
+        return activation(gates + recurrence), cell
     if call.op == "LSTM":
         admit, emit, keep, new = (gates + recurrence).chunk(4, dim=-1)
         cell = keep.sigmoid() * cell + admit.sigmoid() * new.tanh()

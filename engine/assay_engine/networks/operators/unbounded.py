@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 import torch.nn.functional as F
-from onnx import helper
+from onnx import TensorProto, helper
 from torch import Tensor
 
-from assay_engine.networks.operators.call import Call, operator
+from assay_engine.networks.operators.call import INTEGER_TYPES, Call, check_type, operator
 from assay_engine.networks.operators.linear import reduced_axes
 from assay_engine.networks.operators.movement import straight_through
 from assay_engine.networks.tracing import Array, Traced, Value
@@ -21,8 +21,11 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Atan": torch.atan, "Sinh": torch.sinh, "Cosh": torch.cosh, "Asinh": torch.asinh, "Acosh": torch.acosh,
     "Atanh": torch.atanh, "Greater": torch.gt, "GreaterOrEqual": torch.ge, "Less": torch.lt,
     "LessOrEqual": torch.le, "Equal": torch.eq, "And": torch.logical_and, "Or": torch.logical_or,
-    "Xor": torch.logical_xor, "Not": torch.logical_not, "IsNaN": torch.isnan, "IsInf": torch.isinf,
+    "Xor": torch.logical_xor, "Not": torch.logical_not, "IsNaN": torch.isnan,
 }  # fmt: skip
+PREDICATES = (
+    "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "And", "Or", "Xor", "Not", "IsNaN", "IsInf",
+)  # fmt: skip
 STAIRCASES = {"Round": torch.round, "Floor": torch.floor, "Ceil": torch.ceil, "Sign": torch.sign}
 REDUCTIONS: dict[str, Callable[[Tensor, tuple[int, ...], bool], Tensor]] = {
     "ReduceL1": lambda x, axes, keep: x.abs().sum(axes, keep),
@@ -38,6 +41,12 @@ def function(call: Call) -> Traced:
     return call.opaque(FUNCTIONS[call.op])
 
 
+@operator("IsInf")
+def is_infinite(call: Call) -> Traced:
+    above, below = bool(call.get("detect_positive", 1)), bool(call.get("detect_negative", 1))
+    return call.opaque(lambda x: (x.isposinf() & above) | (x.isneginf() & below))
+
+
 @operator(*STAIRCASES)
 def staircase(call: Call) -> Traced:
     step = STAIRCASES[call.op]
@@ -47,6 +56,9 @@ def staircase(call: Call) -> Traced:
 @operator(*REDUCTIONS)
 def reduction(call: Call) -> Traced:
     apply, axes, keep = REDUCTIONS[call.op], reduced_axes(call), bool(call.get("keepdims", 1))
+    if not axes:
+        # To torch, no axes means all of them.
+        return call.opaque(lambda x: apply(x[None], (0,), False), [call.x])
     return call.opaque(lambda x: apply(x, axes, keep), [call.x])
 
 
@@ -98,17 +110,18 @@ def group_norm(call: Call) -> Traced:
 
 @operator("LpNormalization", "Normalizer")
 def unit_length(call: Call) -> Traced:
-    order = (
-        {"L1": 1, "L2": 2, "MAX": math.inf}[call.get("norm", "MAX")]
-        if call.op == "Normalizer"
-        else call.get("p", 2)
-    )
+    if call.op == "Normalizer" and call.get("norm", "MAX") == "MAX":
+        # The largest value, not the largest magnitude.
+        return call.opaque(lambda x: x / torch.where((top := x.amax(-1, keepdim=True)) == 0, 1, top))
+    order = 1 if call.get("norm") == "L1" else call.get("p", 2)
     axis = call.get("axis", -1)
     return call.opaque(lambda x: F.normalize(x, order, axis, eps=1e-30))
 
 
 @operator("LRN")
 def local_response_norm(call: Call) -> Traced:
+    if call.get("size") % 2 == 0:
+        raise ValueError("its size must be odd")
     settings = call.get("size"), call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1.0)
     return call.opaque(lambda x: F.local_response_norm(x, *settings))
 
@@ -121,35 +134,63 @@ def einsum(call: Call) -> Traced:
 
 @operator("Attention")
 def attention(call: Call) -> list[Traced]:
-    if len(call.given) > 4 or call.get("is_causal") or call.get("softcap"):
-        raise ValueError("caches, causal masks and soft caps are not supported")
-    operands, heads, scale = call.given, call.get("q_num_heads"), call.get("scale")
-    if len(operands) == 4 and not isinstance(operands[3], Traced) and operands[3].dtype == bool:
-        operands[3] = np.where(operands[3], 0.0, -np.inf)
-    packed = len(operands[0].shape) == 3
+    if any(operand is not None for operand in call.operands[4:]):
+        raise ValueError("its cache of past keys and values is not supported")
+    operands, cap = call.given, call.get("softcap")
+    packed, boolean = len(operands[0].shape) == 3, len(operands) == 4 and _is_boolean(call, 3)
 
-    def apply(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | float = 0.0) -> Tensor:
+    def apply(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
         if packed:
-            query, key, value = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-        result: Tensor = (query @ key.mT * (scale or query.shape[-1] ** -0.5) + mask).softmax(-1) @ value
+            query = query.unflatten(2, (call.get("q_num_heads"), -1)).transpose(1, 2)
+            key, value = (
+                x.unflatten(2, (call.get("kv_num_heads"), -1)).transpose(1, 2) for x in (key, value)
+            )
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
+        scores = query @ key.mT * (call.get("scale") or query.shape[-1] ** -0.5)
+        scores = cap * (scores / cap).tanh() if cap else scores
+        if mask is not None:
+            mask = torch.where(mask != 0, 0, -torch.inf).to(scores.dtype) if boolean else mask
+            scores = scores + mask
+        if call.get("is_causal"):
+            later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(1)
+            scores = scores.masked_fill(later, -torch.inf)
+        # A query that may see no key gives zeros.
+        blind = scores.isneginf().all(-1, keepdim=True)
+        result: Tensor = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0) @ value
         return result.transpose(1, 2).flatten(2) if packed else result
 
     return [call.opaque(apply, operands)]
 
 
+def _is_boolean(call: Call, place: int) -> bool:
+    """Traced values carry no type, so follow the operand back to the operator that settles it."""
+    while isinstance(operand := call.operands[place], Traced):
+        maker = call.makers.get(call.node.input[place])
+        if maker is None or maker.op == "If":
+            return False
+        if maker.op in PREDICATES or maker.op == "Cast":
+            return maker.op != "Cast" or maker.get("to") == TensorProto.BOOL
+        call, place = maker, int(maker.op in ("Where", "CastLike"))
+    return operand is not None and operand.dtype == bool
+
+
 def _along(call: Call, values: Array) -> Array:
-    """A quantiser's per-channel constant, shaped to broadcast."""
-    rank = len(call.x.shape)
-    return (
-        values.reshape(())
-        if values.size == 1
-        else values.reshape(-1, *[1] * (rank - 1 - call.get("axis", 1) % rank))
-    )
+    """A quantiser's constant for each channel or block, shaped to broadcast."""
+    if values.size == 1:
+        return values.reshape(())
+    shape = call.x.shape
+    axis = call.get("axis", 1) % len(shape)
+    if block := call.get("block_size"):
+        return values.take(np.arange(shape[axis]) // block, axis)
+    return values.reshape(-1, *[1] * (len(shape) - 1 - axis))
 
 
 @operator("QuantizeLinear")
 def quantise(call: Call) -> Traced:
-    zero = call.constant(2, np.zeros((), helper.tensor_dtype_to_np_dtype(call.get("output_dtype") or 2)))
+    stated = call.get("output_dtype") or TensorProto.UINT8
+    given = call.operands[2] if len(call.operands) > 2 else None
+    zero = given if isinstance(given, np.ndarray) else np.zeros((), helper.tensor_dtype_to_np_dtype(stated))
+    check_type(helper.np_dtype_to_tensor_dtype(zero.dtype), INTEGER_TYPES)
     levels = np.iinfo(zero.dtype)
     operands: list[Value] = [call.x, _along(call, call.constant(1)), _along(call, zero)]
     return call.opaque(
