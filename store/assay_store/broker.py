@@ -4,29 +4,43 @@ Messages are broadcast. On a plain queue a busy worker can take the message that
 """
 
 import logging
+import os
 import threading
 from typing import Any, get_args
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 from kombu import Exchange
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from assay.schemas.routing import Queue
+from assay.kinds import Queue
 from assay_store.errors import UnavailableError
 
 log = logging.getLogger("assay.broker")
 
 WAKE = "assay.wake"
+VERIFY = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
 
 
 def exchange_name(queue: Queue) -> str:
     return f"assay.{queue}"
 
 
+def _verified(url: str) -> str:
+    """kombu accepts any certificate by default, and the URL's TLS options replace those given elsewhere."""
+    if not url.startswith("rediss://"):
+        return url
+    address, _, query = url.partition("?")
+    return f"{address}?{urlencode(dict(parse_qsl(query)) | VERIFY)}"
+
+
 class Broker:
     def __init__(self, url: str) -> None:
-        self.celery = Celery("assay", broker=url, set_as_current=False)
+        # Celery reads these at every connection, in preference to any setting. They are another program's.
+        for name in [name for name in os.environ if name.startswith("CELERY_")]:
+            del os.environ[name]
+        self.celery = Celery("assay", broker=_verified(url), set_as_current=False)
         self.celery.conf.update(
             task_ignore_result=True,
             broker_connection_max_retries=None,
@@ -61,4 +75,9 @@ class Broker:
             with self.celery.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
         except (KombuError, RedisError, OSError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise UnavailableError(
+                    "The broker's certificate is not trusted, or is for another host name. "
+                    "For a private authority, add ?ssl_ca_certs=FILE to ASSAY_BROKER_URL."
+                ) from error
             raise UnavailableError("The broker cannot be reached.") from error

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -17,6 +17,7 @@ URL_FORMS = {
     ),
     "broker_url": (("redis://", "rediss://"), "redis://:password@host:port/0"),
 }
+VERIFYING = {"ssl_cert_reqs": ("required", "CERT_REQUIRED"), "ssl_check_hostname": ("true", "True")}
 
 
 class Settings(BaseSettings):
@@ -68,3 +69,18 @@ class Settings(BaseSettings):
             if url.get_secret_value().startswith(starts) and urlsplit(url.get_secret_value()).port != 0:
                 return url
         raise ValueError(f"It must look like {form}, with any / ? # or @ in the password percent-encoded")
+
+    @field_validator("broker_url")
+    @classmethod
+    def _check_tls(cls, url: SecretStr | None) -> SecretStr | None:
+        text = url.get_secret_value() if url else ""
+        # kombu would take what follows for a second server, with TLS options of its own.
+        if ";" in text:
+            raise ValueError("It must name one server. Write a ; in the password as %3B")
+        for name, value in parse_qsl(urlsplit(text).query):
+            if name in VERIFYING and value not in VERIFYING[name]:
+                raise ValueError(
+                    f"The server's certificate is always verified, so leave out {name}. "
+                    "For a private authority, add ?ssl_ca_certs=FILE"
+                )
+        return url

@@ -105,6 +105,21 @@ def redis(folder):
     return server
 
 
+def redis_with_tls(folder):
+    """Its certificate signs itself, and is for 127.0.0.1 alone."""
+    port, certificate, key = free_port(), folder / "redis.crt", folder / "redis.key"
+    make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    make += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(make, check=True, capture_output=True)
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", 0, "--save", "", "--dir", folder]
+    command += ["--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key]
+    command += ["--tls-auth-clients", "no", "--requirepass", "secret"]
+    server = Process(command, folder / "redis.log", ready=lambda: listening(port))
+    server.address = f"rediss://:secret@127.0.0.1:{port}/0"
+    server.url = f"{server.address}?ssl_ca_certs={certificate}"
+    return server
+
+
 def subscribers(server):
     with Redis.from_url(server.url) as client:
         return client.pubsub_numpat()

@@ -1,0 +1,229 @@
+"""The table of job kinds. The routes, queues, commands, client, reports and console are all built from it.
+
+Code is named as `module:attribute` and loaded when it is needed: the client has no engine, the API must not
+import torch, and `assay --help` imports no schema.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from assay.errors import InputError
+
+Queue = Literal["networks", "tables"]
+"""Apart, so that a fairness gate never waits behind a training run. Only `networks` jobs get a device."""
+UploadKind = Literal["model", "dataset"]
+Part = Literal["request", "result", "engine", "describe", "figures"]
+TRAIN = "train"
+
+
+@dataclass(frozen=True)
+class Role:
+    """What an input is to a job."""
+
+    title: str
+    field: str
+    """Holds its id in a request."""
+    stored_as: UploadKind | None
+    """None for an earlier job's report."""
+
+    @property
+    def label(self) -> str:
+        """Its key in a report's `inputs`."""
+        return self.field.partition("_")[0]
+
+
+# By the name of the argument, in the client's method and in the engine's function.
+ROLES = {
+    "model": Role("Model", "model_id", "model"),
+    "data": Role("Data", "dataset_id", "dataset"),
+    "test": Role("Test data", "test_id", "dataset"),
+    "baseline": Role("Baseline", "baseline_job_id", None),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    name: str
+    """The request's `kind`; for a way to train, its `method`."""
+    trains: bool = False
+    title: str
+    summary: str
+    """One line, for the list of commands and the console."""
+    details: str
+    """The rest of the command's help."""
+    queue: Queue
+    inputs: Mapping[str, str]
+    """Help by role. Those that the request requires are the command's arguments, in this order."""
+    data_word: str = "data"
+    """What the command calls its data."""
+    request: str
+    """A `JobOptions` with the tags above and the id of each input."""
+    result: str
+    engine: str
+    """Takes `options`, `context` and the inputs by role, and returns an `Outcome` of the result."""
+    describe: str
+    """Turns the result, and a trained model's id, into the report's `Account`."""
+    figures: str | None = None
+    """Turns the result into the rows of a comparison, which otherwise has only verdicts and settings."""
+    main_options: tuple[str, ...] = ()
+    gates: tuple[str, ...] = ()
+    """The console shows these two groups of options, and folds the rest away."""
+    example: Mapping[str, Any] = field(default_factory=dict)
+    """Options for the sample request in the API's docs."""
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The fields by which a request names this kind."""
+        return {"kind": TRAIN, "method": self.name} if self.trains else {"kind": self.name}
+
+    @property
+    def command(self) -> str:
+        return " ".join(self.tags.values())
+
+    def load(self, part: Part) -> Any:
+        return resolve_name(getattr(self, part))
+
+
+_EXAMPLES = "An .npz with x and y, a folder or zip of images by class, or a table of numbers."
+_HELD_OUT = "Held-out examples for the report. Left out, a part of DATA is held out."
+_TRAINED = """The result is a plain ONNX file, stored as a model; --output DIR saves it. Its figures come from
+        the robustness job."""
+
+KINDS = [
+    Kind(
+        name="robustness",
+        title="Robustness",
+        summary="Certify and attack a classifier.",
+        details="""At each eps, every example is certified (proved: no change of that size alters its
+        prediction), broken (such a change was found), unknown or misclassified. With --min-certified, the
+        exit code is a gate.""",
+        queue="networks",
+        inputs={
+            "model": "An ONNX file, or the id of a stored model. Its .onnx.data is sent along.",
+            "data": _EXAMPLES,
+        },
+        request="assay.schemas.robustness:RobustnessRequest",
+        result="assay.schemas.robustness:RobustnessResult",
+        engine="assay_engine.robustness.job:run_robustness",
+        describe="assay_app.reports.kinds.robustness:describe_robustness",
+        figures="assay_app.reports.kinds.figures:robustness_figures",
+        main_options=("norm", "eps", "mean", "std", "limit", "label"),
+        gates=("min_certified",),
+        example={"eps": ["36/255"]},
+    ),
+    Kind(
+        name="sources",
+        title="Source trust",
+        summary="Find which sources of training data to trust.",
+        details="""Each source is trusted, differs (kept), rejected or too_small (kept), with the reason. The
+        kept rows are merged into one file. With --fail-on-rejected, the exit code is a gate.""",
+        queue="tables",
+        inputs={
+            "data": "A folder or zip with one table or .npz a source, or one table with --source-column."
+        },
+        data_word="bundle",
+        request="assay.schemas.sources:SourcesRequest",
+        result="assay.schemas.sources:SourcesResult",
+        engine="assay_engine.sources.job:run_sources",
+        describe="assay_app.reports.kinds.sources:describe_sources",
+        figures="assay_app.reports.kinds.figures:sources_figures",
+        main_options=("label", "protected", "source_column", "method", "ignore"),
+        gates=("fail_on_rejected",),
+        example={"label": "repaid", "protected": "sex"},
+    ),
+    Kind(
+        name="fairness",
+        title="Fairness",
+        summary="Measure the gaps between groups, with intervals.",
+        details="""It audits predictions, scores or a model. Every rate and gap has a 95% interval. With
+        --max-gap, --min-impact-ratio or --baseline, the exit code is a gate decided on that interval: pass,
+        fail, or inconclusive where the rows are too few to tell.""",
+        queue="tables",
+        inputs={
+            "data": "A CSV, TSV, Parquet, xlsx or JSON Lines file, or the id of a stored one.",
+            "model": "An ONNX file to run on the table, or the id of a stored model.",
+            "baseline": "The id of an earlier fairness job. Gaps may not grow by more than --max-regression.",
+        },
+        data_word="table",
+        request="assay.schemas.fairness:FairnessRequest",
+        result="assay.schemas.fairness:FairnessResult",
+        engine="assay_engine.fairness.job:run_fairness",
+        describe="assay_app.reports.kinds.fairness:describe_fairness",
+        figures="assay_app.reports.kinds.figures:fairness_figures",
+        main_options=("protected", "label", "prediction", "score", "threshold", "positive", "favourable"),
+        gates=("max_gap", "min_impact_ratio"),
+        example={"protected": ["sex"], "prediction": "approved"},
+    ),
+    Kind(
+        name="aol",
+        trains=True,
+        title="AOL training",
+        summary="Train a network whose robustness can be proved.",
+        details=f"Its layers are 1-Lipschitz (AOL): one forward pass certifies an example in L2. {_TRAINED}",
+        queue="networks",
+        inputs={"data": _EXAMPLES, "test": _HELD_OUT},
+        request="assay.schemas.training:AolRequest",
+        result="assay.schemas.training:TrainingResult",
+        engine="assay_engine.training.job:run_aol",
+        describe="assay_app.reports.kinds.training:describe_training",
+        figures="assay_app.reports.kinds.figures:training_figures",
+        main_options=("eps", "preset", "seconds", "epochs", "label"),
+        gates=("min_certified",),
+        example={"seconds": 60},
+    ),
+    Kind(
+        name="adversarial",
+        trains=True,
+        title="Adversarial training",
+        summary="Train an ordinary network against an attack.",
+        details=f"Each batch is attacked (PGD) before it is learnt from. {_TRAINED}",
+        queue="networks",
+        inputs={
+            "data": _EXAMPLES,
+            "test": _HELD_OUT,
+            "model": "An ONNX file, or the id of a stored model, to go on training.",
+        },
+        request="assay.schemas.training:AdversarialRequest",
+        result="assay.schemas.training:TrainingResult",
+        engine="assay_engine.training.job:run_adversarial",
+        describe="assay_app.reports.kinds.training:describe_training",
+        figures="assay_app.reports.kinds.figures:training_figures",
+        main_options=("norm", "eps", "seconds", "epochs", "label"),
+        gates=("min_certified",),
+        example={"norm": "linf", "eps": ["2/255"]},
+    ),
+    Kind(
+        name="fair",
+        trains=True,
+        title="Fair training",
+        summary="Train a fair model on the trusted sources.",
+        details="""The sources are audited and merged, and the model is exported as ONNX that takes the raw
+        columns. The report audits that file on held-out rows, beside the same training on every source.""",
+        queue="tables",
+        inputs={
+            "data": "One table, a folder or zip with one table a source, or one table with --source-column.",
+            "test": "A table of held-out rows. Left out, a part of the kept sources is held out.",
+        },
+        request="assay.schemas.fair_training:FairRequest",
+        result="assay.schemas.fair_training:FairResult",
+        engine="assay_engine.training.fair.job:run_fair",
+        describe="assay_app.reports.kinds.training:describe_fair_training",
+        figures="assay_app.reports.kinds.figures:fair_training_figures",
+        main_options=("label", "protected", "source_column", "learner", "constraint", "ignore"),
+        gates=("max_gap",),
+        example={"label": "repaid", "protected": "sex"},
+    ),
+]
+
+
+def kind_named(name: object) -> Kind:
+    for kind in KINDS:
+        if kind.name == name:
+            return kind
+    raise InputError(f"There is no kind of job {name!r}. There are {', '.join(it.name for it in KINDS)}.")
+
+
+def kind_of(request: Mapping[str, Any]) -> Kind:
+    return kind_named(request.get("method" if request["kind"] == TRAIN else "kind"))
