@@ -17,7 +17,6 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -65,13 +64,15 @@ def run(command, **variables):
 
 
 def engine_process(handler, request, paths):
+    from assay.kinds import kind_named
     from assay_engine.job import Context, InputFile
+    from assay_worker.tasks import load_job
 
-    handle = import_module(f"assay_worker.handlers.{handler}").handle
     inputs = {role: InputFile(Path(path), Path(path).name) for role, path in paths.items()}
+    job = load_job(kind_named(handler).tags | request, {"data": inputs.pop("dataset"), **inputs})
     with TemporaryDirectory() as output:
         before = time.process_time()
-        seconds = timed(lambda: handle(request, inputs, Context(Path(output))))[1]
+        seconds = timed(lambda: job(context=Context(Path(output))))[1]
         print(seconds, time.process_time() - before)
 
 

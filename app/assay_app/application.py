@@ -49,7 +49,7 @@ class Application(FastAPI):
 def _example(method: str, path: str, name: str) -> str:
     key = '-H "Authorization: Bearer $ASSAY_API_KEY" ' if path.startswith(GUARDED) else ""
     found = next((example for resource, example in EXAMPLE_IDS.items() if resource in path), "")
-    url = path.format(id=found, name="examples.csv")
+    url = path.format(id=found, other="job_4567cdef", name="examples.csv")
     return f'curl -X {method.upper()} {key}{EXAMPLE_BODIES.get(name, "")}"$ASSAY_URL{url}"'
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import Query, Request
 
-from assay.schemas.routing import Queue
+from assay.kinds import Queue
 from assay_app.polling import Polls
 from assay_store.keys import Caller
 from assay_store.store import Store

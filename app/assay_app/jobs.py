@@ -1,18 +1,19 @@
 """/v1/jobs, with their reports and artefacts."""
 
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import BackgroundTasks, Body, Header, Query, Request, Response
 from fastapi.openapi.models import Example
 from pydantic import TypeAdapter
 
+from assay.kinds import KINDS, ROLES, Kind, kind_of
 from assay.schemas.kinds import AnyReport, JobRequest
 from assay.schemas.resources import Job, JobKind, JobState, Page, ReportFormat
-from assay.schemas.routing import QUEUE_OF, handler_of
 from assay_app.context import Cursor, Limit, caller_of, given, project_of, service_of
 from assay_app.downloads import BINARY, download
 from assay_app.problems import documented
+from assay_app.reports.comparison import ReportComparison, compare
 from assay_app.routers import api_router
 from assay_engine.errors import check_limit
 from assay_store import jobs
@@ -31,15 +32,14 @@ MEDIA_TYPES: dict[ReportFormat, str] = {
 }
 # A report is one file with its styles inside, and has no script.
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
-_DATA: dict[str, Any] = {"dataset_id": "dataset_0123abcd"}
-EXAMPLES = {
-    "robustness": Example(
-        value={"kind": "robustness", "model_id": "model_0123abcd", **_DATA, "eps": ["36/255"]}
-    ),
-    "sources": Example(value={"kind": "sources", **_DATA, "label": "repaid", "protected": "sex"}),
-    "fairness": Example(value={"kind": "fairness", **_DATA, "protected": ["sex"], "prediction": "approved"}),
-    "train": Example(value={"kind": "train", "method": "aol", **_DATA, "seconds": 60}),
-}
+
+
+def _example(kind: Kind) -> Example:
+    fields = kind.load("request").model_fields
+    required = [ROLES[role] for role in kind.inputs if fields[ROLES[role].field].is_required()]
+    return Example(
+        value={**kind.tags, **{it.field: f"{it.stored_as}_0123abcd" for it in required}, **kind.example}
+    )
 
 
 def _answer(request: Request, job: Job, status: int = 200) -> Response:
@@ -54,7 +54,7 @@ def _answer(request: Request, job: Job, status: int = 200) -> Response:
 def submit_job(
     request: Request,
     tasks: BackgroundTasks,
-    body: Annotated[JobRequest, Body(openapi_examples=EXAMPLES)],
+    body: Annotated[JobRequest, Body(openapi_examples={kind.command: _example(kind) for kind in KINDS})],
     idempotency_key: Annotated[
         str | None,
         Header(max_length=255, description="Sent again, it gives the same job and makes no new one."),
@@ -65,7 +65,7 @@ def submit_job(
     if isinstance(curve := getattr(body, "eps", None), list):
         check_limit(store.settings.limits, "eps_values", len(curve), "eps values")
     job = jobs.submit_job(store, project_id, body, idempotency_key or None)
-    tasks.add_task(service_of(request).wake, QUEUE_OF[handler_of(job.request)], job.id)
+    tasks.add_task(service_of(request).wake, kind_of(job.request).queue, job.id)
     return _answer(request, job, 202)
 
 
@@ -138,6 +138,14 @@ def get_report(
 
         body = render(_reports().validate_json(body), format)
     return Response(body, headers={"Content-Security-Policy": REPORT_POLICY}, media_type=MEDIA_TYPES[format])
+
+
+@router.get("/{id}/comparison/{other}", responses=documented(404, 409))
+def compare_reports(request: Request, id: str, other: str) -> ReportComparison:
+    """Two jobs' verdicts and main figures side by side, as text, and the settings that differ."""
+    return compare(
+        *(_reports().validate_json(jobs.get_report(*project_of(request), it)) for it in (id, other))
+    )
 
 
 @router.get(

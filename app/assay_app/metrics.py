@@ -10,8 +10,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from assay.kinds import Queue
 from assay.schemas.resources import UNFINISHED, FailureCause, JobKind
-from assay.schemas.routing import Queue
 from assay_store.statistics import BUCKET_SECONDS, backlog, finished
 from assay_store.store import Store
 

@@ -12,8 +12,8 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from assay.kinds import KINDS, TRAIN
 from assay.schemas.resources import Problem
-from assay.schemas.routing import QUEUE_OF
 from assay_engine.errors import InputError
 from assay_store.errors import BacklogError, ConflictError, NotFoundError, UnavailableError, is_disk_full
 
@@ -65,7 +65,7 @@ async def handle(request: Request, error: Exception) -> Response:
 def _sentence(error: Mapping[str, Any]) -> str:
     place = list(error["loc"][1:])
     # pydantic starts the place with the tags that chose the request's class.
-    for tags in (("train",), QUEUE_OF):
+    for tags in ([TRAIN], [kind.name for kind in KINDS]):
         if error["loc"][0] == "body" and place and place[0] in tags:
             place.pop(0)
     message = str(error["msg"]).removeprefix("Value error, ").rstrip(".")

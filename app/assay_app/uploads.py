@@ -6,6 +6,7 @@ from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ConfigDict
 
+from assay.kinds import UploadKind
 from assay.schemas.reading import Dialect, Preview
 from assay.schemas.resources import Page, Upload
 from assay_app.context import Cursor, Limit, given, project_of, service_of
@@ -13,13 +14,12 @@ from assay_app.downloads import BINARY, download, key_of
 from assay_app.model_intake import check_model
 from assay_app.previews import preview
 from assay_app.problems import documented
-from assay_app.receiving import base_name, receive
 from assay_app.routers import api_router
+from assay_app.upload_body import base_name, save_body
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 from assay_store import uploads
 from assay_store.references import describe
-from assay_store.uploads import UploadKind
 
 router = api_router("/v1")
 
@@ -70,8 +70,8 @@ def _add_routes(kind: UploadKind, noun: str, accepts: str) -> None:
     async def upload(request: Request, response: Response, name: Name = None) -> Upload:
         store, _ = project_of(request)
         with store.folder() as folder:
-            file, sent_name = await receive(request, folder, store.settings.limits)
-            named = InputFile(file, base_name(name or "") or sent_name or kind)
+            file, sent_name = await save_body(request, folder, store.settings.limits)
+            named = InputFile(file, base_name(name or "") or base_name(sent_name) or kind)
             kept = await run_in_threadpool(_keep, request, kind, named)
         response.headers["Location"] = f"/v1{path}/{kept.id}"
         return kept

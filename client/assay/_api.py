@@ -20,6 +20,7 @@ from assay._order import Order, is_id
 from assay._packing import pack_data, pack_model
 from assay._progress import show_progress
 from assay.errors import AssayError, InputError, StillRunningError
+from assay.kinds import ROLES
 from assay.schemas.base import JobOptions
 from assay.schemas.report import Report
 from assay.schemas.resources import Job, JobKind, JobState, Page, ReportFormat, Upload
@@ -143,7 +144,7 @@ class Api:
 
         With `html`, an embedded service spends the wait on loading what draws the charts.
         """
-        self._start(*(order.handler for order in orders.values()))
+        self._start(*(order.kind.name for order in orders.values()))
         jobs: dict[str, Job] = {}
         refused: dict[str, AssayError] = {}
         with self._cancelling(jobs):
@@ -162,14 +163,14 @@ class Api:
     def _connection(self) -> Connection:
         return self._start()
 
-    def _start(self, *handlers: str) -> Connection:
+    def _start(self, *kinds: str) -> Connection:
         """An embedded service starts at the first call, which can tell it what jobs to get ready for."""
         with self._starting:
             if not self._close.alive:
                 raise InputError("This client is closed. Make a new one.")
             if self._connected:
                 return self._connected
-            return self._connect(*self._resources.enter_context(service.embedded(*handlers)))
+            return self._connect(*self._resources.enter_context(service.embedded(*kinds)))
 
     def _connect(self, url: str, api_key: str | None) -> Connection:
         self._connected = self._resources.enter_context(closing(Connection(url, api_key)))
@@ -209,9 +210,9 @@ class Api:
             return value.id
         if isinstance(value, Report):
             return value.job_id
-        if role == "baseline" or is_id(value):
+        if not ROLES[role].stored_as or is_id(value):
             return str(value)
-        return (self.upload_model(value) if role == "model" else self.upload_dataset(value)).id
+        return (self.upload_model if ROLES[role].stored_as == "model" else self.upload_dataset)(value).id
 
     def _upload(self, route: str, file: Path) -> Upload:
         with show_progress(self._progress) as update:

@@ -4,22 +4,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from assay._api import Api, PathLike
 from assay._convert import needing_convert_extra, require_live, to_onnx
-from assay._http import T
 from assay._order import Order, succeeded
-from assay.schemas.fair_training import FairRequest, FairResult
-from assay.schemas.fairness import FairnessRequest
-from assay.schemas.kinds import AnyReport, FairnessReport, RobustnessReport, SourcesReport
+from assay.errors import InputError
+from assay.kinds import KINDS, kind_named
+from assay.schemas.fair_training import FairResult
+from assay.schemas.fairness import FairnessRequest, FairnessResult
+from assay.schemas.kinds import REPORTS
 from assay.schemas.report import Report
 from assay.schemas.resources import Upload
-from assay.schemas.robustness import RobustnessRequest
-from assay.schemas.sources import SourcesRequest
-from assay.schemas.training import AdversarialRequest, AolRequest, TrainingResult
+from assay.schemas.robustness import RobustnessResult
+from assay.schemas.sources import SourcesResult
+from assay.schemas.training import TrainingResult
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -43,38 +45,36 @@ class Client(Api):
 
     def robustness(
         self, model: Model, data: "Data | Upload", *, example: "ArrayLike | None" = None, **options: Any
-    ) -> RobustnessReport:
+    ) -> Report[RobustnessResult]:
         """Certify and attack a classifier. Options: `assay.schemas.robustness.RobustnessOptions`.
 
         A live model is converted on a sample of the data, or on `example`, a batch as the model takes it.
         """
-        order = Order(RobustnessRequest, {"model": model, "data": data}, options)
-        return self._run(RobustnessReport, order, example)
+        return self._run("robustness", model, data, example=example, **options)
 
-    def sources(self, data: "Data | Upload", **options: Any) -> SourcesReport:
+    def sources(self, data: "Data | Upload", **options: Any) -> Report[SourcesResult]:
         """Find which sources to trust. Options: `assay.schemas.sources.SourcesOptions`."""
-        return self._run(SourcesReport, Order(SourcesRequest, {"data": data}, options))
+        return self._run("sources", data, **options)
 
     def fairness(
         self,
         data: "Data | Upload",
         *,
         model: "Model | None" = None,
-        baseline: FairnessReport | str | None = None,
+        baseline: Report[FairnessResult] | str | None = None,
         **options: Any,
-    ) -> FairnessReport:
+    ) -> Report[FairnessResult]:
         """Measure the gaps between groups. Options: `assay.schemas.fairness.FairnessOptions`.
 
         A live model that has no faithful ONNX form predicts here instead, and the report's notes say so.
         """
-        order = Order(FairnessRequest, {"data": data, "model": model, "baseline": baseline}, options)
-        return self._run(FairnessReport, order)
+        return self._run("fairness", data, model=model, baseline=baseline, **options)
 
     def train_aol(
         self, data: "Data | Upload", *, test: "Data | Upload | None" = None, **options: Any
     ) -> Report[TrainingResult]:
         """Train a 1-Lipschitz network. Options: `assay.schemas.training.AolOptions`."""
-        return self._run(Report[TrainingResult], Order(AolRequest, {"data": data, "test": test}, options))
+        return self._run("aol", data, test=test, **options)
 
     def train_adversarial(
         self,
@@ -86,25 +86,41 @@ class Client(Api):
         **options: Any,
     ) -> Report[TrainingResult]:
         """Train against an attack. Options: `assay.schemas.training.AdversarialOptions`."""
-        order = Order(AdversarialRequest, {"data": data, "test": test, "model": model}, options)
-        return self._run(Report[TrainingResult], order, example)
+        return self._run("adversarial", data, test=test, model=model, example=example, **options)
 
     def train_fair(
         self, data: "Data | Upload", *, test: "Data | Upload | None" = None, **options: Any
     ) -> Report[FairResult]:
         """Train a fair model on the trusted sources. Options: `assay.schemas.fair_training.FairOptions`."""
-        return self._run(Report[FairResult], Order(FairRequest, {"data": data, "test": test}, options))
+        return self._run("fair", data, test=test, **options)
 
-    def report(self, job_id: str) -> AnyReport:
+    def report(self, job_id: str) -> Report[Any]:
         """The stored report of a job that succeeded."""
-        return self._report(cast(type[AnyReport], AnyReport), succeeded(self.job(job_id)).id)
+        job = succeeded(self.job(job_id))
+        return self._report(REPORTS[job.kind], job.id)
 
-    def _run(self, report: type[T], order: Order, example: Any = None) -> T:
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Every kind has a method. One that is written out above only adds types and a docstring."""
+            for kind in KINDS:
+                if name == kind.command.replace(" ", "_"):
+                    return partial(self._run, kind.name)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _run(self, name: str, /, *inputs: Any, **options: Any) -> Report[Any]:
+        kind = kind_named(name)
+        if len(inputs) > len(kind.inputs):
+            raise InputError(f"The inputs are {', '.join(kind.inputs)}. Give each option by its name.")
+        given = dict(zip(kind.inputs, inputs, strict=False))
+        given |= {role: options.pop(role) for role in kind.inputs if role in options and role not in given}
+        example = options.pop("example", None) if "model" in kind.inputs else None
+        order = Order(kind.load("request"), given, options)
         # First, so that an embedded worker loads its libraries while the model is being converted.
-        self._start(order.handler)
+        self._start(name)
         with _converted(order, example) as ready:
-            job = succeeded(self.run({order.handler: ready})[order.handler])
-        return self._report(report, job.id)
+            job = succeeded(self.run({name: ready})[name])
+        return self._report(REPORTS[job.kind], job.id)
 
 
 @contextmanager

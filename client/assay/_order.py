@@ -12,12 +12,10 @@ from pydantic_core import ErrorDetails
 
 from assay._packing import existing
 from assay.errors import AssayError, InputError, JobError
+from assay.kinds import ROLES, Kind, kind_of
 from assay.schemas.base import JobOptions
 from assay.schemas.resources import Job
-from assay.schemas.routing import handler_of
 
-ID_FIELDS = {"model": "model_id", "data": "dataset_id", "test": "test_id", "baseline": "baseline_job_id"}
-"""The request's field for each role that an input can have."""
 _ID = re.compile(r"[a-z]+_[0-9a-f]{12,64}")
 
 
@@ -36,17 +34,17 @@ class Order:
             existing(path)
 
     @property
-    def handler(self) -> str:
-        return handler_of(dict(self.checked()))
+    def kind(self) -> Kind:
+        return kind_of(dict(self.checked()))
 
     def checked(self) -> JobOptions:
-        """The request, with a stand-in for each id."""
+        """The request, with a placeholder for each id."""
         return self.request({role: "pending_0" for role, value in self.inputs.items() if value is not None})
 
     def request(self, ids: Mapping[str, str]) -> JobOptions:
         values = {name: self._plain(name, value) for name, value in self.options.items()}
         try:
-            return self.schema.model_validate(values | {ID_FIELDS[role]: ids[role] for role in ids})
+            return self.schema.model_validate(values | {ROLES[role].field: ids[role] for role in ids})
         except ValidationError as error:
             raise InputError(" ".join(map(self._explain, error.errors()))) from None
 
@@ -62,7 +60,7 @@ class Order:
         if not problem["loc"]:
             return message
         field = str(problem["loc"][0])
-        name = next((role for role in ID_FIELDS if ID_FIELDS[role] == field), field)
+        name = next((role for role in ROLES if ROLES[role].field == field), field)
         if problem["type"] == "missing":
             return f"{name} is required."
         if problem["type"] == "extra_forbidden":
@@ -85,7 +83,7 @@ def succeeded(ending: Job | AssayError) -> Job:
 
 
 def local_paths(inputs: Mapping[str, Any]) -> list[Path]:
-    files = [value for role, value in inputs.items() if role != "baseline"]
+    files = [value for role, value in inputs.items() if ROLES[role].stored_as]
     return [Path(file) for file in files if isinstance(file, str | Path) and not is_id(file)]
 
 

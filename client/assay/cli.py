@@ -3,7 +3,6 @@
 import atexit
 import functools
 import gc
-import importlib
 import io
 import os
 import signal
@@ -11,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pkgutil import resolve_name
 from types import FrameType
 from typing import Annotated, Any
 
@@ -18,17 +18,14 @@ import typer
 
 from assay.commands.streams import complain
 from assay.errors import AssayError, InputError, ServiceError
+from assay.kinds import KINDS, TRAIN
 
-# Each command's place in `assay.commands`, and its line in the help. What is there is a function
-# with typer's annotations, a `JobCommand` or a `typer.Typer`.
+JOBS = {kind.command: kind for kind in KINDS}
+# Each command's place in `assay.commands`, and its line in the help. What is there is a function with typer's
+# annotations or a `typer.Typer`. A job's command has no place: it is built from its kind.
 COMMANDS = {
     "demo": ("demo:demo", "See every kind of job run, offline."),
-    "robustness": ("robustness:robustness", "Certify and attack a classifier."),
-    "sources": ("sources:sources", "Find which sources of training data to trust."),
-    "fairness": ("fairness:fairness", "Measure the gaps between groups, with intervals."),
-    "train aol": ("train:aol", "Train a 1-Lipschitz network, which certifies."),
-    "train adversarial": ("train:adversarial", "Train an ordinary network against an attack."),
-    "train fair": ("train_fair:fair", "Train a fair model on the trusted sources."),
+    **{name: ("", kind.summary) for name, kind in JOBS.items()},
     "check": ("check:check", "Run the audits in assay.toml, for one exit code."),
     "jobs": ("jobs:jobs", "List, show, wait for, cancel and delete jobs."),
     "models": ("uploads:models", "List and delete stored models."),
@@ -40,7 +37,7 @@ COMMANDS = {
     "backup": ("service:backup", "Save the service's data."),
     "restore": ("service:restore", "Restore the service's data from a backup."),
 }
-GROUPS = {"train": "Train a robust or a fair model."}
+GROUPS = {TRAIN: "Train a robust or a fair model."}
 ABOUT = "Evidence and a CI verdict on a classifier's robustness, data sources and fairness."
 EXIT_CODES = (
     "Exit codes: 0 passed or no gate set, 1 gate failed, 2 bad input, 3 service error, 4 inconclusive."
@@ -73,6 +70,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit code. Only a failed gate gives 1."""
     try:
         with _head_start(arguments):
+            _clear_earlier(arguments)
             command = typer.main.get_command(build(arguments))
             _guard_callbacks(command)
             command.main(list(arguments), prog_name="assay")
@@ -87,16 +85,27 @@ def _head_start(arguments: Sequence[str]) -> AbstractContextManager[None]:
     """A guess, before anything is parsed, at the job to run here. A wrong one only wastes a process."""
     if os.environ.get("ASSAY_URL") or any(word.startswith(("--url", "--help")) for word in arguments):
         return nullcontext()
-    from assay.schemas.routing import QUEUE_OF
+    kind = JOBS.get(" ".join(arguments[:2])) or JOBS.get(" ".join(arguments[:1]))
+    if kind is None:
+        return nullcontext()
     from assay.service import head_start
 
-    handler = next((word for word in arguments[:2] if word not in GROUPS), "")
-    return head_start(handler) if handler in QUEUE_OF else nullcontext()
+    return head_start(kind.name)
+
+
+def _clear_earlier(arguments: Sequence[str]) -> None:
+    if "--help" not in arguments and any(word.startswith("--") for word in arguments[1:]):
+        from assay.commands.earlier import clear_earlier
+
+        clear_earlier(arguments)
 
 
 def load(name: str) -> Any:
-    module, attribute = COMMANDS[name][0].split(":")
-    return getattr(importlib.import_module(f"assay.commands.{module}"), attribute)
+    if name in JOBS:
+        from assay.commands.job_command import JobCommand
+
+        return JobCommand(JOBS[name]).function
+    return resolve_name(f"assay.commands.{COMMANDS[name][0]}")
 
 
 def build(arguments: Sequence[str]) -> typer.Typer:
@@ -115,7 +124,7 @@ def build(arguments: Sequence[str]) -> typer.Typer:
         elif isinstance(command := load(name), typer.Typer):
             groups[group].add_typer(command, name=word, help=line, no_args_is_help=True)
         else:
-            groups[group].command(word)(getattr(command, "function", command))
+            groups[group].command(word)(command)
     for name in GROUPS:
         root.add_typer(groups[name], name=name)
     if "--version" in arguments or "--help" in arguments:

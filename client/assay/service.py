@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from assay.errors import InputError, ServiceError
-from assay.schemas.routing import QUEUE_OF, Queue
+from assay.kinds import KINDS, Queue
 
 if TYPE_CHECKING:
     from assay_store.settings import Settings
@@ -64,18 +64,18 @@ def opened(settings: "Settings", *, embedded: bool = False, upgrade: bool = True
 
 
 @contextmanager
-def head_start(handler: str) -> Iterator[None]:
+def head_start(kind: str) -> Iterator[None]:
     """Start a job's process now, for `embedded` to take over. Its imports are a command's longest part."""
     with ExitStack() as stack:
         stack.callback(_head_starts.clear)
         # `embedded` will say what to install.
         with suppress(ModuleNotFoundError):
-            _head_starts.append(stack.enter_context(_local_children([handler], spare=False)))
+            _head_starts.append(stack.enter_context(_local_children([kind], spare=False)))
         yield
 
 
 def _local_children(
-    handlers: Iterable[str], *, spare: bool, queues: Sequence[Queue] = QUEUES
+    kinds: Iterable[str], *, spare: bool, queues: Sequence[Queue] = QUEUES
 ) -> AbstractContextManager[dict[Queue, "Children"]]:
     # Only a job's process imports these. Without the check, a worker would take every job and fail it.
     for name in JOB_LIBRARIES:
@@ -83,12 +83,12 @@ def _local_children(
             raise ModuleNotFoundError(name=name)
     from assay_worker.children import warm_children
 
-    return warm_children(queues, handlers, spare=spare)
+    return warm_children(queues, kinds, spare=spare)
 
 
 @contextmanager
 def embedded(*warm: str, home: Path | None = None) -> Iterator[tuple[str, str]]:
-    """The URL and key of a private service on the data folder. `warm` names handlers to load at once."""
+    """The URL and key of a private service on the data folder. `warm` names kinds of job to load at once."""
     with ExitStack() as stack:
         with needing("server", ". Or set ASSAY_URL and ASSAY_API_KEY to use a running service."):
             # First, so that the job's imports and the API's take a core each.
@@ -143,7 +143,7 @@ def served(
             service = Service(store, broker.publish, [broker.check])
         else:
             with needing("server", ". Or set ASSAY_BROKER_URL to leave the jobs to workers."):
-                children = stack.enter_context(_local_children(QUEUE_OF, spare=True))
+                children = stack.enter_context(_local_children([kind.name for kind in KINDS], spare=True))
                 from assay_worker.loop import working
 
             service = Service(store, stack.enter_context(working(store, children, "auto")))
@@ -154,7 +154,7 @@ def served(
 def work(settings: "Settings", queues: Sequence[Queue], device: str) -> None:
     """Run jobs until SIGTERM or Ctrl-C."""
     with needing("worker"):
-        warm_children = _local_children(QUEUE_OF, spare=True, queues=queues)
+        warm_children = _local_children([kind.name for kind in KINDS], spare=True, queues=queues)
         from assay_store.broker import Broker
         from assay_store.sweep import sweeping
         from assay_worker.celery_worker import listen

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class BucketBlobs:
     def __init__(self, url: str) -> None:
         self.bucket = S3Store.from_url(
             url,
+            # Not every provider has the bulk call, and we remove one blob at a time.
+            disable_bulk_delete=True,
             client_options={
                 # The default of 30 s would have to cover a whole download, however large.
                 "timeout": timedelta(hours=1),
@@ -66,8 +68,12 @@ class BucketBlobs:
         return chunks()
 
     def delete(self, key: str) -> None:
-        with _reachable():
-            self.bucket.delete(key)
+        with _reachable(), suppress(FileNotFoundError):
+            # Some providers answer 404 for a key that is gone already.
+            with suppress(FileNotFoundError):
+                self.bucket.delete(key)
+            self.bucket.head(key)
+            raise UnavailableError("The blob store kept what it was asked to delete.")
 
     def check(self) -> None:
         with _reachable(FileNotFoundError):

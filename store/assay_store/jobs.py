@@ -6,17 +6,16 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
 
-from assay.schemas.kinds import JobRequest
+from assay.kinds import ROLES, kind_of
+from assay.schemas.base import JobOptions
 from assay.schemas.report import FileInfo
 from assay.schemas.resources import UNFINISHED, Job, Page
-from assay.schemas.routing import QUEUE_OF, handler_of
 from assay_store.database import upsert
 from assay_store.errors import BacklogError, ConflictError, NotFoundError
-from assay_store.references import collect
+from assay_store.references import collect, deleting
 from assay_store.statistics import count_ending
 from assay_store.store import Store
 from assay_store.tables import Now, job_files, jobs, new_id, reports, uploads
-from assay_store.uploads import INPUTS
 
 IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
 
@@ -24,14 +23,14 @@ _JOBS = select(*(jobs.c[name] for name in Job.model_fields))
 _BY_IDS = _JOBS.add_columns(jobs.c.project_id).where(jobs.c.id.in_(bindparam("ids", expanding=True)))
 
 
-def submit_job(store: Store, project_id: str, request: JobRequest, idempotency_key: str | None = None) -> Job:
+def submit_job(store: Store, project_id: str, request: JobOptions, idempotency_key: str | None = None) -> Job:
     """Commit a new job, or give back the one that this key has already made."""
     body = request.model_dump(mode="json")
     values = {
         "id": new_id("job"),
         "project_id": project_id,
-        "kind": request.kind,
-        "queue": QUEUE_OF[handler_of(body)],
+        "kind": body["kind"],
+        "queue": kind_of(body).queue,
         "state": "queued",
         "request": body,
         "seed": secrets.randbelow(2**31) if request.seed is None else request.seed,
@@ -63,8 +62,8 @@ def _check_backlog(store: Store, connection: Connection, project_id: str) -> Non
 
 
 def _check_inputs(connection: Connection, project_id: str, body: dict[str, Any]) -> None:
-    for role, kind in INPUTS.items():
-        if upload_id := body.get(f"{role}_id"):
+    for role in ROLES.values():
+        if (kind := role.stored_as) and (upload_id := body.get(role.field)):
             touch = (
                 update(uploads)
                 .filter_by(project_id=project_id, kind=kind, id=upload_id)
@@ -72,7 +71,7 @@ def _check_inputs(connection: Connection, project_id: str, body: dict[str, Any])
             )
             if not connection.execute(touch).rowcount:
                 raise NotFoundError(kind, upload_id)
-    if baseline := body.get("baseline_job_id"):
+    if baseline := body.get(ROLES["baseline"].field):
         earlier = select(jobs.c.id).filter_by(
             project_id=project_id, id=baseline, kind=body["kind"], state="succeeded"
         )
@@ -153,10 +152,12 @@ def cancel_job(store: Store, project_id: str, job_id: str) -> Job:
 
 
 def delete_job(store: Store, project_id: str, job_id: str) -> None:
-    job = cancel_job(store, project_id, job_id)
+    with deleting(store, project_id):
+        job = get_job(store, project_id, job_id)
     with store.database.begin() as connection:
+        checkpoint = finish(connection, jobs.c.id == job.id, state="cancelled") or []
         freed = connection.scalars(
             delete(job_files).filter_by(job_id=job.id).returning(job_files.c.sha256)
         ).all()
         connection.execute(delete(jobs).filter_by(id=job.id))
-    collect(store, project_id, freed)
+    collect(store, project_id, [*checkpoint, *freed])

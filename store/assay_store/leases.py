@@ -9,12 +9,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, case, insert, select, update
 
+from assay.kinds import Queue
 from assay.schemas.report import FileInfo, Report
 from assay.schemas.resources import Failure, JobKind, Progress
-from assay.schemas.routing import Queue
 from assay_store.database import upsert
 from assay_store.jobs import IS_UNFINISHED, drop_checkpoint, finish
-from assay_store.outages import patiently
+from assay_store.outages import with_retries
 from assay_store.references import collect, describe, stored
 from assay_store.store import Store
 from assay_store.tables import Now, job_files, jobs, reports, turns
@@ -134,8 +134,8 @@ def succeed(store: Store, claim: Claim, report: Report[Any], files: Sequence[Pat
             holds.enter_context(stored(store, claim.project_id, file, info.sha256))
 
         for file, info in zip(files, report.artefacts, strict=True):
-            patiently(store.settings.lease_seconds, partial(hold, file, info))
-        patiently(store.settings.lease_seconds, partial(_commit_report, store, claim, report))
+            with_retries(store.settings.lease_seconds, partial(hold, file, info))
+        with_retries(store.settings.lease_seconds, partial(_commit_report, store, claim, report))
 
 
 def _commit_report(store: Store, claim: Claim, report: Report[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Riding out a restart of the database or the blob store."""
+"""Retrying while the database or the blob store restarts."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from assay_store.errors import UnavailableError, is_disk_full
 T = TypeVar("T")
 
 
-def patiently(seconds: float, call: Callable[[], T]) -> T:
+def with_retries(seconds: float, call: Callable[[], T]) -> T:
     deadline = time.monotonic() + seconds
     while True:
         try:

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import and_, delete, exists, select, update
+from sqlalchemy import and_, delete, exists, func, select, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from assay.schemas.report import FileInfo
 from assay_store.database import upsert
-from assay_store.errors import UnavailableError
+from assay_store.errors import NotFoundError, UnavailableError
 from assay_store.store import Store
 from assay_store.tables import Now, blobs, job_files, uploads
 
@@ -66,14 +66,32 @@ def stored(store: Store, project_id: str, file: Path, sha256: str) -> Iterator[N
 
 
 def collect(store: Store, project_id: str, hashes: Iterable[str]) -> None:
-    """Remove those of the blobs that nothing refers to."""
-    for sha256 in hashes:
-        with suppress(IntegrityError), store.database.begin() as connection:
-            unwanted = delete(blobs).filter_by(project_id=project_id, sha256=sha256).where(UNWANTED)
-            if connection.execute(unwanted).rowcount:
-                store.blobs.delete(blob_key(project_id, sha256))
+    """Remove those of the blobs that nothing refers to. A blob keeps its row until its bytes are gone."""
+    try:
+        for sha256 in hashes:
+            with suppress(IntegrityError), store.database.begin() as connection:
+                unwanted = delete(blobs).filter_by(project_id=project_id, sha256=sha256).where(UNWANTED)
+                if connection.execute(unwanted).rowcount:
+                    store.blobs.delete(blob_key(project_id, sha256))
+    except (UnavailableError, OSError) as error:
+        store.removal_failed.set()
+        raise UnavailableError(
+            "The blob store did not remove the bytes. The service keeps trying until it does."
+        ) from error
 
 
-def collect_all(store: Store) -> None:
-    for project_id, sha256 in store.rows(select(blobs.c.project_id, blobs.c.sha256).where(UNWANTED)):
+def collect_all(store: Store, **filters: str) -> None:
+    # In random order, so that a blob that cannot be removed does not hold up the others at every try.
+    unwanted = select(blobs.c.project_id, blobs.c.sha256).filter_by(**filters).where(UNWANTED)
+    for project_id, sha256 in store.rows(unwanted.order_by(func.random())):
         collect(store, project_id, [sha256])
+
+
+@contextmanager
+def deleting(store: Store, project_id: str) -> Iterator[None]:
+    """A client takes "not found" on a repeated delete for success, so finish the earlier one first."""
+    try:
+        yield
+    except NotFoundError:
+        collect_all(store, project_id=project_id)
+        raise

@@ -1,9 +1,10 @@
 """One process's handle on everything that is stored."""
 
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from assay.schemas.resources import Page
 from assay_store.blobs import Blobs, open_blobs
 from assay_store.database import connect, migrate, revision_of
 from assay_store.errors import UnavailableError
-from assay_store.outages import patiently
+from assay_store.outages import with_retries
 from assay_store.scratch import own_scratch
 from assay_store.settings import Settings
 from assay_store.tables import REVISION
@@ -36,6 +37,8 @@ class Store:
     scratch: Path
     owner: str | None
     """Set for an embedded command, which runs its own jobs and no others."""
+    removal_failed: threading.Event = field(default_factory=threading.Event)
+    """Tells the next sweep to look for unwanted blobs."""
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
@@ -74,7 +77,7 @@ def open_store(settings: Settings, *, embedded: bool = False, upgrade: bool = Tr
     database = connect(settings)
     try:
         if upgrade:
-            with patiently(STARTUP_SECONDS, database.connect) as connection, connection.begin():
+            with with_retries(STARTUP_SECONDS, database.connect) as connection, connection.begin():
                 migrate(connection)
         with own_scratch(settings.home) as scratch:
             yield Store(settings, database, open_blobs(settings), scratch, scratch.name if embedded else None)

@@ -20,7 +20,7 @@ log = logging.getLogger("assay.sweep")
 BATCH = 200
 """Deletions of each kind in one sweep, so that a shutdown never waits long for it."""
 SWEEPS_PER_COLLECTION = 60
-"""Finding unwanted blobs reads all their rows, and only a crash leaves any."""
+"""Finding unwanted blobs reads all their rows, and only a crash or a failed removal leaves any."""
 
 
 def cancel_abandoned(store: Store, *, own: bool = False) -> None:
@@ -57,7 +57,8 @@ def sweeping(store: Store) -> Iterator[None]:
                 clear_dead(store.scratch)
                 cancel_abandoned(store)
                 expire(store)
-                if sweeps % SWEEPS_PER_COLLECTION == 0:
+                if sweeps % SWEEPS_PER_COLLECTION == 0 or store.removal_failed.is_set():
+                    store.removal_failed.clear()
                     collect_all(store)
             except Exception:
                 log.exception("sweep failed")

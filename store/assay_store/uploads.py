@@ -1,21 +1,16 @@
 """A project's models and data sets."""
 
 from pathlib import Path
-from typing import Literal
 
 from sqlalchemy import Connection, delete, insert, select
 
+from assay.kinds import ROLES, UploadKind
 from assay.schemas.report import FileInfo
 from assay.schemas.resources import UNFINISHED, Page, Upload
 from assay_store.errors import ConflictError, NotFoundError
-from assay_store.references import collect, stored
+from assay_store.references import collect, deleting, stored
 from assay_store.store import Store
 from assay_store.tables import jobs, new_id, uploads
-
-UploadKind = Literal["model", "dataset"]
-
-INPUTS: dict[str, UploadKind] = {"model": "model", "dataset": "dataset", "test": "dataset"}
-"""The roles that an upload can have in a job. A request names each as `<role>_id`."""
 
 
 def register(connection: Connection, project_id: str, kind: UploadKind, info: FileInfo) -> Upload:
@@ -44,7 +39,8 @@ def list_uploads(
 
 
 def delete_upload(store: Store, project_id: str, kind: UploadKind, upload_id: str) -> None:
-    upload = get_upload(store, project_id, kind, upload_id)
+    with deleting(store, project_id):
+        upload = get_upload(store, project_id, kind, upload_id)
     unfinished = (
         select(jobs.c.id, jobs.c.request).filter_by(project_id=project_id).where(jobs.c.state.in_(UNFINISHED))
     )
@@ -52,6 +48,6 @@ def delete_upload(store: Store, project_id: str, kind: UploadKind, upload_id: st
         # Deleting first takes the row's lock, which a job being submitted on it also needs.
         connection.execute(delete(uploads).filter_by(id=upload.id))
         for job_id, request in connection.execute(unfinished).all():
-            if any(request.get(f"{role}_id") == upload.id for role in INPUTS):
+            if any(request.get(role.field) == upload.id for role in ROLES.values()):
                 raise ConflictError(f"Job {job_id} still needs this {kind}. Wait for it, or cancel it.")
     collect(store, project_id, [upload.sha256])

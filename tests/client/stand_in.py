@@ -99,7 +99,7 @@ def serving():
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_POST = do_DELETE = respond  # noqa: N815
+        do_GET = do_HEAD = do_POST = do_DELETE = respond  # noqa: N815
 
         def log_message(self, *arguments):
             pass

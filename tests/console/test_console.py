@@ -155,6 +155,34 @@ def test_running_again_comparing_and_deleting(console):
     expect(row).to_have_count(0)
 
 
+def test_no_job_starts_on_the_earlier_file_during_or_after_a_failed_upload(console):
+    new_job(console, "Fairness", "loans.csv")
+    button, menu, held = (
+        console.get_by_role("button", name="Start job"),
+        console.locator("[name=dataset_id]"),
+        [],
+    )
+    console.route("**/v1/datasets", lambda route: held.append(route))
+
+    def begin_upload():
+        with console.expect_request("**/v1/datasets"):
+            console.locator(".picker input[type=file]").first.set_input_files("decisions.csv")
+        expect(button).to_be_disabled()
+        while not held:
+            console.wait_for_timeout(20)
+        return held.pop()
+
+    begin_upload().fulfill(status=507, json={"detail": "The disk is full."})
+    expect(button).to_be_enabled()
+    assert "507" in console.errors.pop()
+    assert "upload failed" in menu.evaluate("menu => menu.validationMessage")
+
+    begin_upload().continue_()
+    expect(console.locator(".preview th", has_text="prediction")).to_be_visible()
+    start(console, FAIRNESS)
+    expect(finished(console).get_by_text("decisions.csv").first).to_be_visible()
+
+
 def test_watching_and_cancelling(console):
     new_job(console, "AOL training", "test.npz")
     start(console, {"seconds": "3000"})

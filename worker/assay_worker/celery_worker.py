@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from celery import signals
 from kombu.common import Broadcast
 
-from assay.schemas.routing import Queue
+from assay.kinds import Queue
 from assay_store.broker import WAKE, Broker, exchange_name
 from assay_worker.loop import Wake
 

@@ -1,4 +1,4 @@
-"""The process in which jobs run. Its arguments are the handlers to import while it waits for the first."""
+"""The process in which jobs run. Its arguments are the kinds of job whose engines it imports at once."""
 
 import gc
 import json
@@ -7,33 +7,33 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
 
 from assay import schemas
+from assay.kinds import kind_named
 
 
 def main() -> None:
-    # A service manager signals every process at once. That is no crash: the supervisor hands the job back.
+    # A service manager signals every process at once. That is no crash: the supervisor queues the job again.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    # Keep the pipe to ourselves: whatever a library prints must not be read as an event.
+    # Send stdout to stderr: whatever a library prints must not be read as an event.
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     lines: SimpleQueue[str] = SimpleQueue()
     threading.Thread(target=_listen, args=(lines,), daemon=True).start()
-    # If the machine runs short of memory, Linux is to pick the job and spare the service.
+    # If the machine runs short of memory, have Linux kill the job and not the service.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    # Imports make many objects and no garbage, so looking for it only slows them.
+    # Imports make many objects and no garbage, so collection only slows them.
     gc.disable()
     schemas.DESCRIBED = False
-    from assay_worker.tasks import attempt
+    from assay_worker.tasks import run_task
 
     for name in sys.argv[1:]:
-        # The job that needs this handler will meet the same error, and report it.
+        # The job that needs this engine will meet the same error, and report it.
         with suppress(Exception):
-            import_module(f"assay_worker.handlers.{name}")
+            kind_named(name).load("engine")
     gc.freeze()
     gc.enable()
 
@@ -41,7 +41,7 @@ def main() -> None:
         events.write(json.dumps(event) + "\n")
 
     while True:
-        attempt(json.loads(lines.get()), send)
+        run_task(json.loads(lines.get()), send)
 
 
 def _listen(lines: SimpleQueue[str]) -> None:

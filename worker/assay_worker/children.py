@@ -11,29 +11,29 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from assay.schemas.routing import QUEUE_OF, Queue
+from assay.kinds import Queue, kind_named
 from assay_store.environment import without_credentials
 
 if TYPE_CHECKING:
     from assay_worker.protocol import Event, Task
 
 IDLE_BYTES = 3 * 2**29
-"""A child that holds more than this after a job is not worth keeping."""
+"""A child that holds more memory than this after a job is killed, not reused."""
 
 
 class Child:
     """A new interpreter, never a fork: CUDA and the parent's threads do not survive one."""
 
-    def __init__(self, handlers: Iterable[str]) -> None:
+    def __init__(self, kinds: Iterable[str]) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "assay_worker.child", *handlers],
+            [sys.executable, "-P", "-m", "assay_worker.child", *kinds],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # Libraries print pieces of the data there, and those stay out of the logs.
             stderr=subprocess.DEVNULL,
             env=without_credentials(),
             text=True,
-            # Ctrl-C is for the parent, which then hands the job back.
+            # Ctrl-C is for the parent, which then queues the job again.
             start_new_session=True,
         )
         self.project_id: str | None = None
@@ -71,15 +71,15 @@ class Child:
 class Children:
     """One queue's idle children. Importing torch takes seconds, so each awaits its project's next job."""
 
-    def __init__(self, handlers: Iterable[str], *, spare: bool) -> None:
-        self._handlers = tuple(handlers)
+    def __init__(self, kinds: Iterable[str], *, spare: bool) -> None:
+        self._kinds = tuple(kinds)
         self._spare = spare
         self._lock = threading.Lock()
-        self._idle = [Child(self._handlers)] if self._handlers else []
+        self._idle = [Child(self._kinds)] if self._kinds else []
 
     def take(self, project_id: str) -> Child:
         with self._lock:
-            self._retire([child for child in self._idle if child.process.poll() is not None])
+            self._kill([child for child in self._idle if child.process.poll() is not None])
             for wanted in (project_id, None):
                 if child := next((child for child in self._idle if child.project_id == wanted), None):
                     self._idle.remove(child)
@@ -89,23 +89,23 @@ class Children:
         child.project_id = project_id
         return child
 
-    def give_back(self, child: Child, *, reusable: bool) -> None:
+    def release(self, child: Child, *, reusable: bool) -> None:
         with self._lock:
             if reusable and child.memory() < IDLE_BYTES:
                 self._idle.append(child)
-                self._retire([idle for idle in self._idle if idle.project_id][:-2])
+                self._kill([idle for idle in self._idle if idle.project_id][:-2])
             else:
                 child.kill()
-            # Only now, so that its imports do not take a core from the job.
+            # Start the spare after the job, so that its imports do not take a core from the job.
             if self._spare and all(idle.project_id for idle in self._idle):
-                self._idle.append(Child(self._handlers))
+                self._idle.append(Child(self._kinds))
 
     def close(self) -> None:
         with self._lock:
             self._spare = False
-            self._retire(list(self._idle))
+            self._kill(list(self._idle))
 
-    def _retire(self, children: list[Child]) -> None:
+    def _kill(self, children: list[Child]) -> None:
         for child in children:
             self._idle.remove(child)
             child.kill()
@@ -113,12 +113,13 @@ class Children:
 
 @contextmanager
 def warm_children(
-    queues: Iterable[Queue], handlers: Iterable[str], *, spare: bool
+    queues: Iterable[Queue], kinds: Iterable[str], *, spare: bool
 ) -> Iterator[dict[Queue, Children]]:
-    """Children for each queue, which start at once to import those of `handlers` that are theirs."""
-    wanted = tuple(handlers)
+    """Children for each queue, which start at once to import the engines of that queue's `kinds`."""
+    wanted = tuple(kinds)
     children = {
-        queue: Children([name for name in wanted if QUEUE_OF[name] == queue], spare=spare) for queue in queues
+        queue: Children([name for name in wanted if kind_named(name).queue == queue], spare=spare)
+        for queue in queues
     }
     try:
         yield children

@@ -11,7 +11,7 @@ from assay_store.leases import Claim, renew
 from assay_store.store import Store
 
 BEAT_SECONDS = 0.5
-"""Also how soon progress shows and a cancel takes hold."""
+"""Also how soon progress shows and a cancel takes effect."""
 
 
 class Heartbeat:
@@ -26,7 +26,7 @@ class Heartbeat:
 
     def _beat(self, store: Store, claim: Claim) -> None:
         while not self.lost and not self._done.wait(min(BEAT_SECONDS, store.settings.lease_seconds / 4)):
-            # Working on through an outage is safe: if another worker gets the job, our result is refused.
+            # The job can go on during an outage: if another worker gets the job, our result is refused.
             with suppress(SQLAlchemyError):
                 self.lost = not renew(store, claim, self.progress)
 

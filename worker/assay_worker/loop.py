@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from assay.schemas.routing import Queue
+from assay.kinds import Queue
 from assay_store.leases import claim_job
 from assay_store.store import Store
 from assay_worker.children import Children
@@ -16,10 +16,10 @@ log = logging.getLogger("assay.worker")
 Wake = Callable[[Queue, str], None]
 
 
-def _work(queue: Queue, supervisor: Supervisor, alarm: threading.Event) -> None:
+def _work(queue: Queue, supervisor: Supervisor, wake_up: threading.Event) -> None:
     store = supervisor.store
     while True:
-        alarm.clear()
+        wake_up.clear()
         if supervisor.stopping.is_set():
             return
         try:
@@ -27,14 +27,14 @@ def _work(queue: Queue, supervisor: Supervisor, alarm: threading.Event) -> None:
                 supervisor.run(claim)
                 continue
         except Exception:
-            # A job that this leaves claimed comes round again when its lease ends.
+            # If a job stays claimed, another worker takes it when its lease ends.
             log.exception("worker could not use the database")
-        alarm.wait(store.settings.sweep_seconds)
+        wake_up.wait(store.settings.sweep_seconds)
 
 
 @contextmanager
 def working(store: Store, children: Mapping[Queue, Children], device: str) -> Iterator[Wake]:
-    """Serve the queues in `children`. On the way out, running jobs are handed back at no cost to them."""
+    """Serve the queues in `children`. On exit, running jobs are queued again, and no crash is counted."""
     stopping = threading.Event()
     slots = [
         (queue, threading.Event())
@@ -44,17 +44,17 @@ def working(store: Store, children: Mapping[Queue, Children], device: str) -> It
     threads = [
         threading.Thread(
             target=_work,
-            args=(queue, Supervisor(store, children[queue], device, stopping), alarm),
+            args=(queue, Supervisor(store, children[queue], device, stopping), wake_up),
             name=f"assay-{queue}",
             daemon=True,
         )
-        for queue, alarm in slots
+        for queue, wake_up in slots
     ]
 
     def wake(woken: Queue, job_id: str) -> None:
-        for queue, alarm in slots:
+        for queue, wake_up in slots:
             if queue == woken:
-                alarm.set()
+                wake_up.set()
 
     for thread in threads:
         thread.start()
@@ -62,7 +62,7 @@ def working(store: Store, children: Mapping[Queue, Children], device: str) -> It
         yield wake
     finally:
         stopping.set()
-        for _, alarm in slots:
-            alarm.set()
+        for _, wake_up in slots:
+            wake_up.set()
         for thread in threads:
             thread.join()

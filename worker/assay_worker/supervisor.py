@@ -15,12 +15,12 @@ from assay.schemas.resources import Failure, Progress
 from assay_store import leases
 from assay_store.errors import NotFoundError, UnavailableError, is_disk_full
 from assay_store.leases import Claim
-from assay_store.outages import patiently
+from assay_store.outages import with_retries
 from assay_store.store import Store
 from assay_worker.children import Child, Children
 from assay_worker.devices import available_memory
 from assay_worker.heartbeat import Heartbeat
-from assay_worker.paperwork import prepare, write_up
+from assay_worker.job_io import build_report, fetch_inputs
 from assay_worker.protocol import DISK_FULL, Event
 
 log = logging.getLogger("assay.worker")
@@ -42,7 +42,7 @@ class Supervisor:
         log.info("job started", extra=ids | {"details": {"kind": claim.kind, "attempt": claim.attempt}})
         with Heartbeat(self.store, claim) as heartbeat:
             ending = self._attempt(claim, heartbeat)
-            patiently(self.store.settings.lease_seconds, partial(self._record, claim, ending))
+            with_retries(self.store.settings.lease_seconds, partial(self._record, claim, ending))
         log.info("job ended", extra=ids | {"details": {"ending": getattr(ending, "cause", ending)}})
 
     def _record(self, claim: Claim, ending: Ending) -> None:
@@ -66,11 +66,11 @@ class Supervisor:
             return Failure(cause="bad_input", message=f"An input was deleted before the job ran. {error}")
         except Exception as error:
             log.exception("job could not be run", extra={"job_id": claim.id})
-            return _blame(error)
+            return _failure_of(error)
 
     def _work(self, claim: Claim, heartbeat: Heartbeat, folder: Path) -> Ending:
-        task, inputs = patiently(
-            self.store.settings.lease_seconds, partial(prepare, self.store, claim, folder, self.device)
+        task, inputs = with_retries(
+            self.store.settings.lease_seconds, partial(fetch_inputs, self.store, claim, folder, self.device)
         )
         child = self.children.take(claim.project_id)
         reusable = False
@@ -79,10 +79,10 @@ class Supervisor:
             ending = self._watch(claim, heartbeat, child)
             reusable = getattr(ending, "cause", ending) in ("succeeded", "bad_input")
             if ending == "succeeded":
-                leases.succeed(self.store, claim, *write_up(claim, folder, inputs))
+                leases.succeed(self.store, claim, *build_report(claim, folder, inputs))
             return ending
         finally:
-            self.children.give_back(child, reusable=reusable)
+            self.children.release(child, reusable=reusable)
 
     def _watch(self, claim: Claim, heartbeat: Heartbeat, child: Child) -> Ending:
         settings = self.store.settings
@@ -137,7 +137,7 @@ class Supervisor:
         file.unlink(missing_ok=True)
 
 
-def _blame(error: Exception) -> Failure:
+def _failure_of(error: Exception) -> Failure:
     if is_disk_full(error):
         return Failure(cause="storage", message=DISK_FULL)
     if isinstance(error, FileNotFoundError):

@@ -6,15 +6,16 @@ import platform
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from assay.kinds import kind_of
 from assay.schemas.limits import Limits
 from assay.schemas.resources import FailureCause
-from assay.schemas.routing import QUEUE_OF, handler_of
 from assay_engine.errors import InputError, SoundnessError
 from assay_engine.job import Context, InputFile, Outcome
 from assay_store.errors import is_disk_full, stack_of
@@ -28,7 +29,7 @@ NO_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memor
 PROGRESS_SECONDS = 0.1
 
 
-def attempt(task: Task, send: Send) -> None:
+def run_task(task: Task, send: Send) -> None:
     try:
         _run(task, send)
     except Exception as error:
@@ -39,28 +40,39 @@ def attempt(task: Task, send: Send) -> None:
 
 
 def _free_gpu() -> None:
-    """torch keeps what it has used, and the next job may be another child's."""
+    """torch caches GPU memory, which the next job may need in another process."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
 
 
+def load_job(request: dict[str, Any], files: Mapping[str, InputFile]) -> Callable[..., Outcome[Any]]:
+    """The engine's function with its options and inputs. It still needs `context`."""
+    kind = kind_of(request)
+    inputs: dict[str, Any] = dict(files)
+    if baseline := files.get("baseline"):
+        inputs["baseline"] = kind.load("result").model_validate(
+            json.loads(baseline.path.read_bytes())["result"]
+        )
+    return partial(kind.load("engine"), options=kind.load("request").model_validate(request), **inputs)
+
+
 def _run(task: Task, send: Send) -> None:
-    name = handler_of(task["request"])
-    handler = import_module(f"assay_worker.handlers.{name}")
     folder = Path(task["folder"])
+    files = {role: InputFile(Path(path), given) for role, (path, given) in task["inputs"].items()}
+    job = load_job(task["request"], files)
     # So that a killed job's temporary files go with its folder.
     tempfile.tempdir = task["folder"]
-    device, device_name = _device(task["device"]) if QUEUE_OF[name] == "networks" else ("cpu", "cpu")
-    inputs = {role: InputFile(Path(path), given) for role, (path, given) in task["inputs"].items()}
+    needs_device = kind_of(task["request"]).queue == "networks"
+    device, device_name = _device(task["device"]) if needs_device else ("cpu", "cpu")
     context = _context(task, device, send)
 
     start = time.perf_counter()
-    outcome: Outcome[Any] = handler.handle(task["request"], inputs, context)
+    outcome = job(context=context)
     seconds = time.perf_counter() - start
 
     result = outcome.result.model_dump_json()
-    # JSON has no NaN: better no report than one that cannot be opened.
+    # JSON has no NaN, so fail now if the report could not be opened later.
     type(outcome.result).model_validate_json(result)
     findings = {
         "result": json.loads(result),

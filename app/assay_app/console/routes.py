@@ -1,9 +1,12 @@
 """The console's files. They hold no data, so they need no key."""
 
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse
+
+from assay.kinds import KINDS, ROLES
 
 router = APIRouter(include_in_schema=False)
 
@@ -17,6 +20,23 @@ _FILES = {
 @router.get("/")
 def console() -> FileResponse:
     return console_file("index.html")
+
+
+@router.get("/console/kinds.json")
+def console_kinds() -> dict[str, Any]:
+    """What the forms need besides the request's schema, which is in /openapi.json."""
+    return {
+        kind.name: {
+            "title": kind.title,
+            "summary": kind.summary,
+            "tags": kind.tags,
+            "schema": kind.load("request").__name__,
+            "inputs": [role for name, role in ROLES.items() if name in kind.inputs],
+            "main": kind.main_options,
+            "gates": kind.gates,
+        }
+        for kind in KINDS
+    }
 
 
 @router.get("/console/{name}")

@@ -1,23 +1,17 @@
 """A report as a document: the verdict, the evidence, then method, limits and provenance."""
 
 from datetime import UTC
-from typing import Any
 
-from assay.schemas.fair_training import FairResult
 from assay.schemas.kinds import AnyReport
-from assay.schemas.robustness import format_eps
 from assay_app.reports.document import Account, Cell, Document, Facts, Paragraph, Section, Table
-from assay_app.reports.kinds.fairness import describe_fairness
-from assay_app.reports.kinds.robustness import describe_robustness
-from assay_app.reports.kinds.sources import describe_sources
-from assay_app.reports.kinds.training import describe_fair_training, describe_training
-from assay_app.reports.wording import file_size, shorten
+from assay_app.reports.wording import file_size, given_options, shorten
 
 _WORST_FIRST = ("fail", "inconclusive", "pass")
 
 
 def describe(report: AnyReport) -> Document:
-    account = _account(report)
+    kind = report.job_kind
+    account: Account = kind.load("describe")(report.result, *[report.model_id] if kind.trains else [])
     date = f"{report.created_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
     return Document(
         title=account.title,
@@ -41,36 +35,15 @@ def describe(report: AnyReport) -> Document:
     )
 
 
-def _account(report: AnyReport) -> Account:
-    if report.kind == "robustness":
-        return describe_robustness(report.result)
-    if report.kind == "sources":
-        return describe_sources(report.result)
-    if report.kind == "fairness":
-        return describe_fairness(report.result)
-    if isinstance(report.result, FairResult):
-        return describe_fair_training(report.result, report.model_id)
-    return describe_training(report.result, report.model_id)
-
-
-def _written(name: str, value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(_written(name, item) for item in value)
-    if isinstance(value, dict):
-        return ", ".join(f"{key}: {_written(name, item)}" for key, item in value.items())
-    return format_eps(value) if name == "eps" else str(value)
-
-
 def _provenance(report: AnyReport) -> Section:
     files = [*report.inputs.items(), *(("artefact", file) for file in report.artefacts)]
     rows: list[list[str | Cell]] = [
         [role.capitalize(), Cell(file.name, f"SHA-256 {file.sha256}"), file_size(file.size)]
         for role, file in files
     ]
+    options = given_options(report.parameters)
     parameters = [
-        f"{name} = {shorten(_written(name, value), 400)}"
-        for name, value in report.parameters.items()
-        if value not in (None, [], {}) and name not in ("kind", "seed") and not name.endswith("_id")
+        f"{name} = {shorten(text, 400)}" for name, text in options.items() if name not in ("kind", "seed")
     ]
     facts = [
         ("Job", report.job_id),

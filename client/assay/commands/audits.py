@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from assay._order import ID_FIELDS, Order, is_id
+from assay._order import Order, is_id
 from assay._packing import existing
-from assay.cli import load
-from assay.commands.job_command import ROLES, JobCommand
 from assay.errors import InputError
+from assay.kinds import KINDS, ROLES, Kind
 
-KINDS = ("robustness", "sources", "fairness")
+AUDITS = {kind.name: kind for kind in KINDS if not kind.trains}
 # It also names the audit's folder and its JUnit suite.
 NAME = re.compile(r"\w[\w-]*")
 
@@ -25,16 +24,16 @@ def read_audits(file: Path) -> dict[str, Order]:
         raise InputError(f"{file} is not valid TOML: {error}") from error
     orders, mistakes = {}, []
     for kind, audits in document.items():
-        if kind not in KINDS or not isinstance(audits, dict):
+        if kind not in AUDITS or not isinstance(audits, dict):
             mistakes.append(
-                f"{kind}: an audit's table is [KIND.NAME], and KIND is one of {', '.join(KINDS)}."
+                f"{kind}: an audit's table is [KIND.NAME], and KIND is one of {', '.join(AUDITS)}."
             )
         elif not audits or not all(isinstance(audit, dict) for audit in audits.values()):
             mistakes.append(f"[{kind}] needs a name, as in [{kind}.main].")
         else:
             for name, settings in audits.items():
                 try:
-                    orders[f"{kind}.{name}"] = _order(load(kind), name, settings, file.parent)
+                    orders[f"{kind}.{name}"] = _order(AUDITS[kind], name, settings, file.parent)
                 except InputError as error:
                     mistakes.append(f"[{kind}.{name}] {error}")
     if mistakes:
@@ -44,18 +43,19 @@ def read_audits(file: Path) -> dict[str, Order]:
     return orders
 
 
-def _order(command: JobCommand, name: str, settings: Mapping[str, Any], folder: Path) -> Order:
+def _order(kind: Kind, name: str, settings: Mapping[str, Any], folder: Path) -> Order:
     if not NAME.fullmatch(name):
         raise InputError("An audit's name has only letters, digits, - and _.")
     # The command line's spellings work too: min-certified, table, bundle.
-    options = {ROLES.get(key, key.replace("-", "_")): value for key, value in settings.items()}
+    spellings = {it.data_word: "data" for it in KINDS}
+    options = {spellings.get(key, key.replace("-", "_")): value for key, value in settings.items()}
     if len(options) < len(settings):
         raise InputError("An option is given twice, in two spellings.")
-    inputs = {role: _located(role, options.pop(role), folder) for role in ID_FIELDS if role in options}
-    return Order(command.schema, inputs, options)
+    inputs = {role: _located(role, options.pop(role), folder) for role in ROLES if role in options}
+    return Order(kind.load("request"), inputs, options)
 
 
 def _located(role: str, value: object, folder: Path) -> str | Path:
     if not isinstance(value, str):
         raise InputError(f"{role} takes a path or an id, in quotes.")
-    return value if role == "baseline" or is_id(value) else folder / Path(value).expanduser()
+    return value if not ROLES[role].stored_as or is_id(value) else folder / Path(value).expanduser()

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,7 @@ import typer
 
 from assay._api import Api
 from assay._order import local_paths, succeeded
-from assay.commands import merging
+from assay.commands import earlier, merging
 from assay.commands.audits import read_audits
 from assay.commands.listing import aligned
 from assay.commands.outputs import EXIT_CODES, Outputs, Url, recording_errors, with_outputs
@@ -53,7 +53,7 @@ def check(
     inputs = tuple(path for order in orders.values() for path in local_paths(order.inputs))
     outputs.prepare(inputs)
     if outputs.output:
-        # If the service cannot be reached, an earlier run's passes must not stand for this one's.
+        # Another list may have saved an audit of the same name here.
         for title, format in product(orders, SAVED_FORMATS):
             (outputs.output / title / f"report.{format}").unlink(missing_ok=True)
     with recording_errors(file.name, outputs), Api(url) as api:
@@ -63,8 +63,8 @@ def check(
         for format, path in outputs.files.items():
             path.write_text(_merged(api, findings, format), encoding="utf-8")
         if outputs.output:
-            for title, finding in findings.items():
-                _save(api, title, finding, outputs.output / title, inputs)
+            saved = (_save(api, title, it, outputs.output / title, inputs) for title, it in findings.items())
+            earlier.record_saved(outputs.output, earlier.check_label(file), chain.from_iterable(saved))
     raise typer.Exit(_exit_code(findings))
 
 
@@ -122,9 +122,11 @@ def _merged(api: Api, findings: Mapping[str, Finding], format: ReportFormat) -> 
     return merge(f"Assay: {_conclusion(findings)}", rows, documents)
 
 
-def _save(api: Api, title: str, finding: Finding, folder: Path, inputs: tuple[Path, ...]) -> None:
+def _save(api: Api, title: str, finding: Finding, folder: Path, inputs: tuple[Path, ...]) -> list[Path]:
     folder.mkdir(exist_ok=True)
+    # First, so that a download that fails leaves no pass beside missing artefacts.
+    saved = api.download(finding.job_id, folder, keep=inputs) if finding.job_id else []
     for format in SAVED_FORMATS:
-        (folder / f"report.{format}").write_text(_document(api, title, finding, format), encoding="utf-8")
-    if finding.job_id:
-        api.download(finding.job_id, folder, keep=inputs)
+        saved.append(folder / f"report.{format}")
+        saved[-1].write_text(_document(api, title, finding, format), encoding="utf-8")
+    return saved

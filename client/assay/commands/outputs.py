@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from assay._order import succeeded
-from assay.commands import merging
+from assay.commands import earlier, merging
 from assay.commands.streams import complain, say
 from assay.errors import AssayError, InputError
+from assay.kinds import TRAIN
 from assay.schemas.base import Verdict
 from assay.schemas.resources import Job, ReportFormat
 
@@ -66,9 +67,10 @@ class Outputs:
             self.output.mkdir(parents=True, exist_ok=True)
 
     def write_error(self, title: str, message: str) -> None:
-        """Put it where the report would have gone, so that CI never publishes an earlier run's pass."""
+        """Put it where the report would have gone. The inputs may be unknown, and one may be there."""
         for format, path in self.files.items():
-            path.write_text(merging.error_document(format, title, message), encoding="utf-8")
+            if earlier.may_replace(path):
+                path.write_text(merging.error_document(format, title, message), encoding="utf-8")
 
 
 def with_outputs(command: Callable[..., None]) -> Callable[..., None]:
@@ -91,16 +93,29 @@ def sign(function: Callable[..., None], parameters: Iterable[inspect.Parameter])
     return function
 
 
-def deliver(api: "Api", ending: Job | AssayError, outputs: Outputs, inputs: Iterable[Path] = ()) -> int:
-    """Print and save a job's report, and give its verdict's exit code."""
+def deliver(
+    api: "Api",
+    ending: Job | AssayError,
+    outputs: Outputs,
+    inputs: Iterable[Path] = (),
+    *,
+    rerun: bool = False,
+) -> int:
+    """Print and save a job's report, and give its verdict's exit code.
+
+    With `rerun`, the command's next run replaces the artefacts, and removes them if it fails.
+    """
     job = succeeded(ending)
     say(api.render(job.id, "json" if outputs.json else "text"))
     for format, path in outputs.files.items():
         path.write_text(api.render(job.id, format), encoding="utf-8")
     if outputs.output:
-        for path in api.download(job.id, outputs.output, keep=tuple(inputs)):
+        saved = api.download(job.id, outputs.output, keep=tuple(inputs))
+        if rerun:
+            earlier.record_saved(outputs.output, job.kind, saved)
+        for path in saved:
             complain(f"Saved {path}")
-    elif job.kind == "train":
+    elif job.kind == TRAIN:
         complain(f"To save the model: assay jobs show {job.id} --output DIR")
     return EXIT_CODES[job.verdict]
 

@@ -1,38 +1,42 @@
-"""Every kind of job, in one place: its request and its report."""
+"""The request and the report of any kind of job, from the table in `assay.kinds`."""
 
-from typing import Annotated, Literal
+import operator
+from collections.abc import Iterable
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, create_model
 
-from assay.schemas.fair_training import FairRequest, FairResult
-from assay.schemas.fairness import FairnessRequest, FairnessResult
+from assay.kinds import KINDS, Part
+from assay.schemas.base import JobOptions
 from assay.schemas.report import Report
-from assay.schemas.robustness import RobustnessRequest, RobustnessResult
-from assay.schemas.sources import SourcesRequest, SourcesResult
-from assay.schemas.training import AdversarialRequest, AolRequest, TrainingResult
 
-TrainRequest = Annotated[AolRequest | AdversarialRequest | FairRequest, Field(discriminator="method")]
-JobRequest = Annotated[
-    RobustnessRequest | SourcesRequest | FairnessRequest | TrainRequest, Field(discriminator="kind")
-]
+_TAGS = dict.fromkeys(kind.tags["kind"] for kind in KINDS)
 
 
-class RobustnessReport(Report[RobustnessResult]):
-    kind: Literal["robustness"]
+def _one_of(choices: Iterable[Any], tag: str) -> Any:
+    first, *others = dict.fromkeys(choices)
+    return Annotated[reduce(operator.or_, others, first), Field(discriminator=tag)] if others else first
 
 
-class SourcesReport(Report[SourcesResult]):
-    kind: Literal["sources"]
+def _schema(tag: str, part: Part) -> Any:
+    return _one_of((kind.load(part) for kind in KINDS if kind.tags["kind"] == tag), "method")
 
 
-class FairnessReport(Report[FairnessResult]):
-    kind: Literal["fairness"]
+def _report_class(tag: str) -> type[Report[Any]]:
+    name, base = f"{tag.capitalize()}Report", Report.__class_getitem__(_schema(tag, "result"))
+    fields: dict[str, Any] = {"__base__": base, "kind": Literal[tag]}
+    # pickle finds a class by its name in its module.
+    report: type[Report[Any]] = globals().setdefault(name, create_model(name, __module__=__name__, **fields))
+    return report
 
 
-class TrainReport(Report[Annotated[TrainingResult | FairResult, Field(discriminator="method")]]):
-    kind: Literal["train"]
+REPORTS = {tag: _report_class(tag) for tag in _TAGS}
+"""By a report's `kind`."""
 
-
-AnyReport = Annotated[
-    RobustnessReport | SourcesReport | FairnessReport | TrainReport, Field(discriminator="kind")
-]
+if TYPE_CHECKING:
+    JobRequest = JobOptions
+    AnyReport = Report[Any]
+else:
+    JobRequest = _one_of((_schema(tag, "request") for tag in _TAGS), "kind")
+    AnyReport = _one_of(REPORTS.values(), "kind")

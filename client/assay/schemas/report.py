@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
+from assay.kinds import Kind, kind_of
 from assay.schemas.base import Check, Record, Verdict
 from assay.schemas.resources import JobKind
 
@@ -37,3 +38,7 @@ class Report(Record, Generic[ResultT]):
     versions: dict[str, str]
     device: str
     created_at: datetime
+
+    @property
+    def job_kind(self) -> Kind:
+        return kind_of({"kind": self.kind, "method": getattr(self.result, "method", None)})

@@ -1,11 +1,15 @@
 """Uploads, jobs and errors, as the API shows them."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from assay.kinds import KINDS
 from assay.schemas.base import Record, Verdict
 
-JobKind = Literal["robustness", "sources", "fairness", "train"]
+if TYPE_CHECKING:
+    JobKind = str
+else:
+    JobKind = Literal[*(kind.tags["kind"] for kind in KINDS)]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 FailureCause = Literal["bad_input", "timeout", "out_of_memory", "storage", "crash", "unsound"]
 ReportFormat = Literal["json", "html", "markdown", "junit", "text"]

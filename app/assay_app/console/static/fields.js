@@ -16,7 +16,8 @@ export function field(name, property, required, values, columns) {
   const title = element("span", words(name), required && element("em", " required"));
   const group = groupOf(name, schema, values[name], set, columns);
   if (group) return element("fieldset.field.wide", { name }, element("legend", title), group, help);
-  if (schema.type === "boolean") {
+  // A flag with no default has three values, which a checkbox cannot show.
+  if (schema.type === "boolean" && typeof schema.default === "boolean") {
     const box = element("input", { type: "checkbox", name, checked: values[name] ?? schema.default });
     box.onchange = () => set(box.checked);
     return element("label.field", element("span.inline", box, title), help);
@@ -28,6 +29,7 @@ export function field(name, property, required, values, columns) {
 const codeSpans = (text, index) => (index % 2 ? element("code", text) : text);
 
 function single(name, schema, value, set, columns) {
+  if (schema.type === "boolean") return select([["", "Default"], ["true", "Yes"], ["false", "No"]], value, set);
   if (schema.enum) {
     const unset = schema.default ? [] : [["", "Default"]];
     return select([...unset, ...schema.enum.map((option) => [option, option])], value ?? schema.default, set);

@@ -2,17 +2,12 @@
 
 import { list, poll } from "./api.js";
 import { badge, button, element, fill, heading, select, showError, table, when } from "./dom.js";
-import { isUnfinished, titleOf } from "./kinds.js";
+import { isUnfinished, KINDS, titleOf } from "./kinds.js";
 import { kindCards } from "./new-job.js";
 
 const PAGE = 50;
-const FILTERS = [
-  ["", "All kinds"],
-  ["robustness", "Robustness"],
-  ["sources", "Source trust"],
-  ["fairness", "Fairness"],
-  ["train", "Training"],
-];
+const filterOf = ({ tags, title }) => [tags.kind, tags.method ? "Training" : title];
+const FILTERS = [["", "All kinds"], ...new Map(Object.values(KINDS).map(filterOf))];
 
 // A model travels with its external data as a zip.
 const shownName = (file) => file.name.replace(/\.onnx\.zip$/, ".onnx");

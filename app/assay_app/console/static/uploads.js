@@ -3,9 +3,18 @@
 import { get, upload } from "./api.js";
 import { element, showError, table } from "./dom.js";
 
-/** Buttons that upload files or a folder to `resource`, and hand the stored upload to `onUploaded`. */
-export function uploader(resource, onUploaded) {
+/** Buttons that upload files or a folder to `resource`, and hand the stored upload to `onUploaded`.
+ * They are `aria-busy` meanwhile, and send a `busy` event when that changes. */
+export function uploader(resource, onUploaded, onFailed = () => {}) {
   const bar = element("progress", { max: 1, hidden: true, ariaLabel: "Upload" });
+
+  function setBusy(busy) {
+    Object.assign(bar, { hidden: !busy, value: 0 });
+    actions.setAttribute("aria-busy", busy);
+    // One upload at a time: of two, the one that ends last would be chosen.
+    for (const control of actions.querySelectorAll("button, input")) control.disabled = busy;
+    actions.dispatchEvent(new Event("busy", { bubbles: true }));
+  }
 
   function chooser(label, properties) {
     const input = element("input", { type: "file", multiple: true, hidden: true, ...properties });
@@ -15,15 +24,21 @@ export function uploader(resource, onUploaded) {
       input.value = "";
       if (!files.length) return;
       showError(null);
-      Object.assign(bar, { hidden: false, value: 0 });
-      await upload(resource, files, (share) => (bar.value = share)).then(onUploaded).catch(showError);
-      bar.hidden = true;
+      setBusy(true);
+      try {
+        await onUploaded(await upload(resource, files, (share) => (bar.value = share)));
+      } catch (error) {
+        showError(error);
+        onFailed();
+      }
+      setBusy(false);
     };
     return [opener, input];
   }
 
   const folder = resource === "datasets" && chooser("Upload folder", { webkitdirectory: true });
-  return element("div.actions", chooser("Upload file"), folder, bar);
+  const actions = element("div.actions", chooser("Upload file"), folder, bar);
+  return actions;
 }
 
 /** The data set's preview, or `{ error }` where it has none. */

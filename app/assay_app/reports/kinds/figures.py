@@ -1,0 +1,51 @@
+"""The main figures of each kind of result, by name, for a comparison of two reports."""
+
+from assay.schemas.base import Interval
+from assay.schemas.fair_training import FairResult
+from assay.schemas.fairness import FairnessResult
+from assay.schemas.robustness import CurvePoint, RobustnessResult, format_eps
+from assay.schemas.sources import SourcesResult
+from assay.schemas.training import TrainingResult
+from assay_app.reports.comparison import Figures
+from assay_app.reports.wording import words
+
+NOT_RUN = "not run"
+
+
+def robustness_figures(result: RobustnessResult) -> Figures:
+    figures: Figures = {"Examples": result.examples, "Accuracy": result.accuracy}
+    for point in result.curve:
+        at = f"at {result.norm.upper()} eps {format_eps(point.eps)}"
+        figures[f"Certified {at}"] = NOT_RUN if result.only == "attack" else point.certified_accuracy
+        figures[f"Not broken {at}"] = NOT_RUN if result.only == "certify" else _unbroken(result, point)
+    return figures
+
+
+def _unbroken(result: RobustnessResult, point: CurvePoint) -> Interval | str:
+    """An example that the attack did not reach has not withstood it."""
+    if point.not_attacked:
+        return f"{NOT_RUN} on {point.not_attacked:,} of {result.examples:,}"
+    return point.unbroken_accuracy
+
+
+def sources_figures(result: SourcesResult) -> Figures:
+    dropped_first = sorted(result.sources, key=lambda source: source.kept)
+    statuses = {f"Source {source.name}": words(source.status) for source in dropped_first}
+    return {"Rows": result.rows, "Rows kept": result.kept_rows, **statuses}
+
+
+def fairness_figures(result: FairnessResult) -> Figures:
+    figures: Figures = {"Rows": result.rows}
+    for attribute in result.attributes:
+        by = f"by {' × '.join(attribute.columns)}"
+        figures |= {f"{words(metric)} gap {by}": gap for metric, gap in attribute.gaps.items()}
+        figures[f"Impact ratio {by}"] = attribute.impact_ratio
+    return figures
+
+
+def training_figures(result: TrainingResult) -> Figures:
+    return robustness_figures(result.test)
+
+
+def fair_training_figures(result: FairResult) -> Figures:
+    return {"Accuracy": result.comparison[0].accuracy, **fairness_figures(result.test)}

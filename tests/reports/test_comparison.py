@@ -1,0 +1,69 @@
+import pickle
+
+import pytest
+from pydantic import ValidationError
+
+from assay.errors import InputError
+from assay_app.reports.comparison import compare
+from assay_app.reports.render import render
+from tests.reports import samples
+
+CERTIFIED, UNBROKEN = "Certified at L2 eps 36/255", "Not broken at L2 eps 36/255"
+
+
+def rows(first, second):
+    return {it.name: (it.first.text, it.second.text, it.change) for it in compare(first, second).results}
+
+
+def robustness(only=None, **point):
+    result = samples.robustness()
+    return samples.report("robustness", result | {"only": only, "curve": [result["curve"][0] | point]})
+
+
+def test_figures_and_their_changes():
+    better = robustness(certified_accuracy={"value": 0.625, "low": 0.5, "high": 0.75})
+    assert rows(robustness(), better) == {
+        "Verdict": ("no gate", "no gate", ""),
+        "Examples": ("100", "100", "0"),
+        "Accuracy": ("0.800", "0.800", "0.000"),
+        CERTIFIED: ("0.500", "0.625", "+0.125"),
+        UNBROKEN: ("0.700", "0.700", "0.000"),
+    }
+
+
+def test_work_that_was_not_done_has_no_figure():
+    assert rows(robustness(), robustness("certify"))[UNBROKEN] == ("0.700", "not run", "")
+    assert rows(robustness(), robustness("attack"))[CERTIFIED] == ("0.500", "not run", "")
+    assert rows(robustness(), robustness(not_attacked=15))[UNBROKEN] == ("0.700", "not run on 15 of 100", "")
+
+
+def test_any_two_kinds_compare(tmp_path):
+    trained = samples.report("train", samples.training())
+    assert rows(robustness(), trained)[CERTIFIED] == ("0.500", "0.500", "0.000")
+    found = rows(
+        samples.report("sources", samples.sources(tmp_path)),
+        samples.report("train", samples.fair_training(tmp_path)),
+    )
+    assert found["Source plain0"] == ("Trusted", "n/a", "")
+    assert found["Demographic parity gap by group"][0] == "n/a"
+
+
+def test_only_settings_that_differ_are_listed():
+    other = samples.report(
+        "robustness", samples.robustness(), parameters={"label": "plain", "eps": [0.5, 2 / 255]}
+    )
+    (setting,) = compare(robustness(), other).settings
+    assert (setting.name, setting.first.text, setting.second.text) == ("Eps", "36/255", "0.5, 2/255")
+
+
+def test_an_unknown_kind_is_an_error():
+    with pytest.raises(ValidationError):
+        samples.report("other", samples.training())
+    unknown = samples.report("train", samples.training()).model_copy(update={"kind": "other"})
+    for use in (lambda: render(unknown, "text"), lambda: compare(unknown, unknown)):
+        with pytest.raises(InputError, match="no kind of job 'other'"):
+            use()
+
+
+def test_a_report_can_be_pickled():
+    assert pickle.loads(pickle.dumps(robustness())) == robustness()

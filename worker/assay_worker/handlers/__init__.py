@@ -1,1 +1,0 @@
-"""One module a kind of job. Each has `handle(request, inputs, context)`, and runs in the child process."""
