@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from assay_engine.networks.layers import Activation, AvgPool, Conv, Dense, MaxPool, Pad, Pair
+from assay_engine.networks.layers import Activation, AvgPool, Conv, Dense, MaxPool, Pad, Pair, Shape
 from assay_engine.networks.operators.arithmetic import add, scaled
 from assay_engine.networks.operators.call import Call, operator
 from assay_engine.networks.operators.masks import without_hidden
@@ -108,18 +108,27 @@ def convolution(call: Call) -> Traced:
 
 @operator("ConvTranspose")
 def transposed_convolution(call: Call) -> Traced:
-    """A convolution with the kernel mirrored, over the input spread out by the stride."""
-    builder, x, weight, groups = call.builder, call.x, call.constant(1), call.get("group", 1)
-    if x.shape[0] > 1 or len(x.shape) not in (3, 4):
-        raise ValueError("only one signal or image an example is supported")
+    x, weight, groups = call.x, call.constant(1), call.get("group", 1)
     if x.shape[1] != len(weight):
         raise ValueError(f"an input of shape {x.shape} does not fit weights of shape {weight.shape}")
-    channels, (height, width), weight = (
-        x.shape[1],
-        as_pair(x.shape[2:]),
-        weight.reshape(*weight.shape[:2], *as_pair(weight.shape[2:])),
-    )
-    stride, dilation = as_pair(call.get("strides", (1, 1))), as_pair(call.get("dilations", (1, 1)))
+    rank = len(x.shape) - 2
+    stride, dilation = (tuple(call.get(name) or [1] * rank) for name in ("strides", "dilations"))
+    bias = call.constant(2, np.zeros(weight.shape[1] * groups))
+    if x.shape[0] > 1 or rank > 2:
+        convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[rank - 1]
+        extra = [step - 1 for step in stride]
+        full = call.opaque(
+            lambda v, w, b: convolve(v, w, b, stride, 0, extra, groups, dilation), [x, weight, bias]
+        )
+    else:
+        full = _spread_convolution(call, bias, as_pair(stride), as_pair(dilation))
+    return full.picking(full.index[(..., *_transposed_crop(call, full.shape[2:], stride))])
+
+
+def _spread_convolution(call: Call, bias: Array, stride: Pair, dilation: Pair) -> Traced:
+    """A convolution with the kernel mirrored, over the input spread out by the stride."""
+    builder, x, weight, groups = call.builder, call.x, call.constant(1), call.get("group", 1)
+    channels, (height, width) = x.shape[1], as_pair(x.shape[2:])
     spread = (channels, height * stride[0], width * stride[1])
     cells = builder.node(x, (channels, height, 1, width, 1))
     cells = builder.add(
@@ -127,35 +136,31 @@ def transposed_convolution(call: Call) -> Traced:
         [cells],
         (channels, height, stride[0], width, stride[1]),
     )
-    kernel = tensor(weight).unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3).contiguous()
-    reach = (dilation[0] * (weight.shape[2] - 1), dilation[1] * (weight.shape[3] - 1))
-    bias = tensor(call.constant(2, np.zeros(len(kernel)))).view(-1, 1, 1)
+    kernel = tensor(weight).view(groups, -1, weight.shape[1], *as_pair(weight.shape[2:]))
+    kernel = kernel.transpose(1, 2).flatten(0, 1).flip(2, 3).contiguous()
+    reach = (dilation[0] * (kernel.shape[2] - 1), dilation[1] * (kernel.shape[3] - 1))
     shape = (len(kernel), spread[1] + reach[0], spread[2] + reach[1])
-    layer = Conv(kernel, bias, (1, 1), reach, dilation, groups)
-    full = Traced(builder.add(layer, [builder.node(Traced(cells, spread), spread)], shape), (1, *shape))
-    extents = np.array(shape[1:])
-    starts, sizes = _transposed_crop(call, extents - stride + 1, stride)
-    if starts.min() < 0 or (starts + sizes > extents).any():
-        raise ValueError("its pads, output_padding or output_shape reach a stride or more past its result")
-    (top, left), (bottom, right) = starts, starts + sizes
-    cropped = full.picking(full.index[..., top:bottom, left:right])
-    return cropped.reshape(1, len(kernel), *cropped.shape[4 - len(x.shape) + 2 :])
+    layer = Conv(kernel, tensor(bias).view(-1, 1, 1), (1, 1), reach, dilation, groups)
+    node = builder.add(layer, [builder.node(Traced(cells, spread), spread)], shape)
+    return Traced(node, (1, len(kernel), *shape[2 - len(x.shape) :]))
 
 
-def _transposed_crop(call: Call, extents: Array, stride: Pair) -> tuple[Array, Array]:
-    """Where a transposed convolution's output starts within its unpadded `extents`, and its size."""
-    rank, mode = len(call.x.shape) - 2, call.get("auto_pad", "NOTSET")
-    extents = extents + as_pair(call.get("output_padding", (0, 0)), 0)
-    if call.get("output_shape"):
-        sizes = np.array(as_pair(call.get("output_shape")[-rank:]))
-    elif mode.startswith("SAME"):
-        sizes = np.minimum(np.multiply(as_pair(call.x.shape[2:]), stride), extents)
+def _transposed_crop(call: Call, extents: Shape, stride: Shape) -> list[slice]:
+    """The output's part of `extents`, which are those with no pads and the most output padding."""
+    rank, mode = len(extents), call.get("auto_pad", "NOTSET")
+    unpadded = np.subtract(extents, stride) + 1 + call.get("output_padding", 0)
+    if call.get("output_shape") or mode.startswith("SAME"):
+        same = np.minimum(np.multiply(call.x.shape[2:], stride), unpadded)
+        sizes = np.array(call.get("output_shape") or same)[-rank:]
+        padding = (unpadded - sizes).clip(min=0)
+        starts = padding // 2 if mode == "SAME_UPPER" else padding - padding // 2
+        ends = starts + sizes
     else:
-        pads = (mode != "VALID" and call.get("pads")) or [0] * 2 * rank
-        starts = np.array(as_pair(pads[:rank], 0))
-        return starts, extents - starts - as_pair(pads[rank:], 0)
-    padding = (extents - sizes).clip(min=0)
-    return padding // 2 if mode == "SAME_UPPER" else padding - padding // 2, sizes
+        starts, after = np.reshape((mode != "VALID" and call.get("pads")) or [0] * 2 * rank, (2, rank))
+        ends = unpadded - after
+    if starts.min() < 0 or (ends <= starts).any() or (ends > extents).any():
+        raise ValueError("its pads, output_padding or output_shape do not fit its input")
+    return list(map(slice, starts, ends))
 
 
 def reduced_axes(call: Call) -> tuple[int, ...]:

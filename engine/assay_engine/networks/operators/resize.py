@@ -35,13 +35,19 @@ def resize(call: Call) -> Traced:
         sizes = _sizes(call)
         return move(call, {0}, [*call.operands[:3], sizes] if len(sizes) else None)[0]
     inside = np.ones((1,) * len(x.shape), bool)
-    for axis in _axes(call):
+    axes = _axes(call)
+    # onnxruntime then copies an axis whose size stays, where the standard resamples it.
+    copies = crops or call.get("antialias") or all(axis.after == axis.before for axis in axes)
+    for axis in axes:
         if (axis.after, axis.scale, axis.start, axis.end) == (axis.before, 1, 0, 1):
             continue
         builder.check_size((axis.before, axis.after))
         centres = _centres(call, axis)
+        weights = _weights(call, axis, centres)
+        if copies and axis.after == axis.before and not np.allclose(weights, np.eye(axis.before)):
+            raise ValueError("runtimes disagree on scales or a roi that leave the size of an axis as it is")
         last = x.picking(np.moveaxis(x.index, axis.position, -1))
-        last = times_matrix(builder, last, _weights(call, axis, centres).T)
+        last = times_matrix(builder, last, weights.T)
         x = last.picking(np.moveaxis(last.index, -1, axis.position))
         if crops:
             within = (centres >= 0) & (centres <= axis.before - 1)

@@ -86,9 +86,18 @@ def torch_widths(before: Shape, after: Shape) -> list[int]:
 
 def check_pool(call: Call) -> None:
     """Where onnxruntime departs from the standard, the file has two meanings."""
-    dilated = max(call.get("dilations") or [1]) > 1
-    if dilated and call.get("auto_pad", "").startswith("SAME"):
+    dilated, mode = max(call.get("dilations") or [1]) > 1, call.get("auto_pad", "")
+    if dilated and call.get("ceil_mode") and call.get("count_include_pad"):
+        raise ValueError("runtimes disagree on count_include_pad with ceil_mode and dilations")
+    if not mode.startswith("SAME"):
+        return
+    if dilated:
         raise ValueError("runtimes disagree on auto_pad with dilations, which explicit pads would settle")
+    # The standard leaves the values that no window reaches at the end; onnxruntime shares them between both.
+    extents = np.array(call.given[0].shape[2:])
+    unreached = (extents - 1) % (call.get("strides") or 1) + 1 - call.get("kernel_shape")
+    if unreached.max() > (1 if mode == "SAME_UPPER" else 2):
+        raise ValueError("runtimes disagree on auto_pad with strides so far above the kernel's size")
 
 
 @operator("MaxPool")
