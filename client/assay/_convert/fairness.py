@@ -15,6 +15,9 @@ from assay._data import flat_frame, is_frame
 from assay._order import Order
 from assay.errors import ConversionError, InputError
 from assay.schemas.fairness import FairnessOptions
+from assay.schemas.model_reading import SingleOutput
+from assay_engine.errors import EngineError
+from assay_engine.networks.outputs.kinds import class_probabilities, lone_score_kind, several_kind
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,23 +32,26 @@ def fairness_order(order: Order, file: Path) -> Order:
     table = flat_frame(order.inputs["data"])
     features = table[_feature_names(model, table, options)]
     order = replace(order, options={**order.options, "features": list(features.columns)})
-    predicted = _run_module(model, features, options) if is_module(model) else predictions_of(model, features)
+    if is_module(model) and (text := [name for name in features if features[name].dtype.kind not in "biuf"]):
+        raise InputError(f"A torch module takes numbers, and column {text[0]!r} holds something else.")
+    predicted = None if is_module(model) else predictions_of(model, features)
     try:
         if is_module(model):
             from assay._convert.module import convert_module
 
-            order = replace(order, options={**order.options, "classes": predicted.classes})
-            file.write_bytes(convert_module(model, features.to_numpy(float)))
+            content = convert_module(model, features.to_numpy(float))
         else:
             content = convert_estimator(model, features, predicted, threshold=options.threshold)
             _require_same_reading(features, content)
-            file.write_bytes(content)
     except ConversionError as error:
-        return _with_predictions(order, options, table, predicted, why=str(error))
+        why = str(error)
     except ModuleNotFoundError as error:
         why = f"{error.name}, from Assay's [convert] extra, is not installed."
-        return _with_predictions(order, options, table, predicted, why=why)
-    return replace(order, inputs={**order.inputs, "model": file})
+    else:
+        file.write_bytes(content)
+        return replace(order, inputs={**order.inputs, "model": file})
+    predicted = predicted or _run_module(model, features, options)
+    return _with_predictions(order, options, table, predicted, why=why)
 
 
 def _feature_names(model: Any, table: "pd.DataFrame", options: FairnessOptions) -> list[str]:
@@ -89,29 +95,46 @@ def _key(value: object) -> str | float:
 
 
 def _run_module(module: Any, features: "pd.DataFrame", options: FairnessOptions) -> Predicted:
-    from assay._convert.module import frozen_copy, scores_of
+    """Its output is read by the rules that the service has for a file's."""
+    from assay._convert.ending import ending_of
+    from assay._convert.module import as_input, frozen_copy, scores_of
 
-    if text := [name for name, values in features.items() if values.dtype.kind not in "biuf"]:
-        raise InputError(f"A torch module takes numbers, and column {text[0]!r} holds something else.")
-    scores = scores_of(frozen_copy(module), features.to_numpy(float)).reshape(len(features), -1).astype(float)
-    if scores.shape[1] == 1 and options.threshold is not None and not options.classes:
+    module, rows = frozen_copy(module), features.to_numpy(float)
+    scores = scores_of(module, rows).reshape(len(rows), -1).astype(float)
+    ending = ending_of(module, as_input(module, rows[:2]))
+    if ending.discrete:
+        return _own_labels(scores, options)
+    kind: SingleOutput | None
+    try:
+        if scores.shape[1] > 1:
+            kind = several_kind(ending.span, scores, linear=ending.linear)
+        else:
+            kind = lone_score_kind(
+                ending.span,
+                options.single_output,
+                decides=options.threshold is None,
+                named=bool(options.classes),
+                linear=ending.linear,
+                rectified=ending.function == "relu",
+            )
+    except EngineError as error:
+        raise InputError(str(error)) from error
+    if kind is None:
         return Predicted([], None, scores)
-    probabilities = _as_probabilities(scores)
+    probabilities = class_probabilities(scores, kind)
     classes: list[Any] = options.classes or list(range(probabilities.shape[1]))
     if len(classes) != probabilities.shape[1]:
         raise InputError(f"classes names {len(classes)}, and the module scores {probabilities.shape[1]}.")
     return Predicted(classes, np.asarray(classes)[probabilities.argmax(axis=1)], probabilities)
 
 
-def _as_probabilities(scores: NDArray[Any]) -> NDArray[Any]:
-    """(rows, classes) from probabilities or logits. A single score is that of the second of two classes."""
-    in_unit_range = scores.min() >= 0 and scores.max() <= 1
-    if scores.shape[1] == 1:
-        scores = np.hstack([1 - scores if in_unit_range else np.zeros_like(scores), scores])
-    if in_unit_range:
-        return scores
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+def _own_labels(output: NDArray[Any], options: FairnessOptions) -> Predicted:
+    if output.shape[1] > 1:
+        raise InputError("The module gives several whole numbers a row. Return one label, or class scores.")
+    labels = output[:, 0].astype(int)
+    numbered = options.classes and set(labels.tolist()) <= set(range(len(options.classes)))
+    renamed = numbered and set(options.classes) != set(map(str, range(len(options.classes))))
+    return Predicted([], np.asarray(options.classes)[labels] if renamed else labels, None)
 
 
 def _with_predictions(
@@ -128,7 +151,7 @@ def _with_predictions(
     return Order(
         order.schema,
         {**order.inputs, "model": None, "data": table.assign(**{names[it]: columns[it] for it in columns})},
-        {**order.options, **names, "classes": [], "predicted_locally": why},
+        {**order.options, **names, "classes": [], "single_output": None, "predicted_locally": why},
     )
 
 

@@ -49,12 +49,11 @@ def _first_rows(model: Any, data: Any, label: str | None) -> Any:
         if label not in table.columns:
             raise InputError(f"Pass label=, the column of classes: one of {list(table.columns)!r:.300}.")
         features = table.drop(columns=[label])
-        trained_on = list(getattr(model, "feature_names_in_", features.columns))
-        if trained_on != list(features.columns):
-            raise InputError(
-                f"Beside the label, the table must have the model's columns in order: {trained_on}."
-            )
-        return features if hasattr(model, "feature_names_in_") else features.to_numpy()
+        if not hasattr(model, "feature_names_in_"):
+            return features.to_numpy()
+        if missing := [name for name in model.feature_names_in_ if name not in features.columns]:
+            raise InputError(f"The model needs the column {missing[0]!r}, which the DataFrame lacks.")
+        return features[list(model.feature_names_in_)]
     if arrays := arrays_of(data):
         return arrays["x"][:SAMPLE_ROWS]
     if isinstance(data, str | os.PathLike) and Path(data).suffix == ".npz":

@@ -11,8 +11,9 @@ from assay_engine.errors import InputError
 from assay_engine.fairness.shares import Floats
 from assay_engine.job import InputFile
 from assay_engine.networks.graph import Network, Node
-from assay_engine.networks.layers import Affine, Dense
-from assay_engine.networks.loading import TOLERANCE, load_model
+from assay_engine.networks.layers import Affine, Dense, Shape
+from assay_engine.networks.loading import TOLERANCE, Model, load_model
+from assay_engine.networks.outputs.kinds import UnknownKindError
 from assay_engine.networks.simplify import simplify, with_input
 
 
@@ -26,7 +27,9 @@ def certified_bound(
     logits. That the audited `scores` [rows] are this function of `inputs` [rows, columns] is checked.
     """
     try:
-        model = load_model(file, limits, deviations.shape)
+        model = _load(file, limits, deviations.shape)
+        if model.unbounded_decision:
+            return "The model's decision is not its highest score, so no bound on its score is known."
         scale = torch.from_numpy(deviations)
         network = with_input(model.network, deviations.shape, [Affine(scale, torch.zeros_like(scale))])
         margin = _margin_bound(network, positive or 0)
@@ -34,13 +37,21 @@ def certified_bound(
         return str(error)
 
     logits = network(torch.from_numpy(inputs / deviations))
-    logits[:, 1] += model.referee.head.cut
+    logits += torch.tensor(model.referee.decision.offsets, dtype=logits.dtype)
     logits = logits.relu() if network.final_relu else logits
     ours = logits[:, 1] if positive is None else logits.softmax(1)[:, positive]
     tolerance = TOLERANCE[model.precision]
     if not torch.allclose(ours, torch.from_numpy(scores), rtol=tolerance, atol=tolerance):
         return "The model's score is not the softmax or sigmoid of its logits, so no bound on it is known."
     return margin / (1 if positive is None else 4)
+
+
+def _load(file: InputFile, limits: Limits, shape: Shape) -> Model:
+    try:
+        return load_model(file, limits, shape)
+    except UnknownKindError:
+        # The kind only places the boundary between the classes, on which the bound does not depend.
+        return load_model(file, limits, shape, "logit")
 
 
 def _margin_bound(network: Network, chosen: int) -> float:

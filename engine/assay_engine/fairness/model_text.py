@@ -15,8 +15,7 @@ from assay_engine.datasets.names import listing, quoted
 from assay_engine.datasets.numbers import MISSING
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError
-
-PASSES_VALUES_ON = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+from assay_engine.networks.outputs.graph import RESHAPES
 
 
 def find_vocabularies(graph: onnx.GraphProto, inputs: Mapping[str, list[str]]) -> dict[str, list[str]]:
@@ -42,7 +41,7 @@ def find_vocabularies(graph: onnx.GraphProto, inputs: Mapping[str, list[str]]) -
             ]
             for column in columns:
                 found.setdefault(column, []).extend(texts)
-        elif node.op_type in (*PASSES_VALUES_ON, "Concat", "Where"):
+        elif node.op_type in (*RESHAPES, "Cast", "Concat", "Where"):
             carried[node.output[0]] = columns
         elif node.op_type in ("Gather", "ArrayFeatureExtractor") and node.input[1] in constants:
             picked = onnx.numpy_helper.to_array(constants[node.input[1]]).ravel()

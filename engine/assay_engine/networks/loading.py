@@ -19,7 +19,9 @@ from assay_engine.networks.graph import Network
 from assay_engine.networks.importer import Importer
 from assay_engine.networks.layers import Shape
 from assay_engine.networks.onnx_file import open_session, read_model
-from assay_engine.networks.outputs import Scores, choose_scores, class_names, find_head
+from assay_engine.networks.outputs.decision import Decision, before_choices, read_decision
+from assay_engine.networks.outputs.graph import DEFAULT_OPSET
+from assay_engine.networks.outputs.reading import Reading, class_name, read_outputs
 from assay_engine.networks.referee import Referee
 from assay_engine.networks.rounding import Rounding, summarise
 from assay_engine.networks.signature import Signature, read_signature
@@ -48,6 +50,7 @@ class Model:
     class_names: tuple[str, ...] | None
     """The label of each output, where the file lists any but 0, 1, 2 and so on."""
     single_logit: bool
+    """Whether the file gives one score and no label."""
     unbounded_decision: str | None = None
     """Why the file's decision is not the largest of these logits, so that it can only be attacked."""
 
@@ -79,15 +82,20 @@ class Model:
         # A sample may happen to round well, and a softmax rounds gaps that are small beside 1.
         head = self.referee.head
         least = max(4.0 * (head.scores != head.logits), abs(head.cut))
-        # Near 1, a step of a sigmoid is worth ever more of its logit.
-        least /= min(1.0, 2 * (1 - head.threshold)) if head.cut != head.threshold else 1.0
+        # Near 0 and 1, the error of a sigmoid is worth ever more of its logit.
+        least /= 2 * min(head.threshold, 1 - head.threshold) if head.cut != head.threshold else 1.0
         floor = float(np.finfo(self.precision).eps) * sizes.clip(min=least) / 4
         return summarise(np.fmax(errors, floor), theirs[finite])
 
 
-def load_model(file: InputFile, limits: Limits, example_shape: Shape | None = None) -> Model:
+def load_model(
+    file: InputFile,
+    limits: Limits,
+    example_shape: Shape | None = None,
+    single_output: SingleOutput | None = None,
+) -> Model:
     """`example_shape` is that of the data's examples; it settles the sizes that the file leaves open."""
-    return import_model(read_model(file, limits), limits, example_shape)
+    return import_model(read_model(file, limits), limits, example_shape, single_output)
 
 
 def import_model(
@@ -96,34 +104,62 @@ def import_model(
     example_shape: Shape | None = None,
     single_output: SingleOutput | None = None,
 ) -> Model:
-    """`proto` comes from `read_model`, and is changed."""
+    """`proto` comes from `read_model`."""
     try:
-        model = _import_either_way(_in_standard_form(proto, limits), limits, example_shape)
+        return _import_either_way(_in_standard_form(proto, limits), limits, example_shape, single_output)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise InputError(
             "The model is damaged: a part of it is missing or of the wrong type. Export it again."
         ) from error
-    if model.referee.head.obstacle:
-        raise InputError(model.referee.head.obstacle)
-    return model
 
 
-def _import_either_way(proto: onnx.ModelProto, limits: Limits, example_shape: Shape | None) -> Model:
-    scores = choose_scores(proto.graph)
+def _import_either_way(
+    proto: onnx.ModelProto, limits: Limits, example_shape: Shape | None, single_output: SingleOutput | None
+) -> Model:
     signature = read_signature(proto, example_shape)
     try:
-        return _import(proto, Importer(proto, signature, limits), signature, scores)
+        return _import(proto, Importer(proto, signature, limits), signature, single_output)
     except InputError:
         if (signature.batch or 1) == 1:
             raise
     # The batch size is written into more than the first axis of each reshape: run a whole batch of copies.
-    return _import(proto, Importer(proto, signature, limits, copies=signature.batch or 1), signature, scores)
+    importer = Importer(proto, signature, limits, copies=signature.batch or 1)
+    return _import(proto, importer, signature, single_output)
 
 
-def _import(proto: onnx.ModelProto, importer: Importer, signature: Signature, scores: Scores) -> Model:
-    importer.trace(proto.graph, [scores.name, *([scores.threshold] if scores.threshold else [])])
-    head = find_head(importer, scores)
-    logits = importer.values[head.logits]
+def _import(
+    proto: onnx.ModelProto, importer: Importer, signature: Signature, single_output: SingleOutput | None
+) -> Model:
+    # Before the file is first run: tracing checks its operators, and the sizes of its tensors.
+    importer.trace(proto.graph, before_choices(proto.graph))
+    random = np.random.default_rng(0)
+    rows = PROBES if signature.batch == 0 else signature.batch or 1
+    feed = {signature.name: random.random(signature.batched(rows)).astype(signature.dtype)}
+    reading = read_outputs(proto, feed, rows)
+    decision = read_decision(reading, single_output)
+    network = _network(importer, reading, decision)
+    _check_weights(network)
+
+    audited = reading.graph.model(decision.tensors)
+    session = open_session(audited, optimise=True, threads=torch.get_num_threads())
+    rows = max(1, REFEREE_ELEMENTS // max(node.size for node in network.nodes))
+    model = Model(
+        network,
+        Referee(session, signature, decision, rows),
+        _precision(proto, signature.dtype),
+        _class_names(reading, decision, network.classes),
+        single_logit=reading.label is None and reading.graph.width(decision.head.scores) == 1,
+        unbounded_decision=decision.unbounded,
+    )
+    probes = random.random((PROBES, *signature.shape)).astype(signature.dtype)
+    model.discrepancy(network(torch.from_numpy(probes).double()).numpy(), model.referee(probes)[1])
+    return model
+
+
+def _network(importer: Importer, reading: Reading, decision: Decision) -> Network:
+    """Traces on from what `importer` already holds to the logits of the decision."""
+    importer.opsets.setdefault("", DEFAULT_OPSET)
+    (logits,) = importer.trace(reading.graph.part([decision.logits], importer.values), [decision.logits])
     if not isinstance(logits, Traced):
         raise InputError("The model's scores do not depend on its input. Export it again.")
     logits = logits.picking(logits.index.reshape(importer.copies, -1)[0])
@@ -133,23 +169,14 @@ def _import(proto: onnx.ModelProto, importer: Importer, signature: Signature, sc
         logits.size,
         "outputs of the model, which should have one for each class",
     )
-    second = np.array([0.0, 1.0])
-    pair = logits if logits.size > 1 else importer.builder.affine(logits, second, -head.cut * second)
-    output = importer.builder.node(pair, pair.shape)
-    network = simplify(importer.builder.nodes, output, final_relu=head.final_relu)
-    _check_weights(network)
+    output = importer.builder.node(logits, logits.shape)
+    return simplify(importer.builder.nodes, output, final_relu=decision.head.final_relu)
 
-    names = class_names(proto)
-    del proto.graph.output[:]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in {head.scores, head.logits})
-    session = open_session(proto, optimise=True, threads=torch.get_num_threads())
-    rows = max(1, REFEREE_ELEMENTS // max(node.size for node in network.nodes))
-    referee = Referee(session, signature, head, rows)
-    names = names if names and len(names) == network.classes else None
-    model = Model(network, referee, _precision(proto, signature.dtype), names, logits.size == 1)
-    probes = np.random.default_rng(0).random((PROBES, *signature.shape)).astype(signature.dtype)
-    model.discrepancy(network(torch.from_numpy(probes).double()).numpy(), referee(probes)[1])
-    return model
+
+def _class_names(reading: Reading, decision: Decision, classes: int) -> tuple[str, ...] | None:
+    numbered = decision.classes in ((), tuple(range(classes)))
+    names = reading.names if numbered else tuple(map(class_name, decision.classes))
+    return names if len(names) == classes and names != tuple(map(str, range(classes))) else None
 
 
 def _in_standard_form(proto: onnx.ModelProto, limits: Limits) -> onnx.ModelProto:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from assay_engine.errors import InputError
 from assay_engine.networks.onnx_file import run_session
-from assay_engine.networks.outputs import Head
+from assay_engine.networks.outputs.decision import Decision
+from assay_engine.networks.outputs.heads import Head
 from assay_engine.networks.signature import Signature
 from assay_engine.networks.tracing import Array
 
@@ -17,28 +18,32 @@ from assay_engine.networks.tracing import Array
 class Referee:
     session: onnxruntime.InferenceSession
     signature: Signature
-    head: Head
+    decision: Decision
     rows: int
     """The batch size to use where the file leaves it open."""
 
+    @property
+    def head(self) -> Head:
+        return self.decision.head
+
     def __call__(self, x: Array) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Classes (n,) and logits (n, classes) for n ≥ 1 inputs. The class of a NaN score is -1."""
+        """Classes (n,) and logits (n, classes) for n ≥ 1 inputs. The class of a NaN score is -1.
+
+        Where the file gives a label, that is the class.
+        """
         count, filled = len(x), x.astype(self.signature.dtype, copy=False)
         step = self.rows if self.signature.batch == 0 else self.signature.batch or 1
         if self.signature.batch and count % step:
             filled = np.concatenate([filled, filled[:1].repeat(-count % step, axis=0)])
-        names = list(dict.fromkeys((self.head.scores, self.head.logits)))
+        names = self.decision.tensors
         outputs = []
         for start in range(0, count, step):
             batch = filled[start : start + step]
             feed = {self.signature.name: batch.reshape(self.signature.batched(len(batch)))}
             results = run_session(self.session, names, feed)
-            if results[0].size % len(batch):
+            if any(result.size % len(batch) for result in results):
                 raise InputError("The model does not give one row of scores for each example of a batch.")
             outputs.append([result.reshape(len(batch), -1) for result in results])
-        scores, logits = (np.concatenate([output[place] for output in outputs])[:count] for place in (0, -1))
-        classes = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > self.head.threshold
-        logits = logits.astype(np.float64)
-        if logits.shape[1] == 1:
-            logits = np.concatenate([np.zeros_like(logits), logits - self.head.cut], axis=1)
-        return np.where(np.isnan(scores).any(axis=1), -1, classes), logits
+        joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
+        given = dict(zip(names, joined, strict=True))
+        return self.decision.classify(given), given[self.decision.logits].astype(np.float64)
