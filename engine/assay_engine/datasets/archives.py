@@ -13,7 +13,7 @@ from typing import IO, Any, Literal
 
 from assay.schemas.limits import Limits
 from assay_engine.datasets.blobs import Blob, reading, upload_blob
-from assay_engine.datasets.decoding import decoded
+from assay_engine.datasets.text import decoded
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
@@ -37,8 +37,7 @@ class Archive:
         return list(self.files)
 
     def read(self, member: str) -> bytes:
-        with reading(member), self.files[member].open() as stream:
-            return stream.read()
+        return self.files[member].read()
 
     @cached_property
     def layout(self) -> Literal["workbook", "arrays", "images", "bundle"]:

@@ -12,15 +12,6 @@ from numpy.typing import NDArray
 CODED = pa.dictionary(pa.int32(), pa.string())
 
 
-def arrow_buffer(*parts: bytes | bytearray | memoryview | pa.Buffer) -> pa.Buffer:
-    """Joined in Arrow's own memory, so that none of its threads holds a Python object."""
-    buffer = pa.allocate_buffer(sum(map(len, parts)))
-    with pa.FixedSizeBufferWriter(buffer) as writer:
-        for part in parts:
-            writer.write(part)
-    return buffer
-
-
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """A one-dimensional array of numbers, booleans or text."""
     if values.dtype.kind == "b":
@@ -34,12 +25,9 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
 
 def from_texts(texts: Iterable[str | None]) -> pa.Array:
     """None and the empty text become null."""
-    encoded = [text.encode("utf-8", "replace") if text else b"" for text in texts]
-    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    buffers = [np.packbits(lengths > 0, bitorder="little"), offsets, b"".join(encoded)]
-    array = pa.Array.from_buffers(pa.large_string(), len(encoded), [pa.py_buffer(part) for part in buffers])
-    return array.cast(pa.string())
+    builder = pa.lib.StringBuilder()
+    builder.append_values([text.encode(errors="replace") if text else None for text in texts])
+    return builder.finish()
 
 
 @lru_cache(maxsize=256)
@@ -49,35 +37,16 @@ def text_scalar(text: str) -> pa.Scalar:
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type[np.generic], null: float = 0) -> NDArray[Any]:
     """A new array of the column's numbers or booleans, with `null` where it has none."""
-    result = np.empty(len(column), dtype)
-    start = 0
-    for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
-        if not len(chunk):
-            continue
-        if pa.types.is_boolean(chunk.type):
-            chunk = chunk.cast(pa.uint8())
-        part = result[start : start + len(chunk)]
-        unmasked = pa.Array.from_buffers(
-            chunk.type, len(chunk), [None, chunk.buffers()[1]], offset=chunk.offset
-        )
-        part[:] = np.from_dlpack(unmasked)
-        if chunk.null_count:
-            part[to_numpy(pc.is_null(chunk), np.bool_)] = null
-        start += len(chunk)
-    return result
+    fill = from_numpy(np.array([null], np.uint8 if dtype is np.bool_ else dtype))[0]
+    filled = column if column.type == fill.type else column.cast(fill.type, safe=False)
+    filled = pc.coalesce(filled, fill) if column.null_count else filled
+    chunks = filled.chunks if isinstance(filled, pa.ChunkedArray) else [filled]
+    return np.concatenate([np.empty(0, dtype), *(np.from_dlpack(chunk).view(dtype) for chunk in chunks)])
 
 
 def matches(texts: pa.Array | pa.ChunkedArray, pattern: str, *, null: bool = False) -> NDArray[np.bool_]:
     """Which texts the whole pattern fits, in either case."""
     return to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$", ignore_case=True), np.bool_, null)
-
-
-def translated(texts: pa.Array | pa.ChunkedArray, table: bytes) -> pa.Array:
-    """As `bytes.translate` on each text, but in one pass over them all."""
-    whole = pa.concat_arrays(texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts])
-    validity, offsets, content = whole.buffers()
-    content = pa.py_buffer(content.to_pybytes().translate(table))
-    return pa.Array.from_buffers(whole.type, len(whole), [validity, offsets, content])
 
 
 def is_number_type(kind: pa.DataType) -> bool:
@@ -92,15 +61,6 @@ def encode(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
         return from_texts([]), np.empty(0, np.int32)
     indices = pa.chunked_array([chunk.indices for chunk in chunks])
     return chunks[-1].dictionary, to_numpy(indices, np.int32, -1)
-
-
-def look_up(values: NDArray[Any], indices: NDArray[np.int32], *, in_place: bool = False) -> NDArray[Any]:
-    """values[indices], in blocks: NumPy widens indices to 64 bits first."""
-    result = indices if in_place else np.empty(len(indices), values.dtype)
-    for start in range(0, len(indices), 2**16):
-        block = slice(start, start + 2**16)
-        values.take(indices[block].astype(np.intp), out=result[block], mode="wrap")
-    return result
 
 
 def take(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -64,6 +65,12 @@ class Blob:
         with reading(self.name), self.open() as stream:
             return stream.read(size)
 
+    def read(self) -> bytes:
+        # In pieces, so that the limit on inflated bytes can stop it.
+        with reading(self.name), self.open() as stream:
+            shutil.copyfileobj(stream, content := io.BytesIO())
+        return content.getvalue()
+
 
 def upload_blob(file: InputFile, limits: Limits) -> Blob:
     return Blob(file.name or "the data set", lambda: file.path.open("rb"), Budget(limits))
@@ -86,13 +93,8 @@ def gunzipped(blob: Blob) -> Blob:
 
     class Inflating(gzip.GzipFile):
         def read(self, size: int | None = -1) -> bytes:
-            return self._pay(super().read(size))
-
-        def read1(self, size: int = -1) -> bytes:
-            return self._pay(super().read1(size))
-
-        def _pay(self, data: bytes) -> bytes:
             nonlocal paid
+            data = super().read(size)
             due = max(0, self.tell() - paid)
             paid += due
             blob.budget.spend(due)
@@ -109,8 +111,7 @@ def gunzipped(blob: Blob) -> Blob:
 
 def in_memory(blob: Blob) -> Blob:
     """For a member whose format is read out of order: seeking back in a zip starts inflating afresh."""
-    with reading(blob.name), blob.open() as stream:
-        data = stream.read()
+    data = blob.read()
     return Blob(blob.name, lambda: io.BytesIO(data), blob.budget)
 
 

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import look_up
 from assay_engine.datasets.names import fold, listing, quoted, tidy
 from assay_engine.datasets.numbers import MISSING
 from assay_engine.errors import InputError
@@ -19,8 +18,6 @@ _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+(e[+-]?\d\d?)?|e[+-]\d\d?|,\d+)?",
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _PLAIN = re.compile(r"\d+|[a-z][\w-]*", re.ASCII | re.IGNORECASE)
 _MISSING = re.compile(MISSING)
-_FEW_VALUES = 12
-"""Up to here, one vectorised pass for each value is faster than bincount."""
 _TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
@@ -71,18 +68,14 @@ def _is_number(key: str) -> bool:
 
 
 def _tally(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
-    if size <= _FEW_VALUES:
-        return np.array([np.count_nonzero(codes == code) for code in range(size)], np.int64)
-    # In blocks: bincount widens its input to 64 bits.
-    counts = np.zeros(size + 1, np.int64)
-    block = max(2**16, 4 * size)
-    for start in range(0, len(codes), block):
-        counts += np.bincount(codes[start : start + block] + 1, minlength=size + 1)
-    return counts[1:]
+    return np.bincount(codes + 1, minlength=size + 1)[1:]
 
 
 def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32]) -> Categories:
-    """Categories from a column's distinct `texts` and each row's index among them, which is overwritten."""
+    """Categories from a column's distinct `texts` and each row's index among them."""
+    # A file that mixes encodings is read as Windows-1252, which gives `Zürich` a second spelling.
+    twins = {text.encode().decode("cp1252", "replace"): text for text in texts if not text.isascii()}
+    texts = [twins.get(text, text) for text in texts]
     counts = _tally(indices, len(texts)).tolist()
     keys = [value_key(text) if count else "" for text, count in zip(texts, counts, strict=True)]
     commonest: dict[str, int] = {}
@@ -99,4 +92,4 @@ def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32
     labels = numbers + [tidy(texts[commonest[word]]) for word in words]
     code_of = {key: code for code, key in enumerate(numbers + words)}
     recode = np.array([*(code_of.get(key, -1) for key in keys), -1], np.int32)
-    return Categories(column, look_up(recode, indices, in_place=True), tuple(labels))
+    return Categories(column, recode[indices], tuple(labels))

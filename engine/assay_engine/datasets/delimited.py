@@ -1,96 +1,45 @@
 """CSV and its relatives, parsed by Arrow into text columns."""
 
 import csv
+import io
 from collections import Counter
-from dataclasses import dataclass
 from itertools import chain, islice
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+import pyarrow.csv as arrow_csv
 
-from assay_engine.datasets.arrow import CODED, from_numpy, look_up, text_scalar, to_numpy
+from assay_engine.datasets.arrow import CODED
 from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.csv_blocks import parse_blocks
-from assay_engine.datasets.header import (
-    Request,
-    column_names,
-    extent,
-    find_header,
-    recurrence_notes,
-    title_notes,
-)
+from assay_engine.datasets.filler import without_blanks_and_headers
+from assay_engine.datasets.header import Request, column_names, extent, find_header, title_notes
+from assay_engine.datasets.names import quoted
 from assay_engine.datasets.numbers import notation_of
 from assay_engine.datasets.table import Table
-from assay_engine.datasets.text import Text
+from assay_engine.datasets.text import NOT_A_TABLE
 from assay_engine.errors import InputError, check_limit
 
 _LINE_CHARS = 2**20
 _SNIFFED_CHARS = 3000
 _DELIMITERS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
-_PADDING = " \t\xa0\ufeff"
+_BLOCK_BYTES = 2**20
+_BLOCK_COLUMNS = 256
+"""Each column of a block has a fixed cost, so a wider table takes larger blocks."""
+_END = "\x00end\x00"
 
 
-@dataclass(frozen=True)
-class _Layout:
-    delimiter: str
-    lines_before_data: int
-    bytes_before_data: int
-    """In UTF-8."""
-    header: list[str]
-    types: dict[str, pa.DataType]
-    """By the column's name. One whose values repeat takes less memory and time as a dictionary."""
-    notes: list[str]
-
-
-def read_delimited(text: Text, request: Request) -> Table:
-    blob = text.blob
-    with text.open() as stream:
-        source = iter(lambda: stream.readline(_LINE_CHARS), "")
-        lines = list(islice(source, request.head_rows))
-    layout = _find_layout(blob, lines, request)
-    with reading(blob.name, csv.Error):
-        cells = chain(*csv.reader(lines[layout.lines_before_data :], delimiter=layout.delimiter))
-        notation = notation_of(cells, request.options.decimal, semicolons=layout.delimiter == ";")
-    batches, headers = _read_batches(text, layout, request)
-    if not batches:
-        raise InputError(f"{blob.name} has a header but no rows.")
-    rows = pa.Table.from_batches(batches)
-    notes = (*layout.notes, *recurrence_notes(headers, blob.name))
-    return Table(blob.name, dict(zip(layout.types, rows.columns, strict=True)), len(rows), notes, notation)
-
-
-def _find_layout(blob: Blob, lines: list[str], request: Request) -> _Layout:
-    start = (*lines[:1], "".join(lines[:2]).rstrip("\r\n").endswith(tuple(",;|\t")))
-    layout: _Layout = request.layouts.get(start) or _examine(blob, lines, request)
-    if layout.lines_before_data == 1:
-        request.layouts[start] = layout
-    return layout
-
-
-def _examine(blob: Blob, lines: list[str], request: Request) -> _Layout:
-    if "\x00" in "".join(lines[:1]):
-        raise InputError(
-            f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
-            "If it is UTF-16 text, give --encoding utf-16-le."
-        )
-    if any(len(line) == _LINE_CHARS for line in lines):
-        raise InputError(
-            f"{blob.name} has a line of more than a megabyte. A table may have {blob.limits.columns:,} "
-            "columns (ASSAY_LIMITS__COLUMNS), and each row needs a line of its own."
-        )
-    sizes = [len(line.encode(errors="replace")) for line in lines]
-    lines = [*(line.removeprefix("\ufeff") for line in lines[:1]), *lines[1:]]
+def read_delimited(blob: Blob, content: bytes, request: Request) -> Table:
+    lines = _first_lines(blob, content, request.head_rows)
     stated = request.options.delimiter
-    delimiter = _DELIMITERS[stated] if stated else _sniff(lines)
+    if stated is None and lines[0] not in request.delimiters:
+        request.delimiters[lines[0]] = _sniff(lines)
+    delimiter = _DELIMITERS[stated] if stated else request.delimiters[lines[0]]
     reader = csv.reader(lines, delimiter=delimiter)
     rows, last_lines = [], [0]
     with reading(blob.name, csv.Error):
         for row in reader:
-            check_limit(blob.limits, "columns", len(row), "columns")
             rows.append(row)
             last_lines.append(reader.line_num)
+    check_limit(blob.limits, "columns", max(map(len, rows)), "columns")
     before_data, header = find_header(rows, request, blob.name)
     body = [row for row in rows[before_data:] if extent(row)]
     # Some programs end the header with a delimiter but not the rows, or the other way round.
@@ -99,13 +48,30 @@ def _examine(blob: Blob, lines: list[str], request: Request) -> _Layout:
         width = len(header)
     header = [*header, *[""] * width][:width]
     body = [row for row in body if len(row) == width]
+    # A column whose values repeat takes less memory and time as a dictionary.
     types = {
         name: CODED if 2 * len({row[index] for row in body}) <= len(body) else pa.string()
         for index, name in enumerate(column_names(header, blob))
     }
-    notes = title_notes(rows, before_data, blob.name)
-    above = last_lines[before_data]
-    return _Layout(delimiter, above, sum(sizes[:above]), header, types, notes)
+    start = len("".join(lines[: last_lines[before_data]]).encode())
+    parsed = _parse(blob.name, memoryview(content)[start:], delimiter, types, request.max_rows)
+    notation = notation_of(chain(*body), request.options.decimal, semicolons=delimiter == ";")
+    notes = tuple(title_notes(rows, before_data, blob.name))
+    table = Table(blob.name, dict(zip(types, parsed.columns, strict=True)), len(parsed), notes, notation)
+    return without_blanks_and_headers(table, header if before_data else None)
+
+
+def _first_lines(blob: Blob, content: bytes, count: int) -> list[str]:
+    stream = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+    lines = list(islice(iter(lambda: stream.readline(_LINE_CHARS), ""), count)) or [""]
+    if "\x00" in lines[0]:
+        raise InputError(f"{blob.name} {NOT_A_TABLE} If it is UTF-16 text, give --encoding utf-16-le.")
+    if any(len(line) == _LINE_CHARS for line in lines):
+        raise InputError(
+            f"{blob.name} has a line of more than a megabyte. A table may have {blob.limits.columns:,} "
+            "columns (ASSAY_LIMITS__COLUMNS), and each row needs a line of its own."
+        )
+    return lines
 
 
 def _sniff(lines: list[str]) -> str:
@@ -120,42 +86,47 @@ def _sniff(lines: list[str]) -> str:
         return ","
 
 
-def _read_batches(text: Text, layout: _Layout, request: Request) -> tuple[list[pa.RecordBatch], int]:
-    """The rows that hold data, and the number that repeat the header."""
-    # Short dictionaries first: one of them nearly always rules out every row.
-    coded = [kind == CODED for kind in layout.types.values()]
-    order = sorted(range(len(coded)), key=lambda index: not coded[index])
-    blank_row, header_row = dict.fromkeys(order, ""), {index: layout.header[index] for index in order}
-    batches, rows, headers = [], 0, 0
-    with reading(text.blob.name, pa.ArrowInvalid):
-        for batch in parse_blocks(text, layout.bytes_before_data, layout.delimiter, layout.types):
-            rows += len(batch)
-            check_limit(text.blob.limits, "rows", rows, "rows")
-            repeated = _rows_of(batch, header_row) & (layout.lines_before_data > 0)
-            if (skipped := _rows_of(batch, blank_row) | repeated).any():
-                batch, headers = batch.filter(from_numpy(~skipped)), headers + int(repeated.sum())
-            batches += [batch] if len(batch) else []
-            if request.max_rows and request.satisfied(sum(map(len, batches))):
-                break
-    return batches, headers
+def _parse(
+    file: str, body: memoryview, delimiter: str, types: dict[str, pa.DataType], max_rows: int | None
+) -> pa.Table:
+    """Every row. Arrow lets an unclosed quote take the rest of a file, so a last row is added as a check."""
+    # Copied to Arrow's memory: a thread of its own that frees a Python object can abort the interpreter.
+    text = pa.BufferOutputStream()
+    text.write(body)
+    text.write(f"\n{delimiter.join([_END] * len(types))}\n".encode())
+    buffer, block = text.getvalue(), _BLOCK_BYTES * (1 + len(types) // _BLOCK_COLUMNS)
+    misfits: list[arrow_csv.InvalidRow] = []
 
+    def on_misfit(row: arrow_csv.InvalidRow) -> str:
+        if not misfits and row.text.strip(f' \t"{delimiter}') and _END not in row.text:
+            misfits.append(row)
+        return "skip"
 
-def _rows_of(batch: pa.RecordBatch, cells: dict[int, str]) -> NDArray[np.bool_]:
-    """Which rows hold just these cells, give or take spaces."""
-    found = np.ones(len(batch), bool)
-    for index, cell in cells.items():
-        column, wanted = batch.column(index), cell.strip(_PADDING)
-        if column.type == CODED:
-            equal = np.append(_equal(column.dictionary, wanted), bool(column.null_count) and not wanted)
-            if not equal.any():
-                return np.zeros(len(batch), bool)
-            found &= look_up(equal, to_numpy(column.indices, np.int32, -1))
-        else:
-            found &= _equal(column, wanted)
-        if not found.any():
-            break
-    return found
+    def read(*, threads: bool) -> pa.Table:
+        handler = None if threads else on_misfit
+        return arrow_csv.read_csv(
+            pa.BufferReader(buffer),
+            arrow_csv.ReadOptions(column_names=list(types), block_size=block, use_threads=threads),
+            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=handler),
+            arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+        )
 
-
-def _equal(texts: pa.Array, wanted: str) -> NDArray[np.bool_]:
-    return to_numpy(pc.equal(pc.utf8_trim(texts, _PADDING), text_scalar(wanted)), np.bool_, not wanted)
+    try:
+        table = read(threads=True)
+    except pa.ArrowInvalid:
+        try:
+            table = read(threads=False)  # Only on one thread does Arrow number the rows.
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{file} has a quote that is never closed, or a row of megabytes.") from error
+    if misfits:
+        raise InputError(
+            f"In {file}, data row {misfits[0].number:,} has {misfits[0].actual_columns:,} cells where the "
+            f"header has {len(types):,}: {quoted(misfits[0].text)}. Mend that row, or "
+            "if the file was misread, set --delimiter or --header-row."
+        )
+    closed = len(table) and table.column(len(types) - 1)[-1].as_py() == _END
+    if not closed and not (max_rows and len(table) > max_rows):  # A preview may end inside a quoted cell.
+        raise InputError(
+            f"{file} has a quote that is never closed, at or below data row {len(table) or 1:,}."
+        )
+    return table[:-1]

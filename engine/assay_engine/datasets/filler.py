@@ -1,13 +1,15 @@
 """Rows and columns that programs add to a table, and that are no data."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import to_numpy
+from assay_engine.datasets.arrow import CODED, encode, is_number_type, text_scalar, to_numpy
 from assay_engine.datasets.header import UNNAMED
 from assay_engine.datasets.names import fold
 from assay_engine.datasets.table import Table
@@ -15,19 +17,37 @@ from assay_engine.errors import InputError
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|somme|totale|totaal):?")
 _CAPTION_COLUMNS = 3
+_PADDING = " \t\xa0\ufeff"
 
 
 def without_filler(table: Table) -> Table:
-    table = _without_total(_without_empty_rows(table))
+    table = _without_total(table)
     return table.select([name for name in table.names if not _is_margin(table, name)])
 
 
-def _without_empty_rows(table: Table) -> Table:
-    """Those of a spreadsheet stay in it when it is converted to Parquet or JSON Lines."""
-    if not all(column.null_count for column in table.columns.values()):
-        return table
-    filled = to_numpy(reduce(pc.or_, map(pc.is_valid, table.columns.values())), np.bool_)
-    return table if filled.all() else replace(table.take(filled), row_numbers=None)
+def without_blanks_and_headers(table: Table, header: Sequence[str] | None) -> Table:
+    """Tables that were joined repeat their header."""
+    skipped = _rows_holding(table, [""] * len(table.names))
+    if header is not None and (repeated := _rows_holding(table, header)).any():
+        note = f"{table.name}: the header recurs among the rows ({repeated.sum():,}), and was skipped."
+        table, skipped = replace(table, notes=(*table.notes, note)), skipped | repeated
+    return replace(table.take(~skipped), row_numbers=None) if skipped.any() else table
+
+
+def _rows_holding(table: Table, cells: Sequence[str]) -> NDArray[np.bool_]:
+    """Which rows hold just these cells, give or take spaces."""
+    found = np.ones(table.rows, bool)
+    # Dictionaries first: one of them nearly always rules out every row.
+    for column, cell in sorted(
+        zip(table.columns.values(), cells, strict=True), key=lambda pair: pair[0].type != CODED
+    ):
+        wanted = cell.strip(_PADDING)
+        if not found.any() or (is_number_type(column.type) and not wanted and not column.null_count):
+            return np.zeros(table.rows, bool)
+        texts, indices = encode(column) if column.type == CODED else (column.cast(pa.string()), slice(-1))
+        equal = to_numpy(pc.equal(pc.utf8_trim(texts, _PADDING), text_scalar(wanted)), np.bool_, not wanted)
+        found &= np.append(equal, not wanted)[indices]
+    return found
 
 
 def _without_total(table: Table) -> Table:

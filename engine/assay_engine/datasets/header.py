@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from assay.schemas.reading import Dialect
 from assay_engine.datasets.blobs import Blob
@@ -24,8 +23,8 @@ class Request:
     """Columns that the job names. They tell the header from a title, and the right sheet from others."""
     max_rows: int | None = None
     """Stop reading once this many rows are in hand."""
-    layouts: dict[Any, Any] = field(default_factory=dict)
-    """What was found of earlier files, by their first line: a bundle's sources mostly share one."""
+    delimiters: dict[str, str] = field(default_factory=dict)
+    """Those of earlier files, by their first line: a bundle's sources mostly share one."""
 
     @property
     def known_keys(self) -> set[str]:
@@ -76,10 +75,6 @@ def find_header(rows: Sequence[Sequence[str]], request: Request, name: str) -> t
 def title_notes(rows: Sequence[Sequence[str]], before_data: int, name: str) -> list[str]:
     titles = sum(1 for row in rows[: max(0, before_data - 1)] if extent(row))
     return [f"{name}: the header is row {before_data}; the text above it was skipped."] if titles else []
-
-
-def recurrence_notes(headers: int, name: str) -> list[str]:
-    return [f"{name}: the header recurs among the rows ({headers:,}), and was skipped."] if headers else []
 
 
 def column_names(header: Sequence[str], blob: Blob) -> list[str]:

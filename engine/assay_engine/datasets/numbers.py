@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,16 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import from_numpy, matches, to_numpy, translated
-from assay_engine.datasets.threads import on_all_cores
-from assay_engine.datasets.units import CURRENCY, without_unit
+from assay_engine.datasets.arrow import from_numpy, matches, to_numpy
+from assay_engine.datasets.units import CURRENCY
 
 MISSING = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|\?|-|\."
 """What stands for "no value" among numbers. Among words, only the empty text does."""
 
-_BLOCK_ROWS = 2**17
-# These spoil a point, so that the cast refuses it.
-_COMMA_DECIMALS, _NO_DECIMALS = bytes.maketrans(b",.", b".?"), bytes.maketrans(b".", b"?")
 _POINT = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _COMMA = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?|,\d+)(?:e[+-]?\d+)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}(?:e-2)?"
@@ -55,7 +50,9 @@ class Notation:
 
 def notation_of(cells: Iterable[str], decimal: str | None, *, semicolons: bool = False) -> Notation:
     """From a sample of a table's cells. Spreadsheets save semicolons where the comma marks decimals."""
-    cells = [without_unit(cell) for cell in set(cells) if ("." in cell or "," in cell) and len(cell) < 40]
+    cells = [
+        cell.strip(" \t\xa0%()$£€") for cell in set(cells) if ("." in cell or "," in cell) and len(cell) < 40
+    ]
     point, comma = (any(map(shows.fullmatch, cells)) for shows in (_SHOWS_POINT, _SHOWS_COMMA))
     agreed = point != comma and comma == semicolons
     return Notation(decimal, ("," if comma else ".") if agreed else None, comma or semicolons)
@@ -119,17 +116,13 @@ def _for_money(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Notatio
 def _cast_at_once(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> NDArray[np.float64] | None:
     """The usual column, with one mark and no thousands, needs no pattern."""
     mark = notation.decimal or notation.likely or (None if notation.point_may_group else ".")
-    numbers = np.empty(len(texts))
-
-    def cast(start: int) -> bool:
-        part = texts[start : start + _BLOCK_ROWS]
-        with suppress(pa.ArrowInvalid):
-            plain = part if mark == "." else translated(part, _COMMA_DECIMALS if mark else _NO_DECIMALS)
-            numbers[start : start + _BLOCK_ROWS] = to_numpy(plain.cast(pa.float64()), np.float64, np.nan)
-            return True
-        return False
-
-    return numbers if all(on_all_cores(cast, range(0, len(texts), _BLOCK_ROWS))) else None
+    if mark != "." and pc.any(pc.match_substring(texts, ".")).as_py():
+        return None
+    plain = pc.replace_substring(texts, ",", ".") if mark == "," else texts
+    try:
+        return to_numpy(plain.cast(pa.float64()), np.float64, np.nan)
+    except pa.ArrowInvalid:
+        return None
 
 
 def _fill(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import encode, from_numpy, is_number_type, look_up, matches, take, to_numpy
+from assay_engine.datasets.arrow import encode, from_numpy, is_number_type, matches, take, to_numpy
 from assay_engine.datasets.categories import Categories, merge_spellings
 from assay_engine.datasets.names import find_name, quoted
 from assay_engine.datasets.numbers import Notation, Parsed, parse_numbers
@@ -152,7 +152,7 @@ class Table:
             np.append(flag, False)[indices] if flag.any() else np.zeros(self.rows, bool)
             for flag in (parsed.invalid, parsed.ambiguous)
         ]
-        numbers = look_up(np.append(parsed.numbers, np.nan), indices)
+        numbers = np.append(parsed.numbers, np.nan)[indices]
         return Parsed(numbers, flags[0], flags[1], parsed.has_units)
 
     def _parse_by_notation(self, name: str) -> Parsed:

@@ -1,5 +1,6 @@
 """Reading one table, whatever its format."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,13 +12,13 @@ from assay_engine.datasets.archives import unzipped
 from assay_engine.datasets.arrays import array_table
 from assay_engine.datasets.blobs import Blob, gunzipped, in_memory, recognise, upload_blob
 from assay_engine.datasets.delimited import read_delimited
-from assay_engine.datasets.filler import without_filler
+from assay_engine.datasets.filler import without_blanks_and_headers, without_filler
 from assay_engine.datasets.header import Request
 from assay_engine.datasets.json_lines import read_json_lines
 from assay_engine.datasets.names import listing
 from assay_engine.datasets.table import Table
-from assay_engine.datasets.text import Text, encoding_of
-from assay_engine.errors import InputError
+from assay_engine.datasets.text import read_utf8
+from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
 
@@ -32,6 +33,7 @@ def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Tabl
     table = _by_format(blob, request, is_member)
     if request.max_rows is not None and table.rows > request.max_rows:
         table = table.take(np.arange(request.max_rows))
+    check_limit(blob.limits, "rows", table.rows, "rows")
     if table.rows and table.columns:
         table = without_filler(table)
     if not table.rows or not table.columns:
@@ -52,7 +54,7 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
     if found == "parquet":
         from assay_engine.datasets.parquet import read_parquet
 
-        return read_parquet(blob, request)
+        return without_blanks_and_headers(read_parquet(blob, request), None)
     with unzipped(blob) as archive:
         if archive.layout == "workbook":
             from assay_engine.datasets.workbooks import read_workbook
@@ -66,12 +68,9 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
 
 
 def _read_text(blob: Blob, request: Request) -> Table:
-    text = Text(blob, request.options.encoding or encoding_of(blob, whole=request.max_rows is None))
-    with text.open() as stream:
-        start = "".join(stream.read(256).lstrip("\ufeff").split())
-    read = read_json_lines if start.startswith(('{"', "[{", "{}")) else read_delimited
-    table = read(text, request)
-    if request.options.encoding or text.encoding != "cp1252":
-        return table
-    note = f"{blob.name} is not UTF-8 and was read as Windows-1252. If names look wrong, set --encoding."
-    return replace(table, notes=(note, *table.notes))
+    content, notes = read_utf8(blob, request.options.encoding, preview=request.max_rows is not None)
+    if re.match(rb'\s*(\{\s*["}]|\[\s*\{)', content):
+        table = without_blanks_and_headers(read_json_lines(blob, content, request), None)
+    else:
+        table = read_delimited(blob, content, request)
+    return replace(table, notes=(*notes, *table.notes))

@@ -1,108 +1,48 @@
-"""The text of a CSV or JSON Lines file, by the line or in blocks for Arrow."""
+"""A file's bytes as text."""
 
-import codecs
-import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from typing import IO
+import re
 
-import numpy as np
-import pyarrow as pa
+import charset_normalizer
 
-from assay_engine.datasets.arrow import arrow_buffer
-from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.decoding import decoded
+from assay_engine.datasets.blobs import Blob
 from assay_engine.errors import InputError
 
-_READ_BYTES = 2**16
-_SAMPLE_BYTES = 2**18
-_SAMPLES = 1024
-_LONGEST_LINE = 2**22
+NOT_A_TABLE = "is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines)."
 # What Excel and Notepad write. A wider choice would trade a clear message for garbled names.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-
-_Cut = Callable[[bytearray, int], int]
-
-
-def last_line_end(text: bytes | bytearray, before: int) -> int:
-    after_feed = text.rfind(b"\n", 0, before) + 1
-    return text.rfind(b"\r", after_feed, before) + 1 or after_feed
+_PREVIEW_BYTES = 2**21
 
 
-def _telling_sample(blob: Blob, tries: int) -> bytes:
-    """The first block of whole lines with more than ASCII in it, which all the encodings share."""
-    with reading(blob.name), blob.open() as stream:
-        for _ in range(tries):
-            sample = stream.read(_SAMPLE_BYTES) + stream.readline(_SAMPLE_BYTES)
-            if len(sample) < _SAMPLE_BYTES:
-                return sample
-            if not sample.isascii():
-                break
-    # An even cut at a line's end splits no character, but in UTF-16 that byte may lie within an emoji.
-    sample = sample[: last_line_end(sample, len(sample)) // 2 * 2]
-    return sample[:-2] if sample.endswith(b"\xd8") else sample
+def decoded(content: bytes, encodings: list[str]) -> charset_normalizer.CharsetMatch | None:
+    """None if the content is text in none of the encodings."""
+    # Tables and file names are not prose, so the library is to judge what decodes, and not how it reads.
+    return charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=1, threshold=100, cp_isolation=encodings, preemptive_behaviour=False
+    ).best()
 
 
-def encoding_of(blob: Blob, *, whole: bool) -> str:
-    if (match := decoded(_telling_sample(blob, _SAMPLES if whole else 1), _ENCODINGS)) is None:
+def read_utf8(blob: Blob, encoding: str | None, *, preview: bool) -> tuple[bytes, list[str]]:
+    """The text as UTF-8, and notes for the report. A preview gets only the first lines."""
+    content = blob.head(_PREVIEW_BYTES) if preview else blob.read()
+    if cut_short := preview and len(content) == _PREVIEW_BYTES:
+        # No character is split after an aligned pair of ASCII bytes.
+        content = b"".join(re.findall(rb"(?s)\A(?:..)*[\0-\x7f]{2}", content))
+    notes = []
+    if encoding:
+        try:
+            text = content.decode(encoding)
+        except UnicodeError as error:
+            raise InputError(f"{blob.name} is not {encoding} text throughout. Check --encoding.") from error
+    elif (match := decoded(content, _ENCODINGS)) is None:
         raise InputError(
-            f"{blob.name} is not a table in a supported format (CSV, TSV, Parquet, xlsx, JSON Lines). "
-            "If it is text in another encoding, name that with --encoding."
+            f"{blob.name} {NOT_A_TABLE} If it is in another encoding, name that with --encoding."
         )
-    return match.encoding
-
-
-@dataclass(frozen=True)
-class Text:
-    blob: Blob
-    encoding: str
-
-    @contextmanager
-    def open(self) -> Iterator[io.TextIOWrapper]:
-        with self._open_bytes() as stream, io.TextIOWrapper(stream, self.encoding, newline="") as text:
-            yield text
-
-    def blocks(
-        self, size: int, *, skip: int = 0, cut: _Cut = last_line_end, end: bytes = b""
-    ) -> Iterator[pa.Buffer]:
-        """The text as UTF-8 without its first `skip` bytes, in blocks that stop at a `cut` and gain `end`."""
-        # One buffer serves every block: fresh memory would cost more than the parsing.
-        pending, held = bytearray(), 0
-        with self._open_bytes() as stream:
-            chunks: Iterator[bytes] = iter(partial(stream.read, min(size, _READ_BYTES)), b"")
-            if codecs.lookup(self.encoding).name != "utf-8":
-                chunks = map(str.encode, codecs.iterdecode(chunks, self.encoding))
-            for chunk in chunks:
-                piece, skip = chunk[skip:], max(0, skip - len(chunk))
-                pending[held : held + len(piece)] = piece
-                held += len(piece)
-                if held < size:
-                    continue
-                if whole := cut(pending, held):
-                    yield _checked(arrow_buffer(memoryview(pending)[:whole], end))
-                    pending[: held - whole] = pending[whole:held]
-                    held -= whole
-                elif held > _LONGEST_LINE:
-                    raise InputError(f"A row of {self.blob.name} holds more than a megabyte.")
-            if held:
-                yield _checked(arrow_buffer(memoryview(pending)[:held], end))
-
-    @contextmanager
-    def _open_bytes(self) -> Iterator[IO[bytes]]:
-        with reading(self.blob.name), self.blob.open() as stream:
-            try:
-                yield stream
-            except (UnicodeError, pa.ArrowInvalid) as error:
-                raise InputError(
-                    f"{self.blob.name} is not {self.encoding.replace('_', '-')} text throughout. Name its "
-                    "encoding with --encoding (Excel on Windows writes cp1252), or save it as UTF-8."
-                ) from error
-
-
-def _checked(block: pa.Buffer) -> pa.Buffer:
-    """Raises ArrowInvalid unless it is UTF-8."""
-    ends = pa.py_buffer(np.array([0, block.size], np.int32))
-    pa.StringArray.from_buffers(1, ends, block).validate(full=True)
-    return block
+    else:
+        text = str(match)
+        if match.encoding == "cp1252":
+            notes = [
+                f"{blob.name} is not UTF-8 and was read as Windows-1252. If names look wrong, set --encoding."
+            ]
+    if cut_short:
+        text = text[: max(text.rfind("\n"), text.rfind("\r"))]
+    return text.removeprefix("\ufeff").encode(errors="replace"), notes

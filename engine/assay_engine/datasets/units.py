@@ -1,13 +1,11 @@
 """Currency and percent signs beside numbers."""
 
-import re
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import encode, look_up
+from assay_engine.datasets.arrow import encode
 
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|KRW|RUB|TRY|SGD|HKD"
 CURRENCY = rf"[A-Z]{{0,2}}\$|[£¥€₹₩₽₺₪₫₱₦₴฿]|{_CODES}|kr\.?|zł|Kč"
@@ -23,7 +21,7 @@ def find_unit_clash(
     signs, indices = encode(pc.struct_field(found, "unit"))
     units = [_SYNONYMS.get(sign, sign) for sign in signs.to_pylist()]
     if len(set(units)) > 1:
-        others = look_up(np.array([*(unit != units[0] for unit in units), False]), indices)
+        others = np.array([*(unit != units[0] for unit in units), False])[indices]
         return int(others.argmax()), f"but other rows are in {units[0]}. Convert the column to one unit."
     if units != ["%"] or percent_stated:
         return None
@@ -41,7 +39,3 @@ def find_unit_clash(
 def _are_fractions(bare: NDArray[np.float64], percentages: NDArray[np.float64]) -> bool:
     """Whether the bare numbers are on the scale of the percentages as fractions, not 100 times it."""
     return bool(bare.max() <= max(1, percentages.max()) and np.median(bare) < 5 * np.median(percentages))
-
-
-def without_unit(cell: str) -> str:
-    return re.sub(rf"{CURRENCY}|[%()\s]", "", cell)

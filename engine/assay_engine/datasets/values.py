@@ -27,6 +27,9 @@ def from_values(values: Sequence[Any], decimal: str | None) -> pa.Array:
         with suppress(pa.ArrowInvalid):
             return numbers.cast(pa.int64())  # Excel stores every number as a float.
         return numbers
+    if kinds == {int}:
+        with suppress(OverflowError):
+            return from_numpy(np.array(values, np.int64))
     texts = from_texts(values if kinds == {str} else map(as_text, values))
     if float not in kinds:
         return texts

@@ -9,15 +9,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from assay_engine.datasets.archives import Archive
 from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.header import (
-    SAMPLE_ROWS,
-    Request,
-    column_names,
-    extent,
-    find_header,
-    recurrence_notes,
-    title_notes,
-)
+from assay_engine.datasets.filler import without_blanks_and_headers
+from assay_engine.datasets.header import SAMPLE_ROWS, Request, column_names, extent, find_header, title_notes
 from assay_engine.datasets.names import find_name, listing, name_key, quoted
 from assay_engine.datasets.numbers import notation_of
 from assay_engine.datasets.table import Table
@@ -46,20 +39,19 @@ def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
     rows = sheets[name]
     top = [list(map(as_text, row)) for row in rows[: request.head_rows]]
     before_data, header = find_header(top, request, blob.name)
-    filled = [row for row in rows[before_data:] if extent(row)]
-    body = [row for row in filled if not before_data or row != header]
-    check_limit(blob.limits, "rows", len(body), "rows")
+    body = [row for row in rows[before_data:] if extent(row)]
     columns = {
         column: pa.chunked_array([from_values([row[index] for row in body], request.options.decimal)])
         for index, column in enumerate(column_names(header, blob))
     }
-    notes = title_notes(top, before_data, blob.name) + recurrence_notes(len(filled) - len(body), blob.name)
+    notes = title_notes(top, before_data, blob.name)
     if len(sheets) > 1:
         notes.append(f"{blob.name}: sheet {quoted(name)} was read.")
     # Stored numbers say nothing of how the texts beside them are written.
     texts = [cell for row in body[:SAMPLE_ROWS] for cell in row if isinstance(cell, str)]
     notation = notation_of(texts, request.options.decimal)
-    return Table(blob.name, columns, len(body), tuple(notes), notation)
+    table = Table(blob.name, columns, len(body), tuple(notes), notation)
+    return without_blanks_and_headers(table, header if before_data else None)
 
 
 def _candidates(workbook: CalamineWorkbook, chosen: str | None, file: str) -> list[str]:
