@@ -86,15 +86,34 @@ def as_array(value: Any) -> "NDArray[Any]":
 
 def _array(name: str, value: Any) -> "NDArray[Any]":
     try:
+        if hasattr(value, "mask") and "numpy.ma" in type(value).__module__ and value.mask.any():
+            raise ValueError("some values are masked")
         array = as_array(value)
         if array.dtype == object:
             # An array of objects would be pickled, which the service refuses.
             array = array.astype(str if all(isinstance(item, str) for item in array.flat) else float)
-    except (ValueError, TypeError) as error:
+        if array.dtype == float and not isinstance(getattr(value, "dtype", None), type(array.dtype)):
+            _check_unrounded(name, value, array)
+    except (ValueError, TypeError, OverflowError) as error:
         raise InputError(
             f"{name} is not an array of numbers, or of text with none missing: {error}"
         ) from error
     return array
+
+
+def _check_unrounded(name: str, value: Any, floats: "NDArray[Any]") -> None:
+    """Lists, objects and columns of mixed types become float64, which skips whole numbers past 2⁵³."""
+    import numpy as np
+
+    large = np.abs(floats) >= 2**53
+    if not large.any() or hasattr(value, "detach"):
+        return
+    for item in np.asarray(value.astype(object) if is_frame(value) else value, object)[large]:
+        if isinstance(item, int | np.integer) and int(item) != float(item):
+            raise InputError(
+                f"{name} holds {item}, which no floating-point number holds exactly. Subtract an offset, or "
+                "use a coarser unit."
+            )
 
 
 def _write_arrays(arrays: "Mapping[str, NDArray[Any]]", target: Path) -> Path:

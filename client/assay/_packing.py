@@ -30,7 +30,7 @@ def pack_data(path: Path, scratch: Path) -> Path:
             shutil.copyfileobj(pipe, copy)
         return scratch / path.name
     members = dict(_files_under(path, "", frozenset()))
-    if not members:
+    if all(name.endswith("/") for name in members):
         raise InputError(f"The folder {path} holds no files.")
     return write_zip(members, scratch / f"{path.resolve().name}.zip")
 
@@ -48,6 +48,9 @@ def pack_model(path: Path, scratch: Path) -> Path:
 def write_zip(members: Mapping[str, str | Path], target: Path) -> Path:
     with zipfile.ZipFile(target, "w") as archive:
         for name in sorted(members):
+            if name.endswith("/"):
+                open_member(archive, name).close()
+                continue
             with io.FileIO(members[name]) as source, open_member(archive, name) as member:
                 shutil.copyfileobj(source, member)
     return target
@@ -65,13 +68,15 @@ def _files_under(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[
     """Each file's name in the zip, and its path as text: a `Path` for each image doubles the time.
 
     Hidden entries (.git, .env) are not data and stay. Links are followed: data sets often use them.
+    An empty folder is listed, with a final slash: it may be a class, which moves the numbers of later ones.
     """
     real = folder.resolve()
     if real in above:
         raise InputError(f"{folder} links to a folder above itself. Remove the link.")
-    for entry in list(os.scandir(folder)):
-        if entry.name.startswith("."):
-            continue
+    entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    if prefix and not entries:
+        yield prefix, str(folder)
+    for entry in entries:
         target = Path(entry) if entry.is_symlink() else entry  # An entry raises on a link to itself.
         if target.is_file():
             yield prefix + entry.name, entry.path

@@ -174,3 +174,31 @@ def test_sources_are_named_by_their_keys(tmp_path, scratch):
 def test_what_cannot_be_sent_says_why(scratch, data, message):
     with pytest.raises(InputError, match=message):
         write_data(data, scratch)
+
+
+def test_an_empty_class_folder_is_kept(tmp_path, scratch):
+    write(tmp_path, {"data/cat/1.png": b"1", "data/dog/.gitkeep": b"", "bare/cat/.gitkeep": b""})
+    assert members(pack_data(tmp_path / "data", scratch)) == {"cat/1.png": b"1", "dog/": b""}
+    with pytest.raises(InputError, match="holds no files"):
+        pack_data(tmp_path / "bare", scratch)
+
+
+@pytest.mark.parametrize("x", [np.uint8([[255]]), np.int64([[2**60 + 1]]), np.float64([[0.1]])])
+def test_arrays_keep_their_type_and_values(scratch, x):
+    for form in (x, torch.from_numpy(x), pd.DataFrame(x)):
+        stored = np.load(write_data((form, [0]), scratch))["x"]
+        assert (stored.dtype, stored.tolist()) == (x.dtype, x.tolist())
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ([[2**60 + 1, 0.5]], "Subtract an offset"),
+        (np.array([[2**60 + 1]], object), "Subtract an offset"),
+        (pd.DataFrame({"time": [2**60 + 1], "share": [0.5]}), "Subtract an offset"),
+        (np.ma.masked_equal([[1, -999]], -999), "masked"),
+    ],
+)
+def test_arrays_that_would_lose_something_are_refused(scratch, x, message):
+    with pytest.raises(InputError, match=message):
+        write_data((x, [0]), scratch)

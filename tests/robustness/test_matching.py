@@ -104,12 +104,14 @@ def applicants(tmp_path):
 )
 def test_frozen_features_and_ranges(applicants, options, distances):
     curve = [0.3, 0.4, 0.6, 0.9, 1.1, 1.3, 2.9, 3.1]
-    job = run(credit_model(), applicants, label="outcome", norm="linf", eps=curve, **options)
+    job = run(
+        credit_model(), applicants, label="outcome", norm="linf", eps=curve, single_output="logit", **options
+    )
     beyond = np.array(curve) > np.array(distances)[:, None]
     assert (job.status == np.where(beyond, "broken", "certified")).all()
     found = job.adversarial
     assert found["features"].tolist() == ["age", "income", "Debt"]
-    assert ((run_each(credit_model(), found["x"])[:, 0] > 0) != found["y"]).all()
+    assert ((run_each(credit_model(), np.float32(found["x"]))[:, 0] > 0) != found["y"]).all()
     assert [group.name for group in job.result.classes] == ["refused", "approved"]
     assert "The model does not take the columns 'id'." in job.notes
 
@@ -122,13 +124,16 @@ def test_columns_that_the_model_does_not_name_are_listed(applicants):
 def test_large_values_stay_in_the_ball():
     """Near 2²⁴ float32 has only whole numbers, so rounding to the nearest would leave a ball of 0.7."""
     model = build("d = Sub(x, c) y = MatMul(d, w)", ("N", 1), c=[2.0**23 + 1], w=[[1.0]])
-    job = run(model, (np.float32([[2**23 + 2]]), np.array([1])), norm="linf", eps=[0.7, 2.5])
-    assert job.status.tolist() == [["certified", "broken"]]
+    job = run(
+        model, (np.float32([[2**23 + 2]]), np.array([1])), norm="linf", eps=[0.7, 2.5], single_output="logit"
+    )
+    # No certificate either: 2²³ + 1.3 is in the ball, and the file's float32 rounds it onto the boundary.
+    assert job.status.tolist() == [["unknown", "broken"]]
 
 
 def test_a_missing_feature_or_class_is_refused():
     x, y = np.ones((1, 3), np.float32), np.zeros(1, int)
     with pytest.raises(InputError, match="has no column 'debt'"):
-        run(credit_model(), Examples(x, y, feature_names=("age", "income", "rent")))
+        run(credit_model(), Examples(x, y, feature_names=("age", "income", "rent")), single_output="logit")
     with pytest.raises(InputError, match="'deferred' are not among the model's classes"):
-        run(credit_model(), Examples(x, y, class_names=("deferred",)))
+        run(credit_model(), Examples(x, y, class_names=("deferred",)), single_output="logit")

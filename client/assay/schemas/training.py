@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from assay.schemas.base import Id, Record
-from assay.schemas.reading import ReadingOptions
+from assay.schemas.examples import ExampleOptions
+from assay.schemas.model_reading import ModelOptions
 from assay.schemas.robustness import Eps, Norm, Range, RobustnessOptions, RobustnessResult
 
 AolPreset = Literal["dense", "conv", "small", "medium", "large"]
@@ -15,7 +16,7 @@ DEFAULT_SECONDS = 60.0
 WEEK = 7 * 86_400
 
 
-class TrainingOptions(ReadingOptions):
+class TrainingOptions(ExampleOptions):
     """What both ways to train a robust network take."""
 
     eps: list[Eps] = Field([], max_length=1024)
@@ -31,7 +32,7 @@ class TrainingOptions(ReadingOptions):
     """Features of a table that an attacker cannot change, by column name or position from 0."""
     range: dict[str, Range] = Field({}, max_length=20_000)
     """The values that an attacker can give a feature, as FEATURE=LOW:HIGH; * stands for every other feature,
-    and for all pixels. Pixels stored as uint8 stay in 0:1."""
+    and for all pixels. Pixels stay in 0:1."""
     holdout: float = Field(0.2, gt=0, lt=1)
     """Without --test, the share of each class kept out of training and used for the report, up to 10,000
     examples in all."""
@@ -68,7 +69,7 @@ class AolOptions(TrainingOptions):
     is chosen from the data and the device."""
 
 
-class AdversarialOptions(TrainingOptions):
+class AdversarialOptions(ModelOptions, TrainingOptions):
     norm: Norm = "l2"
     """How a change is measured: its Euclidean length (l2), or its largest entry (linf)."""
     preset: OrdinaryPreset | None = None
@@ -88,7 +89,7 @@ class AdversarialOptions(TrainingOptions):
         return self.evaluation().radii[-1] if self.steps else 0.0
 
     def evaluation(self) -> RobustnessOptions:
-        return super().evaluation().model_copy(update={"mean": [], "std": []})
+        return super().evaluation().model_copy(update={"mean": [], "std": [], "single_output": None})
 
 
 class AolRequest(AolOptions):
@@ -114,8 +115,10 @@ class AdversarialRequest(AdversarialOptions):
     def _one_network(self) -> Self:
         if self.model_id is not None and self.preset is not None:
             raise ValueError("give --model or --preset, not both")
-        if self.model_id is None and (self.mean or self.std or self.layout):
-            raise ValueError("--mean, --std and --layout describe --model; a preset finds its own")
+        if self.model_id is None and (self.mean or self.std or self.layout or self.single_output):
+            raise ValueError(
+                "--mean, --std, --layout and --single-output describe --model; a preset needs none"
+            )
         return self
 
 

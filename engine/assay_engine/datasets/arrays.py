@@ -58,18 +58,7 @@ def find_array(headers: dict[str, ArrayHeader], name: str, file: str) -> ArrayHe
 def read_array(archive: Archive, header: ArrayHeader, max_rows: int | None = None) -> NDArray[Any]:
     """The first `max_rows` rows. The rest are not inflated."""
     blob = archive.files[header.member]
-    what = f"Array {quoted(header.member.removesuffix('.npy'))} in {archive.name}"
-    if header.dtype.hasobject:
-        raise InputError(
-            f"{what} holds Python objects, and loading those can run code. "
-            "Save it with .astype(float) or .astype(str)."
-        )
-    if header.dtype.kind not in "biufUS" or header.dtype.itemsize > 8 * (
-        1 if header.dtype.kind == "f" else 2**10
-    ):
-        raise InputError(f"{what} has type {header.dtype}, not plain numbers or short texts.")
-    if not header.shape or not math.prod(header.shape) * header.dtype.itemsize:
-        raise InputError(f"{what} has shape {header.shape}, so it holds no examples.")
+    _check_plain(archive, header)
     rows = min(header.shape[0], max_rows or header.shape[0])
     check_limit(blob.limits, "rows", rows, "rows")
     shape = header.shape[::-1] if header.fortran_order else (rows, *header.shape[1:])
@@ -89,6 +78,23 @@ def read_array(archive: Archive, header: ArrayHeader, max_rows: int | None = Non
     )
 
 
+def read_rows(archive: Archive, header: ArrayHeader, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """The rows of numbers at these ascending positions. Those between them take no memory."""
+    if header.fortran_order or rows[-1] < len(rows):
+        first = read_array(archive, header, int(rows[-1]) + 1)
+        return first if len(first) == len(rows) else first[rows]
+    _check_plain(archive, header)
+    array = np.empty((len(rows), *header.shape[1:]), header.dtype)
+    with reading(archive.name, ValueError), archive.files[header.member].open() as stream:
+        stream.read(header.offset)
+        gaps = (np.diff(rows, prepend=-1) - 1) * array[:1].nbytes
+        for row, gap in zip(array.reshape(len(rows), -1), gaps.tolist(), strict=True):
+            for start in range(0, gap, _BLOCK_BYTES):
+                stream.read(min(_BLOCK_BYTES, gap - start))
+            row[:] = np.frombuffer(stream.read(row.nbytes), header.dtype, len(row))
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
 def array_table(archive: Archive, request: Request) -> Table:
     """The one-dimensional arrays, as columns. Only those as long as `y`, or the longest, count."""
     headers = {name: header for name, header in array_headers(archive).items() if header.is_column}
@@ -104,6 +110,21 @@ def array_table(archive: Archive, request: Request) -> Table:
     return Table(
         archive.name, columns, min(rows, request.max_rows or rows), notation=Notation(request.options.decimal)
     )
+
+
+def _check_plain(archive: Archive, header: ArrayHeader) -> None:
+    what = f"Array {quoted(header.member.removesuffix('.npy'))} in {archive.name}"
+    if header.dtype.hasobject:
+        raise InputError(
+            f"{what} holds Python objects, and loading those can run code. "
+            "Save it with .astype(float) or .astype(str)."
+        )
+    if header.dtype.kind not in "biufUS" or header.dtype.itemsize > 8 * (
+        1 if header.dtype.kind == "f" else 2**10
+    ):
+        raise InputError(f"{what} has type {header.dtype}, not plain numbers or short texts.")
+    if not header.shape or not math.prod(header.shape) * header.dtype.itemsize:
+        raise InputError(f"{what} has shape {header.shape}, so it holds no examples.")
 
 
 def _read_header(archive: Archive, member: str) -> ArrayHeader:

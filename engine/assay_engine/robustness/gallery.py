@@ -40,7 +40,7 @@ def gallery(matched: Matched, found: Counterexamples, names: Sequence[str]) -> l
         extent = float(np.abs(change).max())
         images.append(
             AdversarialImage(
-                index=example,
+                index=int(examples.rows[example]),
                 label=names[examples.y[example]],
                 predicted=names[int(found.predicted[example])],
                 distance=distance[example],

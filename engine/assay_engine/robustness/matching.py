@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from assay.schemas.limits import Limits
 from assay.schemas.robustness import RobustnessOptions
-from assay_engine.datasets.categories import value_key
 from assay_engine.datasets.examples import Examples
-from assay_engine.datasets.names import find_name, listing
+from assay_engine.datasets.pixels import with_pixels_settled
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
 from assay_engine.networks.graph import Network
@@ -21,10 +20,11 @@ from assay_engine.networks.loading import Model, import_model
 from assay_engine.networks.onnx_file import listed_in_metadata, read_model
 from assay_engine.networks.simplify import with_input
 from assay_engine.networks.tracing import Array, compact, selection, tensor
+from assay_engine.robustness.class_order import check_renumbering, class_orders, settled_order
+from assay_engine.robustness.column_order import in_table_order, with_columns
+from assay_engine.robustness.readings import CLEAR, lead, sample_rows
 
 COLOUR_CHANNELS = (2, 3, 4)
-# Enough examples to tell the layout that a model was trained on from one that scrambles its input.
-LAYOUT_SAMPLE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,62 +59,44 @@ class Matched:
 def match(file: InputFile, examples: Examples, options: RobustnessOptions, limits: Limits) -> Matched:
     """What was assumed on the way is added to the examples' notes."""
     proto = read_model(file, limits)
-    examples = _with_columns(examples, listed_in_metadata(proto, "features"))
+    features, classes = (listed_in_metadata(proto, key) for key in ("features", "classes"))
+    if features and examples.feature_names:
+        examples = _with_features(examples, features, options.pixels)
     model = import_model(proto, limits, examples.x.shape[1:], options.single_output)
-    examples = _with_labels(examples, model)
+    examples = _with_channels(examples, model.network.input_shape)
+    # `class_names` leaves out a plain 0, 1, 2, which still rules out the text order of numbered folders.
+    numbered = classes and not examples.class_names and len(classes) == model.network.classes
+    listed = model.class_names or (classes if numbered else None)
+    orders = class_orders(examples, model.network.classes, listed, options.classes)
     data, wanted = examples.x.shape[1:], model.network.input_shape
-    readings = {}
+    layouts = {}
     for name, order in _orders(data, wanted).items():
         mean = _per_input("--mean", options.mean or [0.0], data, wanted, order)
         std = _per_input("--std", options.std or [1.0], data, wanted, order)
-        readings[name] = Matched(model, examples, order, mean, std)
-    if len(readings) == 1:
-        return readings.popitem()[1]
-    return readings[options.layout] if options.layout else _better_reading(readings)
+        layouts[name] = Matched(model, orders[0], order, mean, std)
+    if options.layout and len(layouts) > 1:
+        layouts = {options.layout: layouts[options.layout]}
+    matched = _settled(layouts, orders)
+    if matched.examples.class_names and not (examples.class_names or examples.folders or listed):
+        rows = sample_rows(len(examples.y))
+        check_renumbering(matched.examples, rows, matched.judge(examples.floats(rows))[0])
+    if examples.feature_names and not (features or options.features):
+        return replace(matched, examples=in_table_order(matched.examples, lambda x: matched.judge(x)[0]))
+    return matched
 
 
-def _with_columns(examples: Examples, wanted: Sequence[str] | None) -> Examples:
-    present = examples.feature_names
-    if not present:
-        return examples
-    if not wanted:
-        note = f"The model names no features, so it was given the columns {listing(present)}, in this order."
-        return replace(examples, notes=(*examples.notes, note))
-    columns = [
-        find_name(name, present, "The data, from which the model takes its features,") for name in wanted
-    ]
-    unused = np.delete(np.array(present, object), columns).tolist()
-    notes = [f"The model does not take the columns {listing(unused)}."] if unused else []
-    names = tuple(present[column] for column in columns)
-    return replace(
-        examples, x=examples.x.take(columns, axis=1), feature_names=names, notes=(*examples.notes, *notes)
-    )
+def _with_features(examples: Examples, features: Sequence[str], pixels: bool | None) -> Examples:
+    chosen = with_columns(examples, features)
+    if chosen.x.shape == examples.x.shape:
+        return chosen
+    # Without a column of ids, say, the rest may be pixels.
+    return replace(chosen, x=with_pixels_settled(chosen.x, pixels, "the table"))
 
 
-def _with_labels(examples: Examples, model: Model) -> Examples:
-    classes, listed, given = model.network.classes, model.class_names, examples.class_names
-    if listed and (given or all(value_key(name).lstrip("-").isdigit() for name in listed)):
-        output_of = {value_key(name): output for output, name in enumerate(listed)}
-        used, places = np.unique(examples.y, return_inverse=True)
-        names = [given[label] if given else str(label) for label in used]
-        if unknown := [name for name in names if value_key(name) not in output_of]:
-            raise InputError(
-                f"The labels {listing(unknown)} are not among the model's classes, {listing(listed)}."
-            )
-        y = np.array([output_of[value_key(name)] for name in names])[places]
-        notes = tuple(note for note in examples.notes if not note.startswith("Classes are numbered"))
-        return replace(examples, y=y, class_names=listed, notes=notes)
-    if given and len(given) != classes:
-        raise InputError(
-            f"The data has {len(given):,} named classes ({listing(given)}) but the model has {classes:,}, so "
-            "they cannot be paired. Label each example with the number of its output, counting from 0."
-        )
-    if examples.y.max() >= classes:
-        raise InputError(
-            f"The data has the label {examples.y.max()}, but the model has {classes:,} classes, numbered "
-            f"0 to {classes - 1}. Label each example with the number of its output, counting from 0."
-        )
-    return replace(examples, class_names=given or listed)
+def _with_channels(examples: Examples, wanted: Shape) -> Examples:
+    area = math.prod(examples.x.shape[2:])
+    channels = {area: 1, 3 * area: 3}.get(math.prod(wanted))
+    return examples.with_channels(channels) if channels else examples
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -162,23 +144,29 @@ def _per_input(option: str, values: list[float], data: Shape, wanted: Shape, ord
     )
 
 
-def _better_reading(readings: dict[str, Matched]) -> Matched:
-    """The layout in which the model is right more often, by over three standard errors of a sign test."""
-    examples = next(iter(readings.values())).examples
-    rows = np.unique(np.linspace(0, len(examples.y) - 1, LAYOUT_SAMPLE).astype(int))
+def _settled(layouts: dict[str, Matched], orders: list[Examples]) -> Matched:
+    """The layout and the order of classes in which the model is clearly right most often."""
+    matched = next(iter(layouts.values()))
+    if len(layouts) == len(orders) == 1:
+        return matched
+    rows = sample_rows(len(orders[0].y))
+    predicted = {name: layout.judge(orders[0].floats(rows))[0] for name, layout in layouts.items()}
     right = {
-        name: reading.judge(examples.floats(rows))[0] == examples.y[rows]
-        for name, reading in readings.items()
+        name: max((answers == order.y[rows] for order in orders), key=np.count_nonzero)
+        for name, answers in predicted.items()
     }
-    worse, better = sorted(right, key=lambda name: right[name].sum())
-    if right[better].sum() - right[worse].sum() <= 3 * math.sqrt((right[better] != right[worse]).sum()):
-        raise InputError(
-            "The model takes a flat input, and the data does not show in which order it takes a colour "
-            "image. Give --layout channels-first or --layout channels-last."
+    *others, better = sorted(right, key=lambda name: right[name].sum())
+    notes = []
+    for worse in others:
+        if lead(right[better], right[worse]) <= CLEAR:
+            raise InputError(
+                "The model takes a flat input, and the data does not show in which order it takes a colour "
+                "image. Give --layout channels-first or --layout channels-last."
+            )
+        notes.append(
+            f"The model takes a flat input. Images were given to it {better}, in which it classifies "
+            f"{right[better].sum()} of {len(rows)} rightly, against {right[worse].sum()} {worse}. "
+            "--layout sets this."
         )
-    note = (
-        f"The model takes a flat input. Images were given to it {better}, in which it classifies "
-        f"{right[better].sum()} of {len(rows)} rightly, against {right[worse].sum()} {worse}. "
-        "--layout sets this."
-    )
-    return replace(readings[better], examples=replace(examples, notes=(*examples.notes, note)))
+    examples = settled_order(orders, rows, predicted[better]) if len(orders) > 1 else orders[0]
+    return replace(layouts[better], examples=examples.noting(*notes))

@@ -54,8 +54,12 @@ class Statistics:
         return float(self.std[self.std > 0].min())
 
 
-def read_split(data: InputFile, test: InputFile | None, options: TrainingOptions, context: Context) -> Split:
-    train = _in_standard_layout(read_examples(data, options, context.limits, label=options.label))
+def read_split(
+    data: InputFile, test: InputFile | None, options: TrainingOptions, context: Context, *, fresh: bool = True
+) -> Split:
+    """`fresh` is for a new network, whose outputs are still to be chosen."""
+    train = _read(data, options, context)
+    train = _without_unused_outputs(train) if fresh else train
     if len(np.unique(train.y)) < 2:
         raise InputError(f"{data.name} holds only one class. Training needs at least two.")
     count = len(train.class_names) if train.class_names else int(train.y.max()) + 1
@@ -66,9 +70,13 @@ def read_split(data: InputFile, test: InputFile | None, options: TrainingOptions
                 f"No class in {data.name} has two examples, so none can be held out. Give --test."
             )
         parts = (replace(train.take(rows), notes=()) for rows in (~held, held))
-        return Split(next(parts), next(parts), count, np.flatnonzero(held), train.notes)
-    given = read_examples(test, options, context.limits, label=options.label, classes=train.class_names)
-    given = _matched(_in_standard_layout(given), train, test.name, count)
+        kept, rest = parts
+        # The artefacts number the held-out examples from 0, and held_out.csv leads back to the data.
+        return Split(kept, replace(rest, rows=np.arange(len(rest.y))), count, rest.rows, train.notes)
+    given = _read(test, options, context, train.class_names)
+    if train.folders and given.folders and train.x.shape[1] != given.x.shape[1]:
+        train, given = train.with_channels(3), given.with_channels(3)
+    given = _matched(given, train, test.name, count)
     notes = (*train.notes, *given.notes, *_overlap(train, given))
     return Split(replace(train, notes=()), replace(given, notes=()), count, None, notes)
 
@@ -77,7 +85,7 @@ def statistics(split: Split) -> Statistics:
     examples, shape = split.train, split.shape
     # A rare feature of a table must not pass for a constant one; images' channels are settled by a sample.
     stride = max(1, min(examples.x.size // SAMPLED_VALUES, len(examples.x) // 100)) if len(shape) > 1 else 1
-    x = examples.floats(slice(None, None, stride))
+    x = examples.floats(slice(None, None, stride)).astype(np.float32, copy=False)
     axes = (0, 2, 3) if len(shape) > 1 else (0,)
     mean = x.mean(0, dtype=np.float64)
     channel_mean = x.mean(axes, dtype=np.float64, keepdims=True)[0]
@@ -88,6 +96,26 @@ def statistics(split: Split) -> Statistics:
     if not std.any():
         raise InputError("The training examples are all the same, so there is nothing to learn.")
     return Statistics(shape, split.classes, *map(torch.from_numpy, (mean, channel_mean, std)))
+
+
+def _read(
+    file: InputFile, options: TrainingOptions, context: Context, classes: tuple[str, ...] | None = None
+) -> Examples:
+    examples = read_examples(file, options, context.limits, label=options.label, classes=classes)
+    if (largest := max(-float(examples.x.min()), float(examples.x.max()))) > float(np.finfo(np.float32).max):
+        raise InputError(
+            f"{file.name} holds a value of size {largest:g}, too large for float32. Scale it down."
+        )
+    return _in_standard_layout(examples)
+
+
+def _without_unused_outputs(examples: Examples) -> Examples:
+    """Folders 1 and 2 are two classes, and labels 0, 90, 180 and 270 four: those numbers are names."""
+    used, y = np.unique(examples.y, return_inverse=True)
+    unused = used[-1] + 1 - len(used)
+    if examples.class_names or unused <= (0 if examples.folders else len(used)):
+        return examples
+    return replace(examples, y=y, class_names=tuple(map(str, used)))
 
 
 def _in_standard_layout(examples: Examples) -> Examples:
@@ -124,9 +152,10 @@ def _matched(test: Examples, train: Examples, name: str, classes: int) -> Exampl
             f"The examples in {name} have shape {test.x.shape[1:]}; those to train on, {train.x.shape[1:]}."
         )
     if test.pixels != train.pixels:
+        scaled, other = (name, "the training data") if test.pixels else ("the training data", name)
         raise InputError(
-            f"{name} holds {test.x.dtype} and the training data {train.x.dtype}. Only uint8 is scaled to "
-            "[0, 1], so save both the same way."
+            f"Only {scaled} holds pixels, which are scaled to [0, 1], and {other} does not. Give --pixels or "
+            "--no-pixels, or save both the same way."
         )
     if test.class_names and not train.class_names:
         raise InputError(
@@ -141,7 +170,7 @@ def _matched(test: Examples, train: Examples, name: str, classes: int) -> Exampl
 
 def _overlap(train: Examples, test: Examples) -> list[str]:
     def key(example: NDArray[Any]) -> int:
-        return hash(example.tobytes())
+        return hash((example if train.pixels else example.astype(np.float32)).tobytes())
 
     keys = [key(example) for example in test.x]
     seen = set(keys).intersection(map(key, train.x))

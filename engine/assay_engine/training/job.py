@@ -80,7 +80,8 @@ def run_adversarial(
     test: InputFile | None = None,
     model: InputFile | None = None,
 ) -> Outcome[TrainingResult]:
-    split, device = read_split(data, test, options, context), torch.device(context.device)
+    split = read_split(data, test, options, context, fresh=model is None)
+    device = torch.device(context.device)
     preset = options.preset or defaults.ordinary_preset(split.shape, device)
     start: OrdinaryPreset | Network = preset
     if model:
@@ -105,18 +106,28 @@ def _uploaded(
     model: InputFile, split: Split, options: AdversarialOptions, context: Context
 ) -> tuple[Network, Split]:
     """The model as a network on the data's own values, and the data with the model's columns and classes."""
-    reading = RobustnessOptions(mean=options.mean, std=options.std, layout=options.layout)
-    matched = match(model, split.train, reading, context.limits)
-    # Only the test examples' columns and labels are wanted, and those are the same in either layout.
-    test = match(model, split.test, RobustnessOptions(layout="channels-first"), context.limits).examples
-    train, network = matched.examples, matched.network()
-    notes = (*split.notes, *train.notes)
+    described = {"mean", "std", "layout", "single_output", "pixels", "classes", "features"}
+    # Matched as one, the two parts cannot be read in different ways.
+    both = replace(
+        split.train,
+        x=np.concatenate([split.train.x, split.test.x]),
+        y=np.concatenate([split.train.y, split.test.y]),
+        rows=np.concatenate([split.train.rows, split.test.rows]),
+    )
+    if split.test.folders and split.test.folders.first_in_colour and both.folders:
+        both = replace(
+            both, folders=replace(both.folders, first_in_colour=split.test.folders.first_in_colour)
+        )
+    matched = match(model, both, RobustnessOptions(**options.model_dump(include=described)), context.limits)
+    network, count = matched.network(), len(split.train.y)
+    train, test = (replace(matched.examples.take(part), notes=()) for part in (np.s_[:count], np.s_[count:]))
+    notes = (*split.notes, *matched.examples.notes)
     if split.held_out_rows is not None:
         notes += (
             f"If {model.name} was first trained on this data, it has seen the held-out examples, and these "
             "figures flatter it. Give --test.",
         )
-    split = replace(split, train=train, test=replace(test, notes=()), classes=network.classes, notes=notes)
+    split = replace(split, train=train, test=test, classes=network.classes, notes=notes)
     return with_input(network, split.shape, []), split
 
 
@@ -142,7 +153,8 @@ def _train(
     model = to_onnx(
         learner.network(),
         learner.standardisation,
-        class_names=split.train.class_names,
+        # Plain numbers are listed too, or numbered folders could later be read in text order.
+        class_names=split.train.class_names or tuple(map(str, range(split.classes))),
         feature_names=split.train.feature_names,
     )
     onnx.save(model, context.output / "model.onnx")
