@@ -104,7 +104,7 @@ def test_a_linear_model_is_decided_exactly(norm, outputs):
     with np.errstate(invalid="ignore"):
         distances = (normals * x[:, None]).sum(2) / np.linalg.norm(normals, 2 if norm == "l2" else 1, axis=2)
     true = np.nanmin(distances, axis=1)
-    job = run(model, (x, y), norm=norm, eps=[0.1, 0.3, 0.6])
+    job = run(model, (x, y), norm=norm, eps=[0.1, 0.3, 0.6], single_output="logit" if outputs == 1 else None)
     assert job.certified.tolist() == job.standing.tolist() == [(true > eps).sum() for eps in (0.1, 0.3, 0.6)]
     assert (job.radius <= true).all()
     assert (true <= job.distance).all()

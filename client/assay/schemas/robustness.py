@@ -55,7 +55,8 @@ class RobustnessOptions(ModelOptions, ExampleOptions):
     std: list[Annotated[float, Field(gt=0), BeforeValidator(_quotient)]] = Field([], max_length=20_000)
     """Divides the data after the mean is subtracted: one value, or one per channel or feature."""
     limit: int | None = Field(None, ge=1)
-    """Use only the first so many examples."""
+    """Use only so many examples: the first of a shuffled file, or all classes in proportion from data that
+    are ordered by class."""
     only: Literal["certify", "attack"] | None = None
     """Run only the proofs, or only the attack."""
     min_certified: float | None = Field(None, ge=0, le=1)
@@ -71,6 +72,8 @@ class RobustnessOptions(ModelOptions, ExampleOptions):
     every other feature. Pixels stored as uint8 stay in 0:1."""
     layout: Literal["channels-first", "channels-last"] | None = None
     """The order in which the model takes a colour image, where its input's shape leaves that open."""
+    show_rows: bool = False
+    """Let the report show counterexamples that are a table's rows, and so one person's values."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -111,13 +114,16 @@ class Counts(Record):
     """Classified rightly, but wrongly after a change that was found and confirmed."""
     misclassified: int
     """Classified wrongly as they are."""
+    not_attacked: int = 0
+    """The part of `unknown` that the attack did not reach, as time ran out or it was not run."""
 
 
 class CurvePoint(Counts):
     certified_accuracy: Interval
     """certified / examples: the true robust accuracy is at least this."""
     unbroken_accuracy: Interval
-    """(certified + unknown) / examples: the true robust accuracy is at most this."""
+    """(certified + unknown) / examples: the true robust accuracy is at most this. It counts those that
+    were not attacked, so it is not the share that withstood the attack."""
     proved_by: dict[str, int]
     """How many of the certified each method proved."""
 
@@ -170,6 +176,7 @@ class RobustnessResult(Record):
     classes: list[ClassResult]
     """Those that occur in the data."""
     only: Literal["certify", "attack"] | None = None
+    """The one side that was run. The other's counts are 0 as it was not run, and measure nothing."""
     timed_out: bool = False
     """The budget ran out, so more time may decide some of the unknown."""
     threat_model: str
@@ -180,4 +187,4 @@ class RobustnessResult(Record):
     """How many of the narrowest certificates were attacked, and held."""
     model: ModelSummary
     gallery: list[AdversarialImage] = Field([])
-    """The smallest counterexamples found; empty unless the data are images."""
+    """The smallest counterexamples found; empty unless the data are images, or under `show_rows`."""

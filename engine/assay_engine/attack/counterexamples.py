@@ -14,13 +14,13 @@ from assay_engine.certify.region import Region
 KEPT_BYTES = 2**30
 
 Judge = Callable[[Tensor], Tensor]
-"""The class that the uploaded file gives each flat float32 input on the CPU, or -1 for none."""
+"""The class that the uploaded file gives each flat input on the CPU, or -1 for none."""
 
 
-def _float32_end(end: Tensor | float, inwards: int, frozen: Tensor | None) -> Tensor:
-    """The last float32 inside this end of the range. For a frozen input, no value is inside."""
-    exact, never = torch.as_tensor(end, dtype=torch.float64), torch.tensor(inwards * torch.inf)
-    near = exact.float()
+def _last_inside(end: Tensor | float, inwards: int, frozen: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """The last value of `dtype` inside this end of the range. For a frozen input, no value is inside."""
+    exact, never = torch.as_tensor(end, dtype=torch.float64), torch.tensor(inwards * torch.inf, dtype=dtype)
+    near = exact.to(dtype)
     inside = torch.where(inwards * near < inwards * exact, torch.nextafter(near, never), near)
     return inside if frozen is None else torch.where(frozen, never, inside)
 
@@ -31,24 +31,22 @@ class Counterexamples:
         self.distance = torch.full((len(y),), torch.inf, dtype=torch.float64)
         """To each example's nearest counterexample."""
         self.predicted = torch.full_like(y, -1)
-        self.inputs: dict[int, NDArray[np.float32]] = {}
-        self.low, self.high = (
-            _float32_end(region.low, 1, region.frozen),
-            _float32_end(region.high, -1, region.frozen),
-        )
+        self.inputs: dict[int, NDArray[np.floating]] = {}
 
     def offer(self, index: Tensor, x: Tensor, delta: Tensor) -> Tensor:
         """Record the x + δ that are nearer than any so far and that the judge gets wrong; return which were.
 
-        `index` names each example once. The distance is that of the very float32 values that were judged,
-        taken in float64.
+        `index` names each example once. The sum has the type of `x`, and the distance is that of the very
+        values that were judged, taken in float64.
         """
         x, delta = x.cpu(), delta.cpu()
+        low = _last_inside(self.region.low, 1, self.region.frozen, x.dtype)
+        high = _last_inside(self.region.high, -1, self.region.frozen, x.dtype)
         point = x + delta
         # Rounding the sum can carry it out of the ball: then take the float before it.
         outside = (point - x).abs_().sub_(delta.abs()).sign_().clamp_(min=0)
-        point.lerp_(torch.nextafter(point, x), outside).clamp_(x.clamp(max=self.low), x.clamp(min=self.high))
-        distance = length(point.double().sub_(x), self.region.norm)
+        point.lerp_(torch.nextafter(point, x), outside).clamp_(x.clamp(max=low), x.clamp(min=high))
+        distance = length(point.double() - x, self.region.norm)
         predicted = self.judge(point)
         confirmed = (predicted != self.y[index]) & (predicted >= 0) & (distance < self.distance[index])
         index = index[confirmed]

@@ -32,24 +32,25 @@ class _Widened(Layer):
 
 @dataclass(frozen=True, eq=False)
 class Margins:
-    """A float32 network, run in passes of bounded memory. Inputs are flat."""
+    """A network in the attack's `dtype`, run in passes of bounded memory. Inputs are flat."""
 
     network: Network
     widened: Network | None
     """The same values with coarse gradients, if it has saturating activations."""
     device: torch.device
+    dtype: torch.dtype
     batch: int
     padded: bool
     """Whether passes are filled up to one of a few sizes: each new one costs a convolution a compilation."""
 
     @classmethod
-    def of(cls, network: Network, device: torch.device) -> "Margins":
-        network = network.to(torch.float32, device)
+    def of(cls, network: Network, device: torch.device, dtype: torch.dtype = torch.float32) -> "Margins":
+        network = network.to(dtype, device)
         if _saturates(network.nodes[-1].layer) and not network.final_relu:
             # It keeps the classes' order, and only flattens their gradients.
             network = replace(network, nodes=network.nodes[:-1])
         convolves = any(isinstance(node.layer, Conv) for node in network.nodes)
-        if device.type == "cpu":
+        if device.type == "cpu" and dtype == torch.float32:
             network = for_cpu(network)
         nodes = tuple(
             replace(node, layer=_Widened(node.layer)) if _saturates(node.layer) else node
@@ -59,7 +60,7 @@ class Margins:
         size = sum(node.size for node in network.nodes)
         batch = max(PASS_ELEMENTS[device.type] // size, min(FEW_ROWS, MOST_PASS_ELEMENTS // size), 1)
         batch = _next_size(batch * 3 // 4 + 1) if convolves else batch
-        return cls(network, widened, device, batch, convolves)
+        return cls(network, widened, device, dtype, batch, convolves)
 
     def _logits(self, network: Network, x: Tensor) -> Tensor:
         missing = max(_next_size(len(x)), min(self.batch // 12, 16)) - len(x) if self.padded else 0

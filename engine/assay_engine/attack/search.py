@@ -73,7 +73,6 @@ class Break:
     stage: int
     index: Tensor
     """The examples' numbers, on the CPU."""
-    x: Tensor
     delta: Tensor
     gaps: Tensor
     shortened: Tensor
@@ -81,7 +80,7 @@ class Break:
 
     def __getitem__(self, chosen: Tensor) -> "Break":
         rows = chosen.nonzero()[:, 0]
-        parts = (self.index, self.x, self.delta, self.gaps, self.shortened)
+        parts = (self.index, self.delta, self.gaps, self.shortened)
         return Break(self.stage, *(part.index_select(0, rows.to(part.device)) for part in parts))
 
 
@@ -189,13 +188,13 @@ class Search:
             part.index_select(0, broken) for part in (rows.x, rows.y, found.delta, found.gaps)
         )
         if not len(index):
-            return Break(stage, index, x, delta, gaps, delta)
+            return Break(stage, index, delta, gaps, delta)
         far, rival = gaps.min(1, keepdim=True)
         near = clean[index].to(x.device).gather(1, rival)
         share = ((near + self.tolerance) / (near - far)).nan_to_num(1.0).clamp(0, 1)
         share += OVERSHOOT * (1 - share)
         margin = self.margins.gaps(x + delta * share, y).amin(1, keepdim=True)
-        return Break(stage, index, x, delta, gaps, delta * share.where(margin < -self.tolerance, 1))
+        return Break(stage, index, delta, gaps, delta * share.where(margin < -self.tolerance, 1))
 
 
 def _stalled(trail: Tensor, window: int, promise: Tensor, patience: Tensor) -> Tensor:

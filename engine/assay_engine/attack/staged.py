@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from assay_engine.attack.ball import Ball, length
+from assay_engine.attack.by_label import attack_labels
 from assay_engine.attack.counterexamples import Counterexamples
 from assay_engine.attack.search import Break, Found, Rows, Search
 
@@ -60,7 +61,7 @@ class Attack:
         found: Counterexamples,
         seed: int,
     ) -> None:
-        """`inputs` gives flat float32 examples, and `clean` holds the gaps of each (see `Margins`)."""
+        """`inputs` gives flat examples, unrounded, and `clean` holds the gaps of each (see `Margins`)."""
         self.inputs, self.clean, self.found = inputs, clean, found
         self.margin = clean.amin(1)
         self.curve = torch.tensor([0.0, *curve], dtype=torch.float64)
@@ -71,15 +72,21 @@ class Attack:
         """The next stage for each example, at its present eps."""
         self.reached = clean.clone()
         """The least gap to each class so far, at that eps."""
-        self.left_at = torch.zeros(len(clean), len(STAGES))
+        self.left_at = clean.new_zeros(len(clean), len(STAGES))
         """The share of the margin that was left when each stage began."""
-        self.reach = torch.tensor([stage.reach for stage in STAGES])
+        self.reach = clean.new_tensor([stage.reach for stage in STAGES])
         self.sampled = torch.zeros(len(clean), dtype=torch.bool)
         """The guard's examples, which get every gradient stage until they break."""
+        self.judged_at = torch.zeros(len(clean), dtype=torch.float64)
+        """The eps at which `run_on_labels` last attacked each example."""
 
     def undecided(self) -> Tensor:
         """Which examples are neither broken nor proved at some eps."""
         return self._eps_below(self.found.distance) > self.proved
+
+    def searched(self, *, on_labels: bool) -> Tensor:
+        """Which examples have had a whole search at the largest eps at which they are not broken."""
+        return self.judged_at == self._eps_below(self.found.distance) if on_labels else self.stage > 0
 
     def probe(self, search: Search) -> None:
         """The first stage alone."""
@@ -95,6 +102,16 @@ class Attack:
             self._settle(search, FIRST_RANDOM)
             if self.sampled[sample].all():
                 return self._without_gradients(search)
+
+    def run_on_labels(self, search: Search) -> None:
+        """`run`, then a search whose every point is judged, for a decision that the margins may not show."""
+        self.run(search)
+        while (due := self.undecided() & ~self.searched(on_labels=True)).any():
+            for index in due.nonzero()[:, 0].split(self._block_size(search, 0)):
+                eps = self._eps_below(self.found.distance[index])
+                rows = self._rows(search, index, eps, torch.full_like(index, PATIENCE))
+                attack_labels(search, rows, self.inputs(index), index, self.found, self.generator)
+                self.judged_at[index] = eps
 
     def challenge(self, search: Search, index: Tensor, eps: Tensor) -> None:
         """The gradient stages on these examples, each at its own eps, whatever was proved."""
@@ -191,7 +208,8 @@ class Attack:
             # The shortened point lies by the boundary, which another runtime may draw a little further out.
             for shorten in (True, False):
                 if len(last.index):
-                    taken = self.found.offer(last.index, last.x, last.shortened if shorten else last.delta)
+                    delta = last.shortened if shorten else last.delta
+                    taken = self.found.offer(last.index, self.inputs(last.index), delta)
                     if not shorten:
                         # It may have come to rest at a larger eps than the one that was searched next.
                         self.stage[last.index[taken]] = 0
@@ -255,6 +273,6 @@ class Attack:
         return max(1, BLOCK_ELEMENTS[search.margins.device.type] // elements)
 
     def _rows(self, search: Search, index: Tensor, eps: Tensor, patience: Tensor) -> Rows:
-        x, region = self.inputs(index).to(search.margins.device), self.found.region
+        x, region = self.inputs(index).to(search.margins.device, search.margins.dtype), self.found.region
         ball = Ball.within(region.norm, (eps[:, None] * INSIDE).to(x), *region.room(x))
         return Rows(x, self.found.y[index].to(x.device), ball, patience[:, None].to(x))

@@ -22,7 +22,8 @@ from assay_engine.networks.graph import Network
 ARITHMETIC = (
     "Certificates are about the model's weights in exact arithmetic. Each is confirmed in float64 with a "
     f"relative slack of {SLACK:g}. Bounds on hidden neurons that were found in float32 are widened by its "
-    "worst rounding error. The rounding of a float32 or float16 runtime is not modelled."
+    "worst rounding error. Each covers the cast of inputs to the file's type, and a ball in which no "
+    "tensor of the file can overflow."
 )
 
 _LEAST_LOOSENESS = 25
@@ -39,7 +40,7 @@ class Certifier:
     is left, `limitation` says why. Every proof keeps a logit gap of more than `slack`.
 
     `steepest` is the largest logit gap over the smallest eps: a global bound above that proves nothing, and
-    is not tightened.
+    is not tightened. `dtype` is for guesses at what is worth trying, and must resolve eps beside the inputs.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Certifier:
         slack: float = 0.0,
         *,
         steepest: float = math.inf,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         self.obstacle: str | None = None
         self.limitation: str | None = None
@@ -72,17 +74,19 @@ class Certifier:
                 "The network is too large for local certificates, so only the global bound was used."
             )
         else:
-            setting = _setting(network, norms, region, device, slack)
+            setting = _setting(network, norms, region, device, slack, dtype)
             grams += [] if setting.head is None else [setting.head.cpu()]
             local = _local_stages(setting)
         margin = MarginStage(network.to(torch.float64, device), region, torch.stack(grams).to(device), slack)
         self.stages = (margin, *local)
 
 
-def _setting(network: Network, norms: list[float], region: Region, device: str, slack: float) -> Setting:
+def _setting(
+    network: Network, norms: list[float], region: Region, device: str, slack: float, dtype: torch.dtype
+) -> Setting:
     program = lower(network, norms)
     judge = Judge(program.to(torch.float64, device), network.final_relu, slack)
-    setting = Setting(network.to(torch.float32, device), region, judge)
+    setting = Setting(network.to(dtype, device), region, judge, dtype=dtype)
     if region.norm == "linf":
         return setting
     found, head = gains(program)

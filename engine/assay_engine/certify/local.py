@@ -39,11 +39,12 @@ class Setting:
     """What the local stages of one job share. All of it is on the job's device."""
 
     network: Network
-    """In float32."""
+    """In `dtype`, for the guesses."""
     region: Region
     judge: Judge
     gains: list[Gain] | None = None
     head: Tensor | None = None
+    dtype: torch.dtype = torch.float32
 
     def linearised(self, x: Tensor, y: Tensor, curve: Tensor) -> tuple[Tensor, Tensor]:
         """At its clean slope, the share (examples, eps) of the nearest rival's gap that each eps closes.
@@ -51,7 +52,7 @@ class Setting:
         Also the looseness (examples,): the global bound on that slope, over the slope.
         """
         with torch.enable_grad():
-            x = x.detach().float().requires_grad_()
+            x = x.detach().to(self.dtype).requires_grad_()
             logits = self.network(x)
             nearest, rival = logits.scatter(1, y[:, None], -torch.inf).max(1)
             gap = logits.gather(1, y[:, None])[:, 0] - nearest

@@ -42,6 +42,8 @@ class Network:
     nodes: tuple[Node, ...]
     final_relu: bool = False
     """The model applies a ReLU to these logits, under which they tie at 0: a proof also needs z_y > 0."""
+    unfolded: tuple[Node, ...] = ()
+    """The same function before layers were folded together, with every tensor that can overflow."""
 
     @property
     def input_shape(self) -> Shape:

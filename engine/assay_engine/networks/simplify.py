@@ -16,6 +16,7 @@ Rewrite = tuple[Node, Node] | Node | None
 
 def simplify(nodes: list[Node], output: int, *, final_relu: bool = False) -> Network:
     nodes = _pruned(nodes, output)
+    unfolded = tuple(nodes)
     while True:
         readers = Counter(source for node in nodes for source in node.inputs)
         changed = False
@@ -33,7 +34,7 @@ def simplify(nodes: list[Node], output: int, *, final_relu: bool = False) -> Net
             changed |= rewrite is not None
         nodes = _pruned(nodes, len(nodes) - 1)
         if not changed:
-            return Network(tuple(nodes), final_relu)
+            return Network(tuple(nodes), final_relu, unfolded)
 
 
 def with_input(network: Network, shape: Shape, layers: list[Affine | Select]) -> Network:

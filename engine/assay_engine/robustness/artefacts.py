@@ -16,12 +16,12 @@ from assay_engine.robustness.tally import STATUSES
 def write_artefacts(
     folder: Path, examples: Examples, findings: Findings, curve: Sequence[float], status: NDArray[np.int8]
 ) -> None:
-    found, everyone = findings.counterexamples, np.arange(len(examples.y))
+    found, rows = findings.counterexamples, examples.rows
     write_csv(
         folder / "examples.csv",
         {
-            "index": everyone.repeat(len(curve)),
-            "eps": np.tile(curve, len(everyone)),
+            "index": rows.repeat(len(curve)),
+            "eps": np.tile(curve, len(rows)),
             "status": Categories("status", status.T.ravel().astype(np.int32), STATUSES),
         },
     )
@@ -32,19 +32,20 @@ def write_artefacts(
     write_csv(
         folder / "radii.csv",
         {
-            "index": everyone,
+            "index": rows,
             "label": examples.y,
             "predicted": findings.predicted.numpy(),
             "certified_radius": radius,
             "method": Categories("method", np.where(radius > 0, method, -1), tuple(findings.radii)),
             "smallest_perturbation": np.where(np.isfinite(distance), distance, np.nan),
+            "attacked": findings.attacked.numpy().astype(np.int32),
         },
     )
     index = np.array(sorted(found.inputs), np.int64)
-    x = np.array([found.inputs[example] for example in index.tolist()], np.float32)
+    x = np.array([found.inputs[example] for example in index.tolist()] or np.empty(0, np.float32))
     np.savez(
         folder / "adversarial.npz",
-        index=index,
+        index=rows[index],
         x=x.reshape(len(index), *examples.x.shape[1:]),
         y=examples.y[index],
         predicted=found.predicted.numpy()[index],

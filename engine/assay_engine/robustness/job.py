@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from assay.schemas.robustness import ModelSummary, RobustnessOptions, RobustnessResult
@@ -16,6 +17,7 @@ from assay_engine.networks.layers import Conv, Dense
 from assay_engine.networks.loading import Model
 from assay_engine.robustness import tally, threat, verdict
 from assay_engine.robustness.artefacts import write_artefacts
+from assay_engine.robustness.chance import measure_skill
 from assay_engine.robustness.gallery import gallery
 from assay_engine.robustness.matching import match
 from assay_engine.robustness.plan import Findings, Plan
@@ -44,7 +46,8 @@ def assess(
     context.progress(0, "Loading the model")
     # Once glibc has freed a block this large, it reuses such blocks instead of faulting in new ones.
     torch.empty(30 * 2**20, dtype=torch.uint8)
-    with torch.no_grad(), _without_tf32():
+    # A value too large for the file's type becomes infinite, as it would for the file's user.
+    with torch.no_grad(), _without_tf32(), np.errstate(over="ignore", invalid="ignore"):
         matched = match(model, examples, options, context.limits)
         examples = matched.examples
         region = threat.allowed_region(examples, options)
@@ -61,19 +64,29 @@ def assess(
         lipschitz_bound=None if no_bound_reason else findings.lipschitz_bound,
         no_bound_reason=no_bound_reason,
         curve=tally.curve_points(findings, curve, status),
-        classes=tally.class_results(examples.y, names, curve, status),
+        classes=tally.class_results(findings, names, curve, status),
         only=options.only,
         timed_out=findings.timed_out and bool((status == tally.UNKNOWN).any()),
         threat_model=threat.describe(examples, options),
         arithmetic=_arithmetic(findings, matched.model),
         self_checked=findings.self_checked,
         model=_summary(matched.model),
-        gallery=gallery(matched, findings.counterexamples, names),
+        gallery=gallery(matched, findings.counterexamples, names)
+        if options.show_rows or _are_images(examples)
+        else [],
     )
     write_artefacts(context.output, examples, findings, curve, status)
-    checks = verdict.gate(result, options.min_certified)
-    notes = list(verdict.caveats(result, findings, matched, options, advice))
-    return Outcome(result, verdict.headline(result, findings, checks, advice), checks, notes)
+    skill = measure_skill(examples.y, findings.predicted.numpy(), result.model.classes)
+    with np.errstate(over="ignore"):
+        flaw = verdict.lack_of_skill(skill, result, matched)
+    checks = verdict.gate(result, options.min_certified, flaw)
+    notes = list(verdict.caveats(result, findings, skill, matched, options, advice))
+    return Outcome(result, verdict.headline(result, findings, skill, flaw, checks, advice), checks, notes)
+
+
+def _are_images(examples: Examples) -> bool:
+    """A table's row may fill a model's grid too, and its picture would show one person's values."""
+    return examples.pixels or examples.x.ndim > 2
 
 
 @contextmanager
@@ -89,7 +102,7 @@ def _without_tf32() -> Iterator[None]:
 
 def _no_bound_reason(findings: Findings, options: RobustnessOptions) -> str | None:
     if options.only == "attack":
-        return "Only the attack was asked for."
+        return "The proofs were not run."
     if findings.lipschitz_bound is not None and not math.isfinite(findings.lipschitz_bound):
         return "The bound is too large for a floating-point number."
     return findings.obstacle

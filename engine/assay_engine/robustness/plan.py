@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,20 +24,12 @@ from assay_engine.certify.stage import OutOfTimeError, Stage, check_deadline
 from assay_engine.errors import SoundnessError
 from assay_engine.job import Context
 from assay_engine.networks.graph import Network
-from assay_engine.networks.rounding import Rounding
+from assay_engine.robustness.file_precision import FilePrecision
+from assay_engine.robustness.file_rounding import ATTACK_SLACK, NEGLIGIBLE, PROOF_SLACK
 from assay_engine.robustness.matching import Matched
 
 BLOCK_ELEMENTS = 2**24
 BLOCK_ROWS = {"cpu": 2_000, "cuda": 20_000}
-# The activations, and at most the examples, on which the graph is compared with onnxruntime in float64.
-COMPARED_ELEMENTS, COMPARED_ROWS = 2**20, 256
-# A proof needs the largest difference, but an attack only the median.
-ROWS_FOR_A_MEDIAN = 32
-# Whole numbers are exact even in float16, but changed ones are not: the sample is moved by up to this share.
-JITTER = 2**-9
-# A proof keeps this many times the largest difference seen there: both logits of a gap may err, and by more
-# than in the sample. A counterexample needs less, as onnxruntime has the last word on it.
-PROOF_SLACK, ATTACK_SLACK = 8, 2
 # While there are proofs to come, an attack may use this share of the time that is left.
 ATTACK_SHARE = 1 / 3
 SELF_CHECKS, SELF_CHECK_SECONDS = 16, 30
@@ -51,6 +42,8 @@ class Findings:
     predicted: Tensor
     """The uploaded file's class for each clean example; -1 where it gives NaN."""
     counterexamples: Counterexamples
+    attacked: Tensor
+    """Which examples were attacked at the largest eps at which they are not broken."""
     radii: dict[str, Tensor] = field(default_factory=dict)
     """After each method in turn, how far each example is proved."""
     lipschitz_bound: float | None = None
@@ -59,6 +52,10 @@ class Findings:
     limitation: str | None = None
     """Why it has only the global one."""
     slack: float = 0.0
+    may_overflow: int = 0
+    """How many examples lost a certificate to the file's overflow."""
+    imprecise: int = 0
+    """How many lost all of theirs to its rounding."""
     timed_out: bool = False
     self_checked: int = 0
 
@@ -77,16 +74,22 @@ class Plan:
     ) -> None:
         self.matched, self.network, self.options, self.context = matched, network, options, context
         self.curve = [eps for eps in options.radii if eps > 0]
-        self.margins = Margins.of(network, torch.device(context.device))
+        self.precision = FilePrecision(matched, network, region, self.curve, proofs=options.only != "attack")
+        self.rounding = self.precision.rounding.sample
+        self.margins = Margins.of(network, torch.device(context.device), self._search_type())
         self.block = max(
             1, min(BLOCK_ROWS[self.margins.device.type], BLOCK_ELEMENTS // network.nodes[0].size)
         )
         self.y = torch.tensor(matched.examples.y)
-        self.rounding = self._rounding()
         predicted, clean = self._classify()
         found = Counterexamples(self.y, region, lambda x: torch.from_numpy(matched.judge(x.numpy())[0]))
         found.distance[predicted != self.y] = 0
-        self.findings = Findings(predicted, found, slack=PROOF_SLACK * self.rounding.largest)
+        self.findings = Findings(
+            predicted,
+            found,
+            torch.zeros_like(self.y, dtype=torch.bool),
+            slack=PROOF_SLACK * self.rounding.largest,
+        )
         self.attack = Attack(self._inputs, clean, self.curve, found, context.seed)
         self.started = self.deadline = time.monotonic()
         self.done = 0.1
@@ -96,7 +99,9 @@ class Plan:
         # Bounding a large network cannot be cut short, and must not leave the examples no time.
         self.started = time.monotonic()
         self.deadline = self.started + self.options.budget
-        attack = self.attack.probe if self.options.only == "certify" else self.attack.run
+        on_labels = self.matched.model.unbounded_decision is not None
+        attack = self.attack.run_on_labels if on_labels else self.attack.run
+        attack = self.attack.probe if self.options.only == "certify" else attack
         for stage in stages[:1]:
             self._prove(stage, 0.15)
         # The whole attack costs less than one local proof, and every break spares a proof that would fail.
@@ -105,24 +110,26 @@ class Plan:
             self._prove(stage, 0.35 + 0.6 * number / len(stages[1:]))
         if not attacked and self.options.only != "certify":
             self.findings.timed_out |= not self._attack(attack, 1, 0.95)
+        if self.options.only != "certify":
+            self.findings.attacked = self.attack.searched(on_labels=on_labels)
+        self.findings.may_overflow = int(self.precision.may_overflow.sum())
+        self.findings.imprecise = int((self.precision.lost >= 1).sum())
         self._self_check()
         if self.options.only == "certify":
             # The probe only spared the proofs work: its few steps would pass for an attack's result.
             self.findings.counterexamples.forget(self.findings.correct)
         return self.findings
 
-    def _inputs(self, index: Tensor) -> Tensor:
-        return torch.from_numpy(self.matched.examples.floats(index.numpy())).reshape(len(index), -1)
+    def _search_type(self) -> torch.dtype:
+        """float64 where the values are so large that float32 could not take a small step from them."""
+        if self.matched.examples.pixels or not self.curve:
+            return torch.float32
+        step = float(self.precision.rounding.extremes.abs().max()) * torch.finfo(torch.float32).eps
+        return torch.float64 if step > NEGLIGIBLE * self.curve[0] else torch.float32
 
-    def _rounding(self) -> Rounding:
-        """How far the file's logits are from the exact ones, near examples from all through the data."""
-        most = ROWS_FOR_A_MEDIAN if self.options.only == "attack" else COMPARED_ROWS
-        count = min(max(COMPARED_ELEMENTS // sum(node.size for node in self.network.nodes), 2), most)
-        x = self._inputs(torch.from_numpy(np.unique(np.linspace(0, len(self.y) - 1, count).astype(int))))
-        x = x * torch.from_numpy(np.random.default_rng(0).uniform(1 - JITTER, 1, x.shape)).to(x)
-        return self.matched.model.discrepancy(
-            self.network(x.double()).numpy(), self.matched.judge(x.numpy())[1]
-        )
+    def _inputs(self, index: Tensor) -> Tensor:
+        x = torch.from_numpy(self.matched.examples.floats(index.numpy())).reshape(len(index), -1)
+        return x.to(torch.promote_types(x.dtype, self.margins.dtype))
 
     def _classify(self) -> tuple[Tensor, Tensor]:
         predicted, gaps = [], []
@@ -130,21 +137,23 @@ class Plan:
             self.context.progress(0.1 * int(index[0]) / len(self.y), "Classifying the clean examples")
             x, device = self._inputs(index), self.margins.device
             predicted.append(torch.from_numpy(self.matched.judge(x.numpy())[0]))
-            gaps.append(self.margins.gaps(x.to(device), self.y[index].to(device)).cpu())
+            gaps.append(self.margins.gaps(x.to(device, self.margins.dtype), self.y[index].to(device)).cpu())
         return torch.cat(predicted), torch.cat(gaps)
 
     def _stages(self) -> tuple[Stage, ...]:
-        if self.options.only == "attack":
+        findings = self.findings
+        findings.obstacle = self.matched.model.unbounded_decision
+        if self.options.only == "attack" or findings.obstacle:
             return ()
         self._report("Bounding the network")
-        findings = self.findings
         margins = self.attack.margin[findings.correct]
         certifier = Certifier(
             self.network,
-            findings.counterexamples.region,
+            self.precision.cast.region,
             self.context.device,
             findings.slack,
             steepest=float(margins.max()) / self.curve[0] if self.curve and len(margins) else math.inf,
+            dtype=self.margins.dtype,
         )
         findings.lipschitz_bound, findings.obstacle = certifier.lipschitz_bound, certifier.obstacle
         findings.limitation = certifier.limitation
@@ -159,11 +168,10 @@ class Plan:
             index = waiting[first : first + self.block]
             self.done = start + (done - start) * first / len(waiting)
             self._report(f"Proving ({stage.method})")
-            proof = stage.prove(
-                self._inputs(index), self.y[index], self.curve, radius[index], distance[index], self.deadline
+            proof = self.precision.prove(
+                stage, index, radius[index], distance[index], self.deadline, first=not findings.radii
             )
-            # Only the first method's radii reach the very edge of a gap, where its rounding counts.
-            radius[index] = proof.radius * (1 if findings.radii else 1 - PROOF_SLACK * self.rounding.share)
+            radius[index] = proof.radius
             if not proof.finished:
                 findings.timed_out = True
                 break
@@ -206,7 +214,7 @@ class Plan:
         distance = findings.counterexamples.distance
         for example in ((radius > 0) & (distance <= radius)).nonzero()[:1, 0].tolist():
             raise SoundnessError(
-                f"Example {example} was certified within {radius[example]:.6g}, but a change of "
-                f"{distance[example]:.6g} breaks it. That is a fault in Assay, so no report was written. "
-                "Please report it with this model; --only attack still works."
+                f"Example {self.matched.examples.rows[example]} was certified within {radius[example]:.6g}, "
+                f"but a change of {distance[example]:.6g} breaks it. That is a fault in Assay, so no report "
+                "was written. Please report it with this model; --only attack still works."
             )

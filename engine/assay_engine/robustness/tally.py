@@ -1,7 +1,7 @@
 """From each example's proved radius and nearest counterexample to the counts of a report."""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import SupportsInt, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ def share(hits: int, trials: int) -> Interval:
 def curve_points(findings: Findings, curve: Sequence[float], status: NDArray[np.int8]) -> list[CurvePoint]:
     points = []
     for eps, row in zip(curve, status, strict=True):
-        counts = _counts(eps, np.bincount(row, minlength=len(STATUSES)))
+        counts = _counts(eps, np.bincount(row, minlength=len(STATUSES)), _not_attacked(findings, row).sum())
         totals = {method: int((radius >= eps).sum()) for method, radius in findings.radii.items()}
         gains = dict(zip(totals, np.diff([0, *totals.values()]).tolist(), strict=True))
         points.append(
@@ -52,8 +52,10 @@ def curve_points(findings: Findings, curve: Sequence[float], status: NDArray[np.
 
 
 def class_results(
-    y: NDArray[np.int64], names: Sequence[str], curve: Sequence[float], status: NDArray[np.int8]
+    findings: Findings, names: Sequence[str], curve: Sequence[float], status: NDArray[np.int8]
 ) -> list[ClassResult]:
+    y = findings.counterexamples.y.numpy()
+    missed = np.stack([np.bincount(y[_not_attacked(findings, row)], minlength=len(names)) for row in status])
     cells = len(names) * len(STATUSES)
     table = np.stack([np.bincount(y * len(STATUSES) + row, minlength=cells) for row in status])
     table = table.reshape(len(curve), len(names), len(STATUSES))
@@ -68,11 +70,19 @@ def class_results(
                 examples=examples,
                 correct=correct,
                 accuracy=share(correct, examples),
-                curve=[_counts(eps, counts) for eps, counts in zip(curve, table[:, label], strict=True)],
+                curve=[
+                    _counts(*point) for point in zip(curve, table[:, label], missed[:, label], strict=True)
+                ],
             )
         )
     return results
 
 
-def _counts(eps: float, counts: NDArray[np.int64]) -> Counts:
-    return Counts(eps=eps, **dict(zip(STATUSES, counts.tolist(), strict=True)))
+def _not_attacked(findings: Findings, status: NDArray[np.int8]) -> NDArray[np.bool_]:
+    return np.logical_and(status == UNKNOWN, ~findings.attacked.numpy())
+
+
+def _counts(eps: float, counts: NDArray[np.int64], not_attacked: SupportsInt) -> Counts:
+    return Counts(
+        eps=eps, not_attacked=int(not_attacked), **dict(zip(STATUSES, counts.tolist(), strict=True))
+    )

@@ -65,13 +65,14 @@ def _position(examples: Examples, feature: str) -> int:
 def _check_inside(examples: Examples, ends: np.ndarray) -> None:
     flat = examples.x.reshape(len(examples.x), -1)
     extremes = np.stack([flat.min(axis=0), flat.max(axis=0)]) / (255 if examples.pixels else 1)
-    # The data are float32, so a value that was written as the range's end may lie just past it.
+    # In float32 data, a value that was written as the range's end may lie just past it.
+    kind = np.float64 if flat.dtype == np.float64 else np.float32
     with np.errstate(over="ignore"):
-        values, (low, high) = extremes.astype(np.float32), ends.astype(np.float32)
+        values, (low, high) = extremes.astype(kind), ends.astype(kind)
     if (outside := np.argwhere((values < low) | (values > high))).size:
         side, feature = outside[0]
         name = quoted(examples.feature_names[feature]) if examples.feature_names else f"feature {feature}"
         raise InputError(
-            f"The data has {name} at {values[side, feature]:g}, outside its range of {low[feature]:g} to "
-            f"{high[feature]:g}. Widen --range."
+            f"The data has {name} {('too low', 'too high')[side]}, outside its range of "
+            f"{low[feature]:.12g} to {high[feature]:.12g}. Widen --range."
         )

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from assay.schemas.base import Check, Verdict, overall_verdict
 from assay.schemas.robustness import CurvePoint, RobustnessOptions, RobustnessResult, format_eps
+from assay_engine.robustness.chance import Skill, gives_another_class
 from assay_engine.robustness.matching import Matched
 from assay_engine.robustness.plan import Findings
 
 NORM_NAMES = {"l2": "L2", "linf": "L∞"}
-# Accuracy counts as near chance until it has come this share of the way from chance to perfect.
-NEAR_CHANCE = 0.2
+ONE_CLASS = "the model gives every example the same class"
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,8 @@ class Advice:
     )
 
 
-def gate(result: RobustnessResult, minimum: float | None) -> list[Check]:
+def gate(result: RobustnessResult, minimum: float | None, flaw: str | None) -> list[Check]:
+    """`flaw` is why robustness would show nothing about this model."""
     if minimum is None:
         return []
     checks = []
@@ -40,27 +39,43 @@ def gate(result: RobustnessResult, minimum: float | None) -> list[Check]:
         if verdict == "fail" and result.timed_out and point.unbroken_accuracy.value >= minimum:
             verdict = "inconclusive"
             detail += f"; time ran out with {point.unknown:,} unknown, which could meet it"
+        if verdict == "pass" and flaw:
+            verdict = "inconclusive"
+            detail += f", but {flaw}, so that shows nothing"
         checks.append(
             Check(name=f"certified at eps {format_eps(point.eps)}", verdict=verdict, detail=f"{detail}.")
         )
     return checks
 
 
-def near_chance(findings: Findings, classes: int) -> bool:
-    """Chance is a guess among the classes, or the model's own predictions dealt out at random."""
-    y, predicted = findings.counterexamples.y.numpy(), findings.predicted.numpy()
-    chance = 1 / classes
-    if len(np.unique(y)) > 1:
-        dealt = np.bincount(y, minlength=classes) @ np.bincount(predicted[predicted >= 0], minlength=classes)
-        chance = max(chance, float(dealt) / len(y) ** 2)
-    return bool((y == predicted).mean() < chance + NEAR_CHANCE * (1 - chance))
+def lack_of_skill(skill: Skill, result: RobustnessResult, matched: Matched) -> str | None:
+    """Why the model cannot pass, however robust it is."""
+    if skill.only_class is not None and (
+        skill.classes > 1 or not (result.curve[-1].broken or gives_another_class(matched, skill.only_class))
+    ):
+        return ONE_CLASS
+    if skill.at_chance:
+        return f"the model is at chance ({_against_chance(skill)})"
+    return None
+
+
+def _against_chance(skill: Skill) -> str:
+    measure = "a balanced accuracy" if skill.classes > 1 else "an accuracy"
+    return f"{measure} of {skill.balanced_accuracy:.1%}, where guessing gives {skill.chance:.1%}"
 
 
 def _first_change(result: RobustnessResult) -> CurvePoint:
     return next((point for point in result.curve if point.eps), result.curve[0])
 
 
-def headline(result: RobustnessResult, findings: Findings, checks: list[Check], advice: Advice) -> str:
+def headline(
+    result: RobustnessResult,
+    findings: Findings,
+    skill: Skill,
+    flaw: str | None,
+    checks: list[Check],
+    advice: Advice,
+) -> str:
     """It speaks of the eps that decided the gate, or else of the smallest that allows a change."""
     point = _first_change(result)
     if checks:
@@ -68,34 +83,42 @@ def headline(result: RobustnessResult, findings: Findings, checks: list[Check], 
         worst = overall_verdict(verdicts)
         point = result.curve[verdicts.index(worst) if worst in ("fail", "inconclusive") else -1]
     clean = f"{result.accuracy.value:.1%} of {result.examples:,} examples are classified correctly"
-    if near_chance(findings, result.model.classes):
-        clean = f"Only {clean}, which is near chance{advice.near_chance_aside}"
+    if skill.near_chance:
+        clean = f"{clean}, which is near chance{advice.near_chance_aside}"
+    if flaw == ONE_CLASS:
+        clean = f"{clean}, and {flaw}"
     proved = f"{point.certified_accuracy.value:.1%} are proved to stay so"
-    standing = f"{point.unbroken_accuracy.value:.1%} withstand the attack"
     if result.only == "certify":
-        finding = proved
+        finding = f"{proved}, and the attack was not run"
+    elif result.only == "attack":
+        finding = f"{_attack_finding(point, result.examples)}, and the proofs were not run"
     elif findings.radii:
-        finding = f"{proved} and {standing}"
+        finding = f"{proved} and {_attack_finding(point, result.examples)}"
     else:
-        finding = f"{standing}, and nothing is proved"
+        finding = f"{_attack_finding(point, result.examples)}, and nothing is proved"
     finding += ", as far as the time allowed" if result.timed_out else ""
     return f"{clean}; at {NORM_NAMES[result.norm]} eps {format_eps(point.eps)}, {finding}."
 
 
+def _attack_finding(point: CurvePoint, examples: int) -> str:
+    if point.not_attacked:
+        return f"{point.broken / examples:.1%} are broken, with {point.not_attacked:,} not attacked"
+    return f"{point.unbroken_accuracy.value:.1%} withstand the attack"
+
+
 def caveats(
-    result: RobustnessResult, findings: Findings, matched: Matched, options: RobustnessOptions, advice: Advice
+    result: RobustnessResult,
+    findings: Findings,
+    skill: Skill,
+    matched: Matched,
+    options: RobustnessOptions,
+    advice: Advice,
 ) -> Iterator[str]:
     examples, model = matched.examples, matched.model
-    if near_chance(findings, result.model.classes):
-        yield (
-            f"The model is right on only {result.accuracy.value:.1%} of the clean examples, which is near "
-            f"chance. {advice.near_chance}"
-        )
-    if result.timed_out:
-        yield (
-            f"Time ran out after {options.budget:g} s, and what was undecided is unknown. "
-            + advice.out_of_time
-        )
+    if skill.near_chance:
+        yield f"The model is near chance, with {_against_chance(skill)}. {advice.near_chance}"
+    yield from _work_not_done(result, options, advice)
+    yield from _lost_to_precision(findings, model.precision)
     if cause := findings.obstacle or findings.limitation:
         yield cause
     elif not (result.only or result.timed_out) and 2 * _first_change(result).unknown > result.correct:
@@ -112,3 +135,34 @@ def caveats(
     if (kept := len(findings.counterexamples.inputs)) < result.curve[-1].broken:
         yield f"adversarial.npz holds {kept:,} of the {result.curve[-1].broken:,} counterexamples."
     yield from examples.notes
+
+
+def _work_not_done(result: RobustnessResult, options: RobustnessOptions, advice: Advice) -> Iterator[str]:
+    if result.timed_out:
+        yield (
+            f"Time ran out after {options.budget:g} s, and what was undecided is unknown. "
+            + advice.out_of_time
+        )
+    missed = max(result.curve, key=lambda point: point.not_attacked)
+    if result.only == "certify":
+        yield "The attack was not run, so an example that is not certified is unknown."
+    elif missed.not_attacked:
+        yield (
+            f"{missed.not_attacked:,} examples were not attacked at eps {format_eps(missed.eps)}, and count "
+            "as unknown."
+        )
+    if result.only == "attack":
+        yield "The proofs were not run, so an example that is not broken is unknown."
+
+
+def _lost_to_precision(findings: Findings, precision: str) -> Iterator[str]:
+    if findings.may_overflow:
+        yield (
+            f"The model's {precision} might overflow within eps of {findings.may_overflow:,} examples, so "
+            "they are not certified there. Export it with a wider type."
+        )
+    if findings.imprecise:
+        yield (
+            f"{findings.imprecise:,} examples hold values so large that rounding in {precision} could change "
+            "their class, so they are not certified. Centre the features, or export with a wider type."
+        )

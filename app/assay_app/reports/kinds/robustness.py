@@ -27,6 +27,9 @@ _BANDS: dict[str, Tone] = {
     "broken": "bad",
     "misclassified": "neutral",
 }
+_NOT_RUN = "Not run"
+_LEFT_OUT = {"attack": "certified", "certify": "broken", None: None}
+"""The status that cannot be found under each value of `only`."""
 _CLASS_COLUMNS = 6
 
 
@@ -45,69 +48,99 @@ def _curve(result: RobustnessResult) -> list[Block]:
     eps_label = f"eps ({_NORMS[result.norm]})"
     first, last = result.curve[0], result.curve[-1]
 
+    left_out = _LEFT_OUT[result.only]
+
     def tile(point: CurvePoint) -> tuple[str, Cell]:
-        if result.only == "attack":
-            return f"Not broken at {format_eps(point.eps)}", share_cell(point.unbroken_accuracy)
-        return f"Certified at {format_eps(point.eps)}", share_cell(point.certified_accuracy)
+        at = format_eps(point.eps)
+        if result.only != "attack":
+            return f"Certified at {at}", share_cell(point.certified_accuracy)
+        if point.not_attacked:
+            missed = f"{count(point.not_attacked)} not attacked"
+            return f"Broken at {at}", Cell(percent(point.broken / result.examples), missed)
+        return f"Not broken at {at}", share_cell(point.unbroken_accuracy)
+
+    def cell(point: CurvePoint, status: str) -> Cell:
+        if status == left_out and point.eps:
+            return Cell(_NOT_RUN)
+        return Cell(count(getattr(point, status)), percent(getattr(point, status) / result.examples))
 
     tiles = [
         ("Examples", Cell(count(result.examples))),
         ("Accuracy", share_cell(result.accuracy)),
         *dict(map(tile, (first, last))).items(),
     ]
-    clean = Counts(
-        eps=0, certified=result.correct, unknown=0, broken=0, misclassified=result.examples - result.correct
-    )
-    points = [clean, *result.curve] if first.eps else list(result.curve)
-    bands = Bands(
-        "What became of the examples",
-        eps_label,
-        [format_eps(point.eps) for point in points],
-        [
-            (words(status), tone, [getattr(point, status) / result.examples for point in points])
-            for status, tone in _BANDS.items()
-        ],
-    )
-    radii, start = [point.eps for point in points], [result.accuracy] if first.eps else []
-    brackets = [
-        Series(name, radii, [share.value for share in shares], shares)
-        for name, shares in {
-            "At least (certified)": start + [point.certified_accuracy for point in result.curve],
-            "At most (not broken)": start + [point.unbroken_accuracy for point in result.curve],
-        }.items()
-    ]
+    if result.only:
+        tiles.append(("Proofs" if result.only == "attack" else "Attack", Cell(_NOT_RUN)))
+    columns = [*_BANDS, *(["not_attacked"] if _missed_some(result) else [])]
     rows: list[list[str | Cell]] = [
-        [
-            format_eps(point.eps),
-            *(
-                Cell(count(getattr(point, status)), percent(getattr(point, status) / result.examples))
-                for status in _BANDS
-            ),
-            _robust_accuracy(point),
-        ]
+        [format_eps(point.eps), *(cell(point, status) for status in columns), _robust_accuracy(result, point)]
         for point in result.curve
     ]
     return [
         Tiles(tiles),
         Paragraph(f"Allowed: {result.threat_model[:1].lower()}{result.threat_model[1:]}"),
         Charts(
-            [bands, Lines("Accuracy under the worst change", eps_label, brackets)],
+            [_bands(result, eps_label), _brackets(result, eps_label)],
             "Certified: proved to keep its class. Broken: a change that fools the model was found. "
             "Unknown: neither. Misclassified: wrong without any change. Whiskers are 95% intervals.",
         ),
         Table(
             f"{count(result.examples)} examples, {count(result.correct)} classified correctly",
-            [eps_label, *map(words, _BANDS), "Robust accuracy"],
+            [eps_label, *map(words, columns), "Robust accuracy"],
             rows,
-            caption="On these examples, the true robust accuracy lies in the last column's range.",
+            caption="On these examples, the true robust accuracy lies in the last column's range."
+            + (" Those not attacked are a part of the unknown." if _missed_some(result) else ""),
             brief=True,
         ),
     ]
 
 
-def _robust_accuracy(point: CurvePoint) -> str:
+def _missed_some(result: RobustnessResult) -> bool:
+    """Whether the attack was run, and did not reach every example."""
+    return result.only != "certify" and any(point.not_attacked for point in result.curve)
+
+
+def _bands(result: RobustnessResult, eps_label: str) -> Bands:
+    clean = Counts(
+        eps=0, certified=result.correct, unknown=0, broken=0, misclassified=result.examples - result.correct
+    )
+    points = [clean, *result.curve] if result.curve[0].eps else list(result.curve)
+    counts = {status: [getattr(point, status) for point in points] for status in _BANDS}
+    if result.only == "attack":
+        # Only eps 0 has any certified, and a band of them would show the other eps as 0%.
+        counts["unknown"] = [point.certified + point.unknown for point in points]
+    shares = [
+        (words(status), tone, [number / result.examples for number in counts[status]])
+        for status, tone in _BANDS.items()
+        if status != _LEFT_OUT[result.only]
+    ]
+    return Bands(
+        "What became of the examples", eps_label, [format_eps(point.eps) for point in points], shares
+    )
+
+
+def _brackets(result: RobustnessResult, eps_label: str) -> Lines:
+    start = [result.accuracy] if result.curve[0].eps else []
+    radii = [0.0] * len(start) + [point.eps for point in result.curve]
+    sides = {}
+    if result.only != "attack":
+        sides["At least (certified)"] = start + [point.certified_accuracy for point in result.curve]
+    if result.only != "certify":
+        name = "At most (not broken, or not attacked)" if _missed_some(result) else "At most (not broken)"
+        sides[name] = start + [point.unbroken_accuracy for point in result.curve]
+    series = [
+        Series(name, radii, [share.value for share in shares], shares) for name, shares in sides.items()
+    ]
+    return Lines("Accuracy under the worst change", eps_label, series)
+
+
+def _robust_accuracy(result: RobustnessResult, point: CurvePoint) -> str:
     least, most = percent(point.certified_accuracy.value), percent(point.unbroken_accuracy.value)
-    return f"{least} to {most}" if point.unknown else least
+    if not point.unknown:
+        return least
+    return {"attack": f"At most {most}", "certify": f"At least {least}", None: f"{least} to {most}"}[
+        result.only
+    ]
 
 
 def _classes(result: RobustnessResult) -> Table:
@@ -115,12 +148,15 @@ def _classes(result: RobustnessResult) -> Table:
     shown = sorted({round(step * last / (_CLASS_COLUMNS - 1)) for step in range(_CLASS_COLUMNS)})
     status = "broken" if result.only == "attack" else "certified"
 
+    def detail(point: Counts) -> str:
+        parts = [] if result.only else [f"{count(point.broken)} broken"]
+        if point.not_attacked and result.only != "certify":
+            parts.append(f"{count(point.not_attacked)} not attacked")
+        return ", ".join(parts)
+
     def row(group: ClassResult) -> list[str | Cell]:
         cells = [
-            Cell(
-                percent(getattr(point, status) / group.examples),
-                "" if result.only else f"{count(point.broken)} broken",
-            )
+            Cell(percent(getattr(point, status) / group.examples), detail(point))
             for point in (group.curve[index] for index in shown)
         ]
         return [group.name, count(group.examples), share_cell(group.accuracy), *cells]
@@ -209,7 +245,7 @@ def _limits(result: RobustnessResult) -> list[str]:
         "and the model was not trained on them.",
     ]
     if result.only:
-        limits.append("No proofs were tried." if result.only == "attack" else "No attack was run.")
+        limits.append("The proofs were not run." if result.only == "attack" else "The attack was not run.")
     if result.timed_out:
         limits.append("Time ran out, so a larger budget may decide some of the unknown examples.")
     return limits
