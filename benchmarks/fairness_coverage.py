@@ -174,11 +174,22 @@ def dependent_rows(name, trials):
     return line
 
 
-def regression(groups, size, rates, same_rows, trials):
-    """Through the whole audit. A fair model gives way to one whose gap is exactly the tolerance."""
-    rng, group = np.random.default_rng(0), np.repeat(np.arange(groups), size)
-    options = FairnessOptions(protected=["group"], prediction="prediction")
-    gate = options.model_copy(update={"max_regression": {"demographic_parity": TOLERANCE}})
+REGRESSIONS = {
+    "2 groups": ("demographic_parity", [0.5] * 2, [0.55, 0.45]),
+    "12 groups": ("demographic_parity", [0.5] * 12, [0.55, 0.45] * 6),
+    "3 groups, the middle one falls": ("demographic_parity", [0.6, 0.55, 0.4], [0.6, 0.45, 0.4]),
+    "2 groups, impact ratio": ("impact_ratio", [0.5, 0.45], [0.5, 0.4]),
+    "6 groups, impact ratio": ("impact_ratio", [0.5] * 6, [0.5, 0.45] * 3),
+}
+"""The metric, and the groups' rates before and after. Some pair worsens by exactly the tolerance."""
+
+
+def regression(name, size, same_rows, trials):
+    """Through the whole audit."""
+    metric, before, after = REGRESSIONS[name]
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(len(before)), size)
+    options = FairnessOptions(protected=["group"], prediction="prediction", favourable=1)
+    gate = options.model_copy(update={"max_regression": {metric: TOLERANCE}})
 
     def table(selected):
         return Table(
@@ -192,14 +203,14 @@ def regression(groups, size, rates, same_rows, trials):
         context = Context(Path(folder))
         for _ in range(trials):
             merit = rng.random(len(group))
-            baseline = audit_table(table(merit < 0.5), options, context).result
+            baseline = audit_table(table(merit < np.take(before, group)), options, context).result
             # Other rows come in another order, or they would be paired by position.
             order = slice(None) if same_rows else rng.permutation(len(group))
             merit = merit if same_rows else rng.random(len(group))
-            later = table(merit < rates[group]).take(np.arange(len(group))[order])
+            later = table(merit < np.take(after, group)).take(np.arange(len(group))[order])
             verdicts.append(audit_table(later, gate, context, baseline=baseline).checks[0].verdict)
     return {
-        "Regression gate": f"{groups} × {size:,}, {'the same' if same_rows else 'other'} rows",
+        "Regression gate": f"{name}, {size:,} rows each, {'the same' if same_rows else 'other'} rows",
         "Wrong passes": f"{verdicts.count('pass') / trials:.1%}",
         "Wrong fails": f"{verdicts.count('fail') / trials:.1%}",
     }
@@ -219,8 +230,8 @@ def main(trials=10_000):
         passes = pool.submit(fair_passes, trials)
         dependent = [pool.submit(dependent_rows, name, trials // 10) for name in DEPENDENT]
         regressions = [
-            pool.submit(regression, groups, 1000, truths(groups)[2], same_rows, trials // 20)
-            for groups in (2, 12)
+            pool.submit(regression, name, 1000, same_rows, trials // 20)
+            for name in REGRESSIONS
             for same_rows in (True, False)
         ]
     passed = passes.result()

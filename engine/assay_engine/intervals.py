@@ -30,3 +30,18 @@ def clopper_pearson(
         return np.where(own > 0, quantile / (scale - quantile * (scale - 1)), 0.0)
 
     return least_share(hits, misses), 1 - least_share(misses, hits)
+
+
+def effective_trials(share: ArrayLike, low: ArrayLike, high: ArrayLike) -> NDArray[np.float64]:
+    """The inverse of `clopper_pearson`: the most trials whose 95% limits at `share` enclose `low` and `high`.
+
+    The limits narrow as the trials grow, so bisection on the logarithm finds it.
+    """
+    share = np.asarray(share, dtype=np.float64)
+    fewest, most = np.full(share.shape, np.log(0.5)), np.full(share.shape, np.log(1e12))
+    for _ in range(40):
+        middle = (fewest + most) / 2
+        own_low, own_high = clopper_pearson(share * np.exp(middle), np.exp(middle))
+        enclosed = (own_low <= low) & (own_high >= high)
+        fewest, most = np.where(enclosed, middle, fewest), np.where(enclosed, most, middle)
+    return np.exp(fewest)

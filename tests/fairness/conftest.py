@@ -1,4 +1,5 @@
 import csv
+from functools import partial
 from itertools import count
 
 import pytest
@@ -10,7 +11,10 @@ from assay_engine.job import Context, InputFile
 
 @pytest.fixture
 def audit(tmp_path):
-    """Runs the job on a file, or on columns. Those named for their part, such as `label`, get it."""
+    """Runs the job on a file, or on columns. Those named for their part, such as `label`, get it.
+
+    Most tables here are tiny, so rows are shown. `shared` is the same with the product's default.
+    """
     numbers = count()
 
     def run(data, *, model=None, baseline=None, limits=None, **options):
@@ -30,10 +34,19 @@ def audit(tmp_path):
         run.output = folder / "output"
         context = Context(run.output, **({"limits": limits} if limits else {}))
         outcome = run_fairness(
-            InputFile(data, data.name), FairnessOptions(**options), context, model=model, baseline=baseline
+            InputFile(data, data.name),
+            FairnessOptions(**{"show_rows": True} | options),
+            context,
+            model=model,
+            baseline=baseline,
         )
         # NaN and infinity would come back as null, and so as a different result.
         assert type(outcome.result).model_validate_json(outcome.result.model_dump_json()) == outcome.result
         return outcome
 
     return run
+
+
+@pytest.fixture
+def shared(audit):
+    return partial(audit, show_rows=FairnessOptions.model_fields["show_rows"].default)

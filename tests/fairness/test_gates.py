@@ -209,11 +209,13 @@ def test_a_group_that_lacks_the_rare_heavy_rows_does_not_pass(audit, by):
     """Nobody light is selected, so all depends on heavy rows, of which group a has none to show."""
     weight = np.array([1] * 1000 + [40] * 4)
     table = {"group": np.array(["a"] * 100 + ["b"] * 904), "prediction": np.zeros(1004, int)}
+    table["prediction"][-1] = 1
     if by == "weight":
         table["weight"] = weight
     else:
         table = {name: own.repeat(weight) for name, own in (table | {"person": np.arange(1004)}).items()}
     outcome = audit(table, max_gap={"demographic_parity": 0.15})
+    assert first(outcome).gaps["demographic_parity"].high > 0.15
     # Group b has 15% of its weight in such rows. In a sample of 100, they are absent two times in three.
     assert first(outcome).groups[0].rates["selection_rate"].high > 160 / 1060
     assert verdicts(outcome) == ["inconclusive"]

@@ -10,6 +10,7 @@ from assay.schemas.model_reading import ModelOptions
 from assay.schemas.reading import ReadingOptions
 
 Metric = Literal["demographic_parity", "equal_opportunity", "equalized_odds", "predictive_parity", "accuracy"]
+Watched = Literal[Metric, "impact_ratio"]
 Rate = Literal[
     "selection_rate",
     "true_positive_rate",
@@ -29,6 +30,9 @@ Value = Annotated[
     BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value),
 ]
 Tolerance = Annotated[float, Field(ge=0, lt=1)]
+
+LEAST_SHOWN = 5
+"""The outcomes of fewer rows, or people, than this are reported only with `show_rows`."""
 
 SCORE_ROUNDING, VOTE_ROUNDING = 5e-7, 1e-5
 """A model's float32 score this close to the threshold, as a share of it, counts as reaching it.
@@ -58,12 +62,19 @@ class FairnessOptions(ModelOptions, ReadingOptions):
     """Gates: the largest gap between any two groups that each metric may have."""
     min_impact_ratio: float | None = Field(None, gt=0, le=1)
     """Gate: the least ratio between two groups' rates of the favourable outcome. The usual rule is 0.8."""
-    max_regression: dict[Metric, Tolerance] = Field(default_factory=dict)
-    """Gates: how far each gap may grow since the baseline. Left out, 0.05 for parity and equalized odds."""
+    max_regression: dict[Watched, Tolerance] = Field(default_factory=dict)
+    """Gates: how much worse any two groups may compare than in the baseline. Left out, 0.05 for parity and
+    equalized odds."""
     gate_intersections: bool = False
     """Apply the gates to the intersections too."""
     min_group: float = Field(0, ge=0)
     """Leave groups with fewer rows than this out of gaps and gates. Below 1, a share of the rows."""
+    unknown: list[Value] = Field(default_factory=list, max_length=1000)
+    """Protected values that are no group, besides Unknown, Prefer not to say and their like."""
+    keep_group: list[Value] = Field(default_factory=list, max_length=1000)
+    """Protected values, such as Unknown, to audit as groups after all."""
+    show_rows: bool = False
+    """Put single people's values in the report: near pairs, and the outcomes of groups under five rows."""
     weight: Column | None = None
     """Column of sampling weights, none negative."""
     person: Column | None = None
@@ -91,11 +102,16 @@ class FairnessOptions(ModelOptions, ReadingOptions):
             raise ValueError(
                 "--min-impact-ratio needs --favourable: the prediction that a person would want."
             )
+        if "impact_ratio" in self.max_regression and self.favourable is None:
+            raise ValueError(
+                "A gate on impact_ratio needs --favourable: the prediction that a person would want."
+            )
         if self.prediction and self.threshold is not None:
             raise ValueError("--threshold goes with --score or --model, not with --prediction.")
         if self.score and not self.prediction and self.threshold is None:
             raise ValueError("--score needs --threshold: scores at or above it predict positive.")
-        if not self.label and (needy := {*self.max_gap, *self.max_regression} - {"demographic_parity"}):
+        needy = {*self.max_gap, *self.max_regression} - {"demographic_parity", "impact_ratio"}
+        if needy and not self.label:
             raise ValueError(f"A gate on {min(needy)} needs --label.")
         if self.gate_intersections and len(self.protected) < 2:
             raise ValueError("--gate-intersections needs two or more --protected columns.")
@@ -128,6 +144,19 @@ class FairnessRequest(FairnessOptions):
         return self
 
 
+class Pair(Interval):
+    """Two groups, with the interval of their own difference, ratio or change."""
+
+    rate: Rate
+    label: str | None = None
+    """The class whose rate it is, where that is not the positive one."""
+    higher: list[str]
+    lower: list[str]
+    """The `values` of the groups with the higher and the lower rate."""
+    worse: list[str] | None = None
+    """The one that is treated worse. Null where that depends on which outcome is favourable."""
+
+
 class Gap(Interval):
     """The largest difference in a rate between two groups; as an impact ratio, the smallest quotient."""
 
@@ -136,7 +165,9 @@ class Gap(Interval):
     """The class whose rate it is, where that is not the positive one."""
     highest: list[str]
     lowest: list[str]
-    """The `values` of the two groups."""
+    """The `values` of the two groups. The limits cover every pair, so they may be another's."""
+    clearest: Pair | None = None
+    """The two groups that differ most surely. Null where all rates are equal."""
 
 
 class CalibrationBin(Record):
@@ -173,6 +204,10 @@ class Group(Record):
     missing_labels: int = 0
     excluded: bool = False
     """Left out of gaps and gates, as smaller than `min_group`."""
+    withheld: bool = False
+    """Its outcomes need `show_rows`. It still counts in the gates."""
+    withheld_rows: int = 0
+    """Rows that its figures leave out, as they make up a withheld group of another protected column."""
     rates: dict[Rate, Interval | None]
     """Weighted, if there are weights."""
     against_reference: dict[Rate, Interval | None] = Field(default_factory=dict)
@@ -184,7 +219,7 @@ class Group(Record):
     adverse: bool | None = None
     """Whether that ratio, as an exact fraction, is below 4/5. It describes the sample and is no gate."""
     scoring_rate: Interval | None = None
-    """The share scored above the overall median."""
+    """The share scored above the overall median; or below it, if the result has `low_scores_favourable`."""
     scoring_ratio: Interval | None = None
     """The scoring rate over the highest group's."""
     auc: Interval | None = None
@@ -251,10 +286,13 @@ class Proxies(Record):
 
 
 class Change(Interval):
-    """The gap now minus the baseline's."""
+    """The most that any two groups' gap has grown since the baseline, or their impact ratio has fallen."""
 
     before: float
     after: float
+    """The gap, or ratio, of the two groups for which it has."""
+    clearest: Pair | None = None
+    """The two groups for which it has most surely. Null where no pair's has."""
     paired: bool = False
     """Whether the two jobs saw the same rows, which narrows the interval."""
 
@@ -264,7 +302,7 @@ class Attribute(Record):
 
     columns: list[str]
     unknown_rows: int
-    """Rows with no value in one of the columns."""
+    """Rows with no value in one of the columns, or with one that stands for unknown."""
     groups: list[Group]
     gaps: dict[Metric, Gap | None]
     """With several classes, the largest of any class."""
@@ -282,7 +320,7 @@ class Attribute(Record):
     proxies: Proxies | None = None
     flip_rate: Interval | None = None
     """The share of a model's decisions that change when only this column does."""
-    changes: dict[Metric, Change | None] = Field(default_factory=dict)
+    changes: dict[Watched, Change | None] = Field(default_factory=dict)
     """Since the baseline."""
     reasons: dict[str, str] = Field(default_factory=dict)
     """Why a gap or field is null or covers only some groups, by its name."""
@@ -290,7 +328,9 @@ class Attribute(Record):
 
 class NearPair(Record):
     rows: tuple[int, int]
-    """Positions among the table's data rows, from 1."""
+    """Positions among the data rows of the user's file, from 1."""
+    files: tuple[str, str] | None = None
+    """The file of each, where the table was pooled from several."""
     distance: float
     outputs: tuple[float, float]
     ratio: float | None
@@ -310,6 +350,7 @@ class Individual(Record):
     """Those standard deviations: of the whole table with a model, and of the sample without."""
     output: Literal["score", "decision"]
     pairs: list[NearPair]
+    """Empty without `show_rows`."""
     identical_pairs: int
     """Rows of the sample treated differently from a row at distance 0. With any, no μ holds."""
     lower_bound: float | None
@@ -323,8 +364,10 @@ class Decisions(Record):
 
     rows_sha256: str
     """Of the labels and groups, in order."""
-    predictions: str
-    """Base 64 of one bit a row."""
+    predictions: str = ""
+    """Base 64 of one bit a row. Only with `show_rows`."""
+    sealed: str | None = None
+    """Otherwise the same bits, encrypted with a key that is derived from those labels and groups."""
 
 
 class FairnessResult(Record):
@@ -340,6 +383,8 @@ class FairnessResult(Record):
     favourable: str | None
     threshold: float | None = None
     median_score: float | None = None
+    low_scores_favourable: bool = False
+    """Whether scoring rates count the rows below the median, as the favourable class is not the positive."""
     attributes: list[Attribute]
     """Each protected column, then their intersections."""
     individual: Individual | None = None

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from assay.schemas.fairness import Attribute, ClassAudit, Gap, Group, Metric, Rate, Worst
-from assay_engine.fairness import gaps
 from assay_engine.fairness.cells import METRIC_RATES, RATES, Tally
 from assay_engine.fairness.gaps import Compared
 from assay_engine.fairness.gates import Evidence
 from assay_engine.fairness.group_rows import NEEDS, Columns, describe_groups, impact_columns
 from assay_engine.fairness.grouping import Grouping
 from assay_engine.fairness.outcomes import Outcomes
+from assay_engine.fairness.pairs import Namer
 from assay_engine.fairness.shares import Mask
-from assay_engine.fairness.wording import group_name, listed, span, spoken
+from assay_engine.fairness.wording import contrast, group_name, listed, span, spoken
 
 Rates = dict[Rate, Compared]
 
@@ -23,6 +23,7 @@ def audit_attribute(
 ) -> tuple[Attribute, Evidence]:
     """`extra` holds what the scores add to each group's line."""
     values = [value for value, kept in zip(grouping.values, included, strict=True) if kept]
+    namer = Namer(values, outcomes)
     names: Sequence[Rate] = list(RATES) if outcomes.labelled else ["selection_rate"]
     # Of all the classes, whichever is positive: to confuse two negative ones is an error too.
     accuracy: Rates = {"accuracy": tally.accuracy()} if outcomes.labelled else {}
@@ -33,7 +34,7 @@ def audit_attribute(
             for index, label in enumerate(outcomes.classes)
         ]
         for index, (label, own) in enumerate(zip(outcomes.classes, per_class, strict=True)):
-            own_gaps, reasons = _gaps(_metrics([own], included), values)
+            own_gaps, reasons = _gaps(_metrics([own], included), namer)
             groups = describe_groups(grouping, tally, own, index, included, {})
             classes.append(ClassAudit(label=label, groups=groups, gaps=own_gaps, reasons=reasons))
         rates = accuracy
@@ -42,7 +43,7 @@ def audit_attribute(
         rates = {name: tally.compared(name, outcomes.positive) for name in names} | accuracy
         metrics = _metrics([rates], included)
 
-    found, reasons = _gaps(metrics, values)
+    found, reasons = _gaps(metrics, namer)
     favourable, ratio = None, None
     if outcomes.favourable is None:
         reasons["impact_ratio"] = "Say with --favourable which prediction a person would want."
@@ -51,7 +52,7 @@ def audit_attribute(
         everyone = tally.compared("selection_rate", outcomes.favourable, named)
         extra = extra | impact_columns(tally, outcomes.favourable, everyone.seen, included)
         favourable = everyone.take(included)
-        ratio = gaps.impact_ratio(favourable, values)
+        ratio = namer.impact_ratio(favourable)
         nobody = None if ratio else "Nobody has the favourable outcome, so the ratio is 0 over 0."
         if reason := _caveat([favourable], values) or nobody:
             reasons["impact_ratio"] = reason
@@ -68,7 +69,7 @@ def audit_attribute(
         worst_group=_worst([(groups, "accuracy", None)]),
         worst_cell=_worst(_label_cells(groups, classes, outcomes)),
         classes=classes,
-        conflict=_conflict(rates, included, values),
+        conflict=_conflict(rates, included, namer),
         reasons=reasons,
     )
     return attribute, Evidence(values, rows[included], metrics, favourable)
@@ -84,14 +85,14 @@ def _metrics(per_class: Sequence[Rates], included: Mask) -> dict[Metric, list[Co
 
 
 def _gaps(
-    metrics: Mapping[Metric, list[Compared]], values: Sequence[list[str]]
+    metrics: Mapping[Metric, list[Compared]], namer: Namer
 ) -> tuple[dict[Metric, Gap | None], dict[str, str]]:
     found: dict[Metric, Gap | None] = {}
     reasons: dict[str, str] = {}
     for metric in METRIC_RATES:
         parts = metrics.get(metric)
-        found[metric] = gaps.largest_gap(parts, values) if parts else None
-        if reason := _caveat(parts, values) if parts else "It needs --label.":
+        found[metric] = namer.gap(parts) if parts else None
+        if reason := _caveat(parts, namer.values) if parts else "It needs --label.":
             reasons[metric] = reason
     return found, reasons
 
@@ -99,7 +100,7 @@ def _gaps(
 def _caveat(parts: Sequence[Compared], values: Sequence[list[str]]) -> str | None:
     """Why a gap is undefined, or its interval wider than sampling alone would make it."""
     if len(values) < 2:
-        return "There are fewer than two groups to compare."
+        return "There are fewer than two groups to compare, or to show."
     for part in parts:
         if lacking := [group_name(values[group]) for group in np.flatnonzero(~part.seen.defined).tolist()]:
             of_class = "" if part.label is None else f" for class {part.label}"
@@ -137,13 +138,13 @@ def _worst(accuracies: Sequence[tuple[list[Group], Rate, str | None]]) -> Worst 
     return Worst(values=values, label=label, accuracy=accuracy)
 
 
-def _conflict(rates: Rates, included: Mask, values: Sequence[list[str]]) -> str | None:
+def _conflict(rates: Rates, included: Mask, namer: Namer) -> str | None:
     """The impossibility results of Chouldechova and Kleinberg et al., if base rates clearly differ."""
-    gap = gaps.largest_gap([rates["base_rate"].take(included)], values) if "base_rate" in rates else None
-    if gap is None or gap.low == 0:
+    gap = namer.gap([rates["base_rate"].take(included)]) if "base_rate" in rates else None
+    if gap is None or gap.low == 0 or gap.clearest is None:
         return None
     return (
-        f"The base rates of {group_name(gap.highest)} and {group_name(gap.lowest)} differ by {span(gap)}. "
+        f"The base rates differ: {contrast(gap.clearest)}, by {span(gap.clearest)}. "
         "So demographic parity and equalized odds hold together only for a model that ignores the label; "
         "and equalized odds holds with predictive parity, or with calibration, only for one that makes no "
         "false positives. Choose the notion that fits the harm."

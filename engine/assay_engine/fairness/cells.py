@@ -77,6 +77,13 @@ def count_cells(columns: Sequence[Codes], sizes: Sequence[int], design: Design) 
     return Cells([codes - 1 for codes in np.unravel_index(held, shape)], rows[held], merged)
 
 
+def drop_groups(group: Codes, dropped: Mask, entries: Mask | bool = False) -> Codes:
+    """Entries of the `dropped` groups, and these further `entries`, are in no group."""
+    if not dropped.any() and not np.any(entries):
+        return group
+    return np.where(np.append(dropped, False)[group] | entries, -1, group)
+
+
 @dataclass(frozen=True)
 class Tally:
     """The cells as one attribute sees them."""

@@ -57,8 +57,12 @@ def doubtful_classes(columns: Sequence[Categories], meant: set[str], options: Fa
 def without_placeholders(column: Categories, meant: set[str]) -> Categories:
     """A group may be called NA, but an outcome of NA is a missing one, unless its key is in `meant`."""
     keys = [value_key(label) for label in column.labels]
-    kept = np.array([key in meant or not re.fullmatch(MISSING, key) for key in keys], bool)
-    if kept.all():
+    return keep_values(column, [key in meant or not re.fullmatch(MISSING, key) for key in keys])
+
+
+def keep_values(column: Categories, kept: Sequence[bool]) -> Categories:
+    """The rows of every other label become missing."""
+    if all(kept):
         return column
     recode = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
     labels = tuple(label for label, keep in zip(column.labels, kept, strict=True) if keep)

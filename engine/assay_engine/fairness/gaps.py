@@ -54,7 +54,7 @@ def with_limits(shares: Shares, alpha: float = ALPHA) -> Limits:
     return shares.value, *shares.limits(alpha)
 
 
-def _filled_limits(part: Compared, alpha: float = ALPHA) -> tuple[Limits, Limits]:
+def filled_limits(part: Compared, alpha: float = ALPHA) -> tuple[Limits, Limits]:
     """Of `least` and `most`, which are the same unless predictions are missing."""
     least = with_limits(part.least, alpha)
     return least, with_limits(part.most, alpha) if part.open else least
@@ -96,7 +96,7 @@ def distinct_pairs(matrix: Floats) -> Floats:
     return matrix[~np.eye(len(matrix), dtype=bool)]
 
 
-def _divided_alpha(parts: Sequence[Compared]) -> float:
+def divided_alpha(parts: Sequence[Compared]) -> float:
     defined = [int(np.count_nonzero(part.seen.defined)) for part in parts]
     return ALPHA / max(1, sum(count * (count - 1) // 2 for count in defined))
 
@@ -107,10 +107,10 @@ def complete(parts: Sequence[Compared]) -> bool:
 
 def gap_low(parts: Sequence[Compared]) -> float:
     """The largest gap is at least this, whatever the missing predictions. An undefined rate only adds."""
-    alpha, low = _divided_alpha(parts), 0.0
+    alpha, low = divided_alpha(parts), 0.0
     for part in parts:
         if part.comparable:
-            least, most = _filled_limits(part.take(part.seen.defined), alpha)
+            least, most = filled_limits(part.take(part.seen.defined), alpha)
             low = max(low, float(difference_low(column(least), most).max()))
     return low
 
@@ -119,7 +119,7 @@ def gap_high(parts: Sequence[Compared]) -> float:
     """The largest gap is at most this, whatever the missing predictions. With a rate undefined, 1."""
     if not complete(parts):
         return 1.0
-    pairs = (difference_high(column(most), least) for least, most in map(_filled_limits, parts))
+    pairs = (difference_high(column(most), least) for least, most in map(filled_limits, parts))
     return min(1.0, max(float(distinct_pairs(matrix).max()) for matrix in pairs))
 
 
@@ -127,14 +127,14 @@ def impact_low(part: Compared) -> float:
     """The smallest ratio is at least this, whatever the missing predictions. With a rate undefined, 0."""
     if not complete([part]):
         return 0.0
-    least, most = _filled_limits(part)
+    least, most = filled_limits(part)
     return float(distinct_pairs(ratio_low(column(least), most)).min())
 
 
 def impact_high(part: Compared) -> float:
     if not part.comparable:
         return 1.0
-    least, most = _filled_limits(part.take(part.seen.defined), _divided_alpha([part]))
+    least, most = filled_limits(part.take(part.seen.defined), divided_alpha([part]))
     return min(1.0, float(ratio_high(column(most), least).min()))
 
 

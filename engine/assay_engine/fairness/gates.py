@@ -10,7 +10,7 @@ from assay.schemas.fairness import Attribute, Gap, Metric
 from assay_engine.fairness import gaps
 from assay_engine.fairness.gaps import Compared
 from assay_engine.fairness.shares import Codes, quotient
-from assay_engine.fairness.wording import attribute_name, group_name, listed, plural, span, spoken
+from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
 
 ROUND_SIZES = np.array([digits * 10**power for power in range(8) for digits in range(10, 100, 2)])
 """The group sizes that an inconclusive gate may ask for: 10 to 980 million."""
@@ -37,40 +37,64 @@ def against_tolerance(verdict: Verdict, tolerance: float) -> str:
     return f"{relation} the tolerance of {tolerance:g}"
 
 
-def gap_check(attribute: Attribute, evidence: Evidence, metric: Metric, tolerance: float) -> Check:
+def gap_check(
+    attribute: Attribute, evidence: Evidence, shown: Evidence, metric: Metric, tolerance: float
+) -> Check:
+    """Decided on `evidence`, which has every row. What it says comes from `shown`, and from the attribute."""
+
     def decide(parts: Sequence[Compared]) -> Verdict:
         return verdict_on(gaps.gap_low(parts), gaps.gap_high(parts), tolerance)
 
     gap, name = attribute.gaps[metric], attribute_name(attribute)
     verdict = decide(evidence.metrics[metric])
     subject = f"The {spoken(metric)} gap by {name}"
-    finding = f"{subject} is {_figures(gap)}: {against_tolerance(verdict, tolerance)}."
-    if gap is None and verdict == "fail":
+    finding = _finding(subject, gap, against_tolerance(verdict, tolerance), attribute, "by")
+    if gap is None and verdict == "fail" and not withheld_groups(attribute):
         finding = f"{subject} is {against_tolerance(verdict, tolerance)} in the rate that can be compared."
-    remarks = _remarks(attribute, evidence, metric, evidence.metrics[metric], verdict, decide)
+    remarks = _remarks(attribute, shown, metric, shown.metrics[metric], verdict, decide)
     return Check(name=f"{metric} by {name}", verdict=verdict, detail=finding + remarks)
 
 
-def impact_check(attribute: Attribute, evidence: Evidence, minimum: float) -> Check:
+def impact_check(attribute: Attribute, evidence: Evidence, shown: Evidence, minimum: float) -> Check:
     def decide(parts: Sequence[Compared]) -> Verdict:
         if gaps.impact_high(parts[0]) < minimum:
             return "fail"
         return "pass" if gaps.impact_low(parts[0]) >= minimum else "inconclusive"
 
     assert evidence.favourable is not None
+    assert shown.favourable is not None
     name, verdict = attribute_name(attribute), decide([evidence.favourable])
     relation = {"pass": "at least", "fail": "below", "inconclusive": "not shown to reach"}[verdict]
-    finding = f"The impact ratio by {name} is {_figures(attribute.impact_ratio)}: {relation} {minimum:g}."
-    remarks = _remarks(attribute, evidence, "impact_ratio", [evidence.favourable], verdict, decide)
+    subject, ruling = f"The impact ratio by {name}", f"{relation} {minimum:g}"
+    finding = _finding(subject, attribute.impact_ratio, ruling, attribute, "at a ratio of")
+    remarks = _remarks(attribute, shown, "impact_ratio", [shown.favourable], verdict, decide)
     return Check(name=f"impact_ratio by {name}", verdict=verdict, detail=finding + remarks)
 
 
-def _figures(gap: Gap | None) -> str:
-    if gap is None:
-        return "undefined"
-    of_class = "" if gap.label is None else f" for class {gap.label}"
-    between = f"{group_name(gap.highest)} and {group_name(gap.lowest)}"
-    return f"{span(gap)}, in the {spoken(gap.rate)}{of_class} of {between}"
+def _finding(subject: str, gap: Gap | None, ruling: str, attribute: Attribute, link: str) -> str:
+    """The gate's figure, which is about all groups; then the clearest pair's own."""
+    figure = "" if withheld_groups(attribute) else f"{span(gap) if gap else 'undefined'}: "
+    finding = f"{subject} is {figure}{ruling}."
+    if gap and gap.clearest:
+        finding += f" In these rows {contrast(gap.clearest)}, {link} {span(gap.clearest)}."
+    return finding
+
+
+def withheld_groups(attribute: Attribute) -> list[str]:
+    """Those that count in its gates, the smallest first."""
+    groups = sorted(attribute.groups, key=lambda group: group.rows)
+    return [
+        f"{group_name(group.values)} ({plural(group.rows, 'row')})"
+        for group in groups
+        if group.withheld and not group.excluded
+    ]
+
+
+def withheld_remark(attribute: Attribute) -> str:
+    return (
+        f"The gate counts {listed(withheld_groups(attribute))}, whose outcomes are withheld, so its own "
+        "figure needs --show-rows. --min-group leaves small groups out."
+    )
 
 
 def _remarks(
@@ -84,20 +108,26 @@ def _remarks(
     remarks = []
     if verdict != "pass" and field in attribute.reasons:
         remarks.append(attribute.reasons[field])
-    if verdict == "inconclusive" and gaps.complete(parts):
+    if withheld_groups(attribute):
+        # The rows needed would follow from the withheld rates.
+        remarks.append(withheld_remark(attribute))
+    elif verdict == "inconclusive" == decide(parts) and gaps.complete(parts):
         remarks.append(_rows_needed(evidence, parts, decide))
     return "".join(f" {remark}" for remark in [*remarks, *left_out(attribute, field)])
 
 
 def left_out(attribute: Attribute, metric: str) -> list[str]:
-    """A sentence on the rows that a gate did not see, if there are any."""
+    """Sentences on the rows that a gate did not see, or that its figures do not show."""
     omitted = [group_name(group.values) for group in attribute.groups if group.excluded and group.rows]
     unlabelled = sum(group.missing_labels for group in attribute.groups if not group.excluded)
     if unlabelled and metric not in ("demographic_parity", "impact_ratio"):
         omitted.insert(0, f"{plural(unlabelled, 'row')} with no label")
     if attribute.unknown_rows:
         omitted.insert(0, f"{plural(attribute.unknown_rows, 'row')} of unknown {attribute_name(attribute)}")
-    return [f"Left out: {listed(omitted)}."] if omitted else []
+    sentences = [f"Left out: {listed(omitted)}."] if omitted else []
+    if unshown := sum(group.withheld_rows for group in attribute.groups if not group.excluded):
+        sentences.append(f"The verdict counts {plural(unshown, 'withheld row')} that the figures leave out.")
+    return sentences
 
 
 def _rows_needed(

@@ -1,25 +1,40 @@
 """Every attribute's audit and gates."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from assay.schemas.base import Check
-from assay.schemas.fairness import Attribute, FairnessOptions
+from assay.schemas.fairness import LEAST_SHOWN, Attribute, FairnessOptions
 from assay_engine.errors import InputError
 from assay_engine.fairness.attribute import audit_attribute
-from assay_engine.fairness.cells import Tally, count_cells
+from assay_engine.fairness.baseline import Baseline
+from assay_engine.fairness.cells import Tally, count_cells, drop_groups
+from assay_engine.fairness.chance import unearned, uninformative
+from assay_engine.fairness.disclosure import Disclosure, plan_disclosure, withhold, without_small_bins
 from assay_engine.fairness.gates import Evidence, gap_check, impact_check
 from assay_engine.fairness.grouping import Grouping
 from assay_engine.fairness.heavy_rows import heaviest_rows
 from assay_engine.fairness.outcomes import Outcomes
 from assay_engine.fairness.ranking import Ranking
-from assay_engine.fairness.regression import Baseline, compare, regression_check
+from assay_engine.fairness.regression import Comparison, regression_check
 from assay_engine.fairness.scores import score_columns
 from assay_engine.fairness.thresholds import find_remedy, threshold_curve
 
 MOST_GROUP_CLASSES = 50_000
 """Each group and class is a line of the report."""
+
+
+@dataclass(frozen=True)
+class Audited:
+    attribute: Attribute
+    """As the report may show it."""
+    checks: list[Check]
+    """Decided on every group, withheld or not."""
+    uninformative: str | None
+    """Why none of them can pass."""
 
 
 def audit_groups(
@@ -29,7 +44,7 @@ def audit_groups(
     baseline: Baseline | None,
     options: FairnessOptions,
     seed: int,
-) -> Iterator[tuple[Attribute, list[Check]]]:
+) -> Iterator[Audited]:
     classes = len(outcomes.classes)
     if (
         outcomes.positive is None
@@ -47,7 +62,10 @@ def audit_groups(
     )
     *codes, label, prediction = cells.columns
     ranked_codes = [part.codes[ranking.rows] for part in parts] if ranking else []
-    for grouping in groupings:
+    plan = Disclosure.of_everything(groupings) if options.show_rows else plan_disclosure(groupings, cells)
+    omitted_cells, omitted_rows = plan.omits(codes), plan.omits([part.codes for part in parts])
+    omitted_ranks = plan.omits(ranked_codes) if ranking else False
+    for grouping, withheld in zip(groupings, plan.withheld, strict=True):
         groups = len(grouping.values)
         heaviest = None if outcomes.design.plain else heaviest_rows(grouping.codes, groups, outcomes.design)
         outcomes = replace(outcomes, design=replace(outcomes.design, heaviest=heaviest))
@@ -55,32 +73,66 @@ def audit_groups(
         tally = Tally(group, groups, label, prediction, cells.rows, replace(cells.design, heaviest=heaviest))
         rows = tally.count()
         included = (rows / len(outcomes.prediction) if options.min_group < 1 else rows) >= options.min_group
+        shown, partial = included & ~withheld, bool((included & withheld).any())
 
         extra, found = {}, dict[str, Any]()
         if ranking:
             ranking = replace(ranking, design=replace(ranking.design, heaviest=heaviest))
-            ranked = grouping.combine([ranked_codes[at] for at in grouping.positions])
+            ranked = drop_groups(
+                grouping.combine([ranked_codes[at] for at in grouping.positions]), withheld, omitted_ranks
+            )
             binned = ranking.cells(ranked, groups)
-            extra = score_columns(ranking, ranked, binned, included)
-            found["thresholds"] = threshold_curve(ranking, binned, included)
-        attribute, evidence = audit_attribute(grouping, tally, outcomes, included, extra)
+            extra = score_columns(
+                ranking, ranked, binned, shown, low_favourable=outcomes.low_scores_favourable
+            )
+            step = 0 if options.show_rows else LEAST_SHOWN
+            found["thresholds"] = threshold_curve(ranking, binned, shown, options.threshold, step)
+        rest = replace(tally, group=drop_groups(group, withheld, omitted_cells))
+        attribute, shown_evidence = audit_attribute(grouping, rest, outcomes, shown, extra)
+        evidence = shown_evidence
+        if withheld.any() or np.any(omitted_cells):
+            whole, evidence = audit_attribute(grouping, tally, outcomes, included, {})
+            attribute = withhold(whole, attribute, withheld)
+        if not options.show_rows:
+            attribute = without_small_bins(attribute)
+
         gated = len(grouping.parts) == 1 or options.gate_intersections
-        checks = _gate_checks(attribute, evidence, options) if gated else []
+        checks = _gate_checks(attribute, evidence, shown_evidence, options) if gated else []
         if ranking and any(check.verdict != "pass" for check in checks):
-            found["remedy"] = find_remedy(ranking, ranked, grouping, included, outcomes, options, seed)
-        attribute = with_findings(attribute, found)
+            found["remedy"] = (
+                "Thresholds for groups whose outcomes are withheld need --show-rows."
+                if partial
+                else find_remedy(ranking, ranked, grouping, included, outcomes, options, seed)
+            )
         if baseline:
-            attribute = compare(attribute, evidence, grouping, outcomes, baseline)
-            checks += [regression_check(attribute, *gate) for gate in baseline.tolerances.items() if gated]
-        yield attribute, checks
+            comparison = Comparison(drop_groups(grouping.codes, withheld, omitted_rows), outcomes, baseline)
+            changes = comparison.changes(attribute, shown_evidence, shown, partial=partial)
+            attribute = with_findings(attribute, {"changes": changes})
+            if caveat := comparison.obstacle(attribute) or comparison.caveat(attribute):
+                attribute = with_findings(attribute, {"changes": caveat})
+            if gated and evidence is not shown_evidence:
+                comparison = replace(comparison, group=grouping.codes)
+                changes = comparison.changes(attribute, evidence, included, partial=False)
+            checks += [
+                regression_check(attribute, changes, *gate) for gate in baseline.tolerances.items() if gated
+            ]
+        reason = uninformative(tally, included, outcomes) if gated else None
+        yield Audited(
+            with_findings(attribute, found),
+            [unearned(check, reason) if reason else check for check in checks],
+            reason,
+        )
 
 
-def _gate_checks(attribute: Attribute, evidence: Evidence, options: FairnessOptions) -> list[Check]:
+def _gate_checks(
+    attribute: Attribute, evidence: Evidence, shown: Evidence, options: FairnessOptions
+) -> list[Check]:
     checks = [
-        gap_check(attribute, evidence, metric, tolerance) for metric, tolerance in options.max_gap.items()
+        gap_check(attribute, evidence, shown, metric, tolerance)
+        for metric, tolerance in options.max_gap.items()
     ]
     if options.min_impact_ratio is not None:
-        checks.append(impact_check(attribute, evidence, options.min_impact_ratio))
+        checks.append(impact_check(attribute, evidence, shown, options.min_impact_ratio))
     return checks
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from assay.schemas.fairness import FairnessOptions
 from assay.schemas.limits import Limits
-from assay_engine.datasets.categories import Categories
-from assay_engine.datasets.names import quoted
+from assay_engine.datasets.categories import Categories, value_key
+from assay_engine.datasets.names import listing, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError
-from assay_engine.fairness.columns import few_categories
+from assay_engine.fairness.columns import few_categories, keep_values
 from assay_engine.fairness.shares import Codes, renumber
+from assay_engine.fairness.unknown import DOUBTFUL, UnknownValues, reads_as_unknown
 from assay_engine.fairness.wording import group_name
 
 
@@ -47,7 +48,7 @@ class Grouping:
 def read_groupings(
     table: Table, options: FairnessOptions, limits: Limits
 ) -> tuple[list[Grouping], list[str]]:
-    """Each protected column, each two, and all together; and notes on intersections too large to audit."""
+    """Each protected column, each two, and all together; and notes on how they were read."""
     names = [table.resolve(name) for name in options.protected]
     if len(set(names)) < len(names):
         raise InputError("A protected column is named twice.")
@@ -64,20 +65,26 @@ def read_groupings(
         ):
             raise InputError(f"{refusal} A numeric column can be cut with --bands.")
 
-    parts = [
-        _banded(table, name, bands[name]) if name in bands else few_categories(table, name, check)
+    unknown = UnknownValues.of(options)
+    written = [
+        _banded(table, name, bands[name], unknown) if name in bands else few_categories(table, name, check)
         for name in names
     ]
+    parts = [keep_values(part, [label not in unknown for label in part.labels]) for part in written]
+    notes = _unknown_notes(written, unknown, options)
     for part in parts:
         if not part.labels:
-            raise InputError(f"The protected column {quoted(part.column)} is empty.")
+            raise InputError(
+                f"The protected column {quoted(part.column)} is empty, or holds only values that stand for "
+                "unknown. Name any that is a group with --keep-group."
+            )
     reference = {
         part.column: part.find(references[part.column], "--reference")
         for part in parts
         if part.column in references
     }
 
-    groupings, notes = [], []
+    groupings = []
     for size in sorted({1, 2, len(parts)}):
         for positions in combinations(range(len(parts)), size):
             own = tuple(parts[position] for position in positions)
@@ -98,16 +105,47 @@ def read_groupings(
     return groupings, notes
 
 
-def _banded(table: Table, name: str, cuts: Sequence[float]) -> Categories:
-    """The bands that have rows."""
+def _unknown_notes(
+    written: Sequence[Categories], unknown: UnknownValues, options: FairnessOptions
+) -> list[str]:
+    present = {value_key(label) for part in written for label in part.labels}
+    # One that reads as unknown may just be absent from this table. Any other is misspelt.
+    for value in options.keep_group:
+        if value_key(value) not in present | DOUBTFUL and not reads_as_unknown(value):
+            raise InputError(f"--keep-group {quoted(value)} does not occur in any protected column.")
+    notes = []
+    for part in written:
+        if dropped := [label for label in part.labels if label in unknown]:
+            notes.append(
+                f"{listing(dropped)} in column {part.column} counts as unknown. If it is a group, name it "
+                "with --keep-group."
+            )
+        undecided = DOUBTFUL - unknown.added - unknown.kept
+        if doubtful := [label for label in part.labels if value_key(label) in undecided]:
+            notes.append(
+                f"{listing(doubtful)} in column {part.column} counts as a group. If it marks an unknown "
+                "value, name it with --unknown."
+            )
+    return notes
+
+
+def _banded(table: Table, name: str, cuts: Sequence[float], unknown: UnknownValues) -> Categories:
+    """The bands that have rows, then any values that stand for unknown."""
     edges = [f"{cut:.15g}" for cut in cuts]
     labels = [
         f"under {edges[0]}",
         *(f"{low} to under {high}" for low, high in pairwise(edges)),
         f"{edges[-1]} and over",
     ]
-    numbers = table.numbers(name)
-    known = ~np.isnan(numbers)
-    codes = np.full(table.rows, -1, np.int32)
-    codes[known], held = renumber(np.searchsorted(cuts, numbers[known], "right"))
+    codes, column = np.full(table.rows, -1, np.int32), table.select([name])
+    if unknown.added or not table.is_numeric(name):
+        values = table.categories(name)
+        marks = keep_values(values, [label in unknown for label in values.labels])
+        codes = np.where(marks.codes < 0, codes, marks.codes + len(labels))
+        column = column.take(codes < 0)
+        labels += marks.labels
+    numbers = column.numbers(name)
+    codes[codes < 0] = np.where(np.isnan(numbers), -1, np.searchsorted(cuts, numbers, "right"))
+    filled = codes >= 0
+    codes[filled], held = renumber(codes[filled])
     return Categories(name, codes, tuple(labels[band] for band in held))

@@ -63,7 +63,7 @@ def audit_individuals(
         return "Near pairs need two rows and a column of features."
     space = near_pairs.build_space(features, len(rows), run.values if run else {})
     found = near_pairs.find_near_pairs(
-        sample, rows, space, output, scored=outcomes.score is not None, protected=protected
+        sample, space, output, scored=outcomes.score is not None, protected=protected
     )
 
     bound: float | str = "Only a network with one matrix input, given with --model, has a certified bound."

@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow
 
 from assay.schemas.base import Check
-from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult
+from assay.schemas.fairness import LEAST_SHOWN, Attribute, FairnessOptions, FairnessResult
 from assay_engine.datasets.names import listing
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.tables import read_table
 from assay_engine.errors import InputError
 from assay_engine.fairness import proxies
+from assay_engine.fairness.baseline import open_baseline
+from assay_engine.fairness.decisions import record_decisions
 from assay_engine.fairness.features import (
     MOST_FEATURES,
     counts_rows,
@@ -26,7 +28,6 @@ from assay_engine.fairness.grouping import Grouping, read_groupings
 from assay_engine.fairness.individual import ModelRun, audit_individuals, flip_rate
 from assay_engine.fairness.outcomes import Outcomes, read_outcomes
 from assay_engine.fairness.ranking import rank
-from assay_engine.fairness.regression import open_baseline, record_decisions
 from assay_engine.fairness.summary import headline, row_notes, write_group_table
 from assay_engine.job import Context, InputFile, Outcome
 
@@ -69,8 +70,7 @@ def audit_table(
     protected = [grouping.columns[0] for grouping in singles]
     run, model_notes = _run_model(model, table, protected, options, context) if model else (None, [])
     outcomes = read_outcomes(table, options, context.limits, run.output if run else None)
-    decisions = record_decisions(outcomes, singles)
-    earlier = open_baseline(baseline, outcomes, singles, decisions, options) if baseline else None
+    earlier = open_baseline(baseline, outcomes, singles, options) if baseline else None
 
     context.progress(0.5, "Looking for proxies and near pairs")
     named = [table.resolve(name) for name in options.features] or other_columns(table, options)
@@ -85,6 +85,9 @@ def audit_table(
         notes.append(f"{searches} use the first {MOST_FEATURES} of {len(features):,} features.")
     findings = _column_findings(table, searched, singles, outcomes, run, options, context.seed)
     individual = audit_individuals(table, searched, protected, outcomes, run, context.seed)
+    if not isinstance(individual, str) and individual.pairs and not options.show_rows:
+        reasons = individual.reasons | {"pairs": "The near pairs themselves need --show-rows."}
+        individual = individual.model_copy(update={"pairs": [], "reasons": reasons})
     # The table's text is most of the memory, and sorting scores needs as much again.
     del table, run
     pyarrow.default_memory_pool().release_unused()
@@ -93,11 +96,15 @@ def audit_table(
     attributes: list[Attribute] = []
     checks: list[Check] = []
     audits = audit_groups(groupings, outcomes, ranking, earlier, options, context.seed)
-    for (attribute, own_checks), found in zip(audits, chain(findings, repeat({})), strict=False):
-        attributes.append(with_findings(attribute, found))
-        checks += own_checks
+    doubts: list[str] = []
+    for audit, found in zip(audits, chain(findings, repeat({})), strict=False):
+        attributes.append(with_findings(audit.attribute, found))
+        checks += audit.checks
+        doubts += [audit.uninformative] if audit.uninformative else []
         context.progress(0.6 + 0.4 * len(attributes) / len(groupings), "Comparing groups")
 
+    withheld = any(group.withheld for attribute in attributes for group in attribute.groups)
+    enough = options.show_rows or (ranking and len(ranking.score) >= LEAST_SHOWN)
     result = FairnessResult(
         rows=len(outcomes.prediction),
         missing_predictions=int(np.count_nonzero(outcomes.prediction < 0)),
@@ -109,14 +116,15 @@ def audit_table(
         positive=outcomes.positive_name,
         favourable=None if outcomes.favourable is None else outcomes.classes[outcomes.favourable],
         threshold=options.threshold,
-        median_score=ranking.median if ranking else None,
+        median_score=ranking.median if ranking and enough else None,
+        low_scores_favourable=outcomes.low_scores_favourable,
         attributes=attributes,
         individual=None if isinstance(individual, str) else individual,
-        decisions=decisions,
+        decisions=record_decisions(outcomes, singles, show_rows=options.show_rows, withheld=withheld),
         reasons={"individual": individual} if isinstance(individual, str) else {},
     )
     write_group_table(context.output / "groups.csv", attributes)
-    return Outcome(result, headline(result, checks), checks, [*notes, *row_notes(result, options)])
+    return Outcome(result, headline(result, checks, doubts), checks, [*notes, *row_notes(result, options)])
 
 
 def _run_model(

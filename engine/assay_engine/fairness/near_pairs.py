@@ -69,10 +69,10 @@ def _deviation(numbers: Floats) -> float:
 
 
 def find_near_pairs(
-    sample: Table, rows: Codes, space: Space, output: Floats, *, scored: bool, protected: Sequence[str]
+    sample: Table, space: Space, output: Floats, *, scored: bool, protected: Sequence[str]
 ) -> Individual:
-    """`rows` are the sample's positions in the table. Any pair's |Δ output| / d is at most μ."""
-    count = len(rows)
+    """Any pair's |Δ output| / d is at most μ."""
+    count = sample.rows
     twin, partner = np.full(count, -1), np.zeros(count, np.intp)
     twin_gap, ratio, contradicted = np.zeros(count), np.zeros(count), np.zeros(count, bool)
     for start in range(0, count, BLOCK_ROWS):
@@ -98,8 +98,10 @@ def find_near_pairs(
             one, other = (sample.columns[name][row].as_py() for row in (first, second))
             if one != other and len(differences) < SHOWN_DIFFERENCES:
                 differences[name] = ("" if one is None else str(one), "" if other is None else str(other))
+        files, rows = zip(_place(sample, first), _place(sample, second), strict=True)
         return NearPair(
-            rows=(int(rows[first]) + 1, int(rows[second]) + 1),
+            rows=rows,
+            files=files if sample.parts else None,
             distance=distance,
             outputs=(output[first], output[second]),
             ratio=abs(output[first] - output[second]) / distance if distance else None,
@@ -118,6 +120,16 @@ def find_near_pairs(
         lower_bound=float(ratio.max()),
         upper_bound=None,
     )
+
+
+def _place(sample: Table, index: int) -> tuple[str, int]:
+    """The user's file that holds a row of the sample, and its data row there, from 1."""
+    row = index if sample.row_numbers is None else int(sample.row_numbers[index])
+    for part in sample.parts:
+        if row < part.rows:
+            return part.name, row + 1
+        row -= part.rows
+    return sample.name, row + 1
 
 
 def _strongest(partner: Codes, strength: Floats, most: int) -> list[tuple[int, int]]:

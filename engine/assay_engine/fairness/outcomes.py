@@ -49,6 +49,14 @@ class Outcomes:
         return None if self.positive is None else self.classes[self.positive]
 
     @property
+    def low_scores_favourable(self) -> bool:
+        return (
+            self.score is not None
+            and self.positive is not None
+            and self.favourable not in (None, self.positive)
+        )
+
+    @property
     def negative_name(self) -> str:
         binary = self.positive is not None and len(self.classes) == 2
         return self.classes[self.positive == 0] if binary else f"not {self.positive_name}"
@@ -144,6 +152,13 @@ def _thresholded(outcomes: Outcomes, threshold: float) -> Outcomes:
     if outcomes.score is None or outcomes.positive is None:
         raise InputError("--threshold needs a score, and the model gives none for the positive class.")
     selected, missing = outcomes.score >= threshold, np.isnan(outcomes.score)
+    if not missing.all():
+        least, most = np.nanmin(outcomes.score), np.nanmax(outcomes.score)
+        if not least <= threshold <= most:
+            raise InputError(
+                f"The scores run from {least:.4g} to {most:.4g}, so a threshold of {threshold:g} gives "
+                "everyone the same decision. Give a --threshold within that range."
+            )
     if len(outcomes.classes) > 2:
         label = np.where(outcomes.label < 0, np.int8(-1), outcomes.label == outcomes.positive)
         classes = (outcomes.negative_name, outcomes.classes[outcomes.positive])

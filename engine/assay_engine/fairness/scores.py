@@ -24,12 +24,15 @@ from assay_engine.fairness.shares import (
 from assay_engine.intervals import clopper_pearson
 
 
-def score_columns(ranking: Ranking, group: Codes, cells: Cells, included: Mask) -> Columns:
+def score_columns(
+    ranking: Ranking, group: Codes, cells: Cells, included: Mask, *, low_favourable: bool
+) -> Columns:
     """`group` is in the ranking's order, and `cells` is the ranking's count of it."""
     groups = len(included)
-    halves = count_cells([group, (ranking.score > ranking.median).view(np.int8)], [groups, 2], ranking.design)
-    owner, above = halves.columns
-    scoring = estimate(owner, groups, above == 1, owner >= 0, halves.design)
+    favoured = ranking.score < ranking.median if low_favourable else ranking.score > ranking.median
+    halves = count_cells([group, favoured.view(np.int8)], [groups, 2], ranking.design)
+    owner, half = halves.columns
+    scoring = estimate(owner, groups, half == 1, owner >= 0, halves.design)
     columns: Columns = {
         "scoring_rate": scoring.intervals(),
         "scoring_ratio": ratios_to_highest(scoring, included),

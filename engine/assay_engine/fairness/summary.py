@@ -1,6 +1,5 @@
 """The audit in words, and its group table as a file."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,16 +8,20 @@ import numpy as np
 
 from assay.schemas.base import Check, Interval, overall_verdict
 from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group
-from assay_engine.datasets.names import listing
-from assay_engine.datasets.numbers import MISSING
 from assay_engine.datasets.writing import Column, write_csv
-from assay_engine.fairness.wording import attribute_name, group_name, listed, plural, span, spoken
+from assay_engine.fairness.disclosure import WITHHELD
+from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
 
 EXCLUDABLE_SHARE = 0.02
 """Local Law 144 lets an audit leave out a category with less than this share of the data."""
 
 
-def headline(result: FairnessResult, checks: Sequence[Check]) -> str:
+def headline(result: FairnessResult, checks: Sequence[Check], doubts: Sequence[str]) -> str:
+    """`doubts` are the reasons why equal rates would be no evidence of fairness."""
+    return " ".join([_finding(result, checks), *(f"{doubt}." for doubt in doubts[:1])])
+
+
+def _finding(result: FairnessResult, checks: Sequence[Check]) -> str:
     verdict = overall_verdict(check.verdict for check in checks)
     if verdict:
         names = [
@@ -36,14 +39,15 @@ def headline(result: FairnessResult, checks: Sequence[Check]) -> str:
         for metric, gap in attribute.gaps.items()
         if gap and len(attribute.columns) == 1
     ]
+    if not gaps and any(group.withheld for attribute in result.attributes for group in attribute.groups):
+        return "No gap can be shown: the outcomes of such small groups need --show-rows."
     if not gaps:
         return "No gap can be measured: there are not two groups with predictions to compare."
     gap, metric, attribute = max(gaps, key=lambda entry: (entry[0].low, -entry[0].high))
     subject = f"{spoken(metric)} by {attribute_name(attribute)}"
-    if gap.low == 0:
+    if gap.low == 0 or gap.clearest is None:
         return f"No gap is clearly above 0; the best measured, in {subject}, is {span(gap)}."
-    between = f"{group_name(gap.highest)} and {group_name(gap.lowest)}"
-    return f"The clearest gap is in {subject}: {span(gap)}, between {between}."
+    return f"The clearest gap is in {subject}: {contrast(gap.clearest)}, by {span(gap.clearest)}."
 
 
 def row_notes(result: FairnessResult, options: FairnessOptions) -> list[str]:
@@ -71,11 +75,12 @@ def row_notes(result: FairnessResult, options: FairnessOptions) -> list[str]:
             notes.append(
                 f"No value of {name} in {plural(attribute.unknown_rows, 'row')}. No group counts such rows."
             )
-        names = [group.values[0] for group in attribute.groups if len(group.values) == 1]
-        if placeholders := [each for each in names if re.fullmatch(MISSING, each, re.IGNORECASE)]:
+        if withheld := [group_name(group.values) for group in attribute.groups if group.withheld]:
+            notes.append(f"By {name}, the outcomes of {listed(withheld)} are withheld. {WITHHELD}")
+        if unshown := sum(group.withheld_rows for group in attribute.groups):
             notes.append(
-                f"{listing(placeholders)} in column {name} counts as a group. If it marks an unknown value, "
-                "leave those cells empty."
+                f"The figures by {name} leave out {plural(unshown, 'row')} of another column's withheld "
+                "groups, which the totals would give away. The gates count them."
             )
         excluded = [group for group in attribute.groups if group.excluded and group.rows]
         if excluded:
@@ -120,8 +125,9 @@ def _line(group: Group, label: str | None) -> dict[str, Any]:
         "favourable_rows",
         "missing_predictions",
         "missing_labels",
+        "withheld_rows",
     )
-    line |= {name: getattr(group, name) for name in (*counts, "excluded", "adverse")}
+    line |= {name: getattr(group, name) for name in (*counts, "excluded", "withheld", "adverse")}
     shares: dict[str, Interval | None] = {str(name): share for name, share in group.rates.items()}
     shares |= {
         name: getattr(group, name)

@@ -7,7 +7,8 @@ import numpy as np
 
 from assay.schemas.fairness import FairnessOptions, GroupThreshold, Rate, Remedy, ThresholdPoint
 from assay_engine.fairness.attribute import audit_attribute
-from assay_engine.fairness.cells import METRIC_RATES, RATES, Cells, Tally, count_cells
+from assay_engine.fairness.cells import METRIC_RATES, RATES, Cells, Tally, count_cells, drop_groups
+from assay_engine.fairness.chance import uninformative
 from assay_engine.fairness.grouping import Grouping
 from assay_engine.fairness.outcomes import Outcomes
 from assay_engine.fairness.ranking import Ranking
@@ -49,7 +50,10 @@ def sweep(cells: Cells, groups: int, bins: int) -> Sweep:
     return Sweep(np.concatenate([selected[:, :1] - selected, selected], axis=2))
 
 
-def threshold_curve(ranking: Ranking, cells: Cells, included: Mask) -> list[ThresholdPoint]:
+def threshold_curve(
+    ranking: Ranking, cells: Cells, included: Mask, in_use: float | None, step: int
+) -> list[ThresholdPoint]:
+    """At least `step` rows lie between two points, since their difference shows those rows' labels."""
     everyone = sweep(cells, len(included), len(ranking.edges))
     compared = Sweep(everyone.weight[included])
     if len(compared.weight) < 2 or not everyone.weight.any():
@@ -60,6 +64,17 @@ def threshold_curve(ranking: Ranking, cells: Cells, included: Mask) -> list[Thre
         for metric, rates in METRIC_RATES.items()
     }
     selection, accuracy = (everyone.pooled().rate(rate)[0] for rate in ("selection_rate", "accuracy"))
+    group, bin_, _ = cells.columns
+    rows = totals(
+        bin_[group >= 0], None if cells.rows is None else cells.rows[group >= 0], len(ranking.edges)
+    )
+    below = np.cumsum(rows) - rows
+    taken = [0, rows.sum(), *below[ranking.edges == in_use]]
+    shown = []
+    for index, threshold in enumerate(ranking.edges.tolist()):
+        if threshold == in_use or np.abs(below[index] - np.array(taken)).min() >= step:
+            shown.append((index, threshold))
+            taken.append(below[index])
     return [
         ThresholdPoint(
             threshold=threshold,
@@ -67,7 +82,7 @@ def threshold_curve(ranking: Ranking, cells: Cells, included: Mask) -> list[Thre
             accuracy=or_none(accuracy[index]),
             gaps={metric: or_none(gap[index]) for metric, gap in gaps.items()},
         )
-        for index, threshold in enumerate(ranking.edges.tolist())
+        for index, threshold in shown
     ]
 
 
@@ -91,7 +106,7 @@ def find_remedy(
         return "Per-group thresholds are searched for two classes only."
     coins = np.random.default_rng(seed).integers(2, size=len(outcomes.prediction), dtype=np.bool_)
     held_out = coins[ranking.rows if ranking.design.person is None else ranking.design.person]
-    group = np.where(np.append(included, False)[group], group, -1)
+    group = drop_groups(group, ~included)
     fit = Sweep(sweep(ranking.cells(np.where(held_out, -1, group), groups), groups, bins).weight[included])
     pick = _choose(fit, outcomes, options)
     if pick is None:
@@ -130,7 +145,7 @@ def find_remedy(
         accuracy_after=accuracy_after,
         gaps=audit.gaps,
         impact_ratio=audit.impact_ratio,
-        meets_gates=all(met),
+        meets_gates=all(met) and not uninformative(new, included, outcomes),
     )
 
 

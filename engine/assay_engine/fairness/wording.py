@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from assay.schemas.base import Interval
-from assay.schemas.fairness import Attribute
+from assay.schemas.fairness import Attribute, Pair
 
 MOST_NAMED = 6
 
@@ -22,6 +22,15 @@ def attribute_name(attribute: Attribute) -> str:
 
 def span(interval: Interval) -> str:
     return f"{interval.value:.3f} (95% interval {interval.low:.3f} to {interval.high:.3f})"
+
+
+def contrast(pair: Pair) -> str:
+    """Which of the two has the lower rate, and which is treated worse. A clause, for a figure to follow."""
+    rate = spoken(pair.rate) + ("" if pair.label is None else f" for class {pair.label}")
+    if pair.worse is None:
+        return f"{group_name(pair.lower)} has a lower {rate} than {group_name(pair.higher)}"
+    other, side = (pair.higher, "lower") if pair.worse == pair.lower else (pair.lower, "higher")
+    return f"{group_name(pair.worse)} is treated worse than {group_name(other)}, with a {side} {rate}"
 
 
 def plural(count: int, noun: str) -> str:

@@ -2,7 +2,17 @@
 
 from collections.abc import Mapping
 
-from assay.schemas.fairness import Attribute, CalibrationBin, FairnessResult, Gap, Individual, Metric, Remedy
+from assay.schemas.fairness import (
+    Attribute,
+    CalibrationBin,
+    FairnessResult,
+    Gap,
+    Individual,
+    Metric,
+    NearPair,
+    Pair,
+    Remedy,
+)
 from assay_app.reports.document import (
     Account,
     Block,
@@ -41,12 +51,14 @@ _CURVES = 6
 _CURVE_ROWS = 100
 """The curve of a smaller group is noise, and hides the others."""
 _CLASSES = 20
+_PAIR = ["Clearest pair", "Its own figure"]
 _METHOD = (
     "A gap is the largest difference in a rate between two groups. Demographic parity compares how often "
     "groups are predicted positive; equal opportunity, how often their true positives are found; equalized "
     "odds, that and their false positives; predictive parity, how often a positive prediction is right.",
     "A gate passes only when its whole 95% interval meets it, and fails only when none of it does. "
-    "Otherwise the data cannot tell, and the verdict is inconclusive.",
+    "Otherwise the data cannot tell, and the verdict is inconclusive. Decisions that are the same for "
+    "everyone, or no better than chance, pass no gate.",
 )
 _LIMITS = (
     "A gap shows that groups are treated differently, not why, nor whether that is lawful.",
@@ -101,9 +113,10 @@ def _attribute(attribute: Attribute, result: FairnessResult) -> list[Block]:
     blocks: list[Block] = [
         *rates_table(f"Rates by {attribute_name(attribute)}", attribute.groups, brief=alone),
         *_gaps(f"Gaps by {attribute_name(attribute)}", attribute.gaps, attribute.impact_ratio, brief=alone),
+        *([Paragraph(attribute.reasons["gaps"])] if "gaps" in attribute.reasons else []),
         *_changes(attribute),
         *([Paragraph(attribute.conflict)] if attribute.conflict else []),
-        *impact_table(attribute, result.favourable),
+        *impact_table(attribute, result.favourable, low_favourable=result.low_scores_favourable),
         *confusion_table(attribute),
         *_curves(attribute, result.threshold),
         Facts(_findings(attribute)),
@@ -125,6 +138,7 @@ def _gaps(
     brief: bool = False,
     folded: bool = False,
 ) -> list[Table]:
+    named = any(gap and gap.clearest for gap in [*gaps.values(), ratio])
     rows: list[list[str | Cell]] = [
         [
             Cell(words(name), words(gap.rate).lower() + (f" of class {gap.label}" if gap.label else "")),
@@ -132,29 +146,42 @@ def _gaps(
             span(gap),
             group_name(gap.highest),
             group_name(gap.lowest),
+            *_pair_cells(gap.clearest) * named,
         ]
         for name, gap in [*gaps.items(), ("impact_ratio", ratio)]
         if gap
     ]
-    headings = ["Metric", "Value", "95% interval", "Highest group", "Lowest group"]
-    return [Table(title, headings, rows, words=(0, 3, 4), brief=brief, folded=folded)] if rows else []
+    headings = ["Metric", "Value", "95% interval, all pairs", "Highest group", "Lowest group", *_PAIR * named]
+    return [Table(title, headings, rows, words=(0, 3, 4, 5), brief=brief, folded=folded)] if rows else []
+
+
+def _pair_cells(pair: Pair | None, sign: str = "-") -> list[Cell]:
+    if pair is None:
+        return [Cell(NONE), Cell(NONE)]
+    worse = f"{group_name(pair.worse)} is treated worse" if pair.worse else ""
+    return [
+        Cell(f"{group_name(pair.higher)} over {group_name(pair.lower)}", worse),
+        estimate_cell(pair, sign),
+    ]
 
 
 def _changes(attribute: Attribute) -> list[Table]:
-    rows = [
+    named = any(change and change.clearest for change in attribute.changes.values())
+    rows: list[list[str | Cell]] = [
         [
             words(metric),
             decimal(change.before),
             decimal(change.after),
             decimal(change.value, "+"),
             span(change, "+"),
+            *_pair_cells(change.clearest, "+") * named,
         ]
         for metric, change in attribute.changes.items()
         if change
     ]
     title = f"Gaps by {attribute_name(attribute)} since the baseline"
-    headings = ["Metric", "Before", "Now", "Change", "95% interval"]
-    return [Table(title, headings, rows, brief=len(attribute.columns) == 1)] if rows else []
+    headings = ["Metric", "Before", "Now", "Worse by", "95% interval", *_PAIR * named]
+    return [Table(title, headings, rows, words=(0, 5), brief=len(attribute.columns) == 1)] if rows else []
 
 
 def _calibration_curve(name: str, bins: list[CalibrationBin]) -> Series:
@@ -197,7 +224,10 @@ def _findings(attribute: Attribute) -> list[tuple[str, str]]:
     findings = []
     if attribute.unknown_rows:
         findings.append(
-            ("Rows in no group", f"{count(attribute.unknown_rows)}, with no value for this attribute")
+            (
+                "Rows in no group",
+                f"{count(attribute.unknown_rows)}, whose value for this attribute is empty or unknown",
+            )
         )
     for title, worst in {
         "Least accurate group": attribute.worst_group,
@@ -258,7 +288,7 @@ def _individual(individual: Individual) -> list[Block]:
     ]
     rows = [
         [
-            f"{pair.rows[0]} and {pair.rows[1]}",
+            _places(pair),
             f"{pair.distance:.3g}",
             f"{pair.outputs[0]:.3g} and {pair.outputs[1]:.3g}",
             "; ".join(f"{name}: {one} and {other}" for name, (one, other) in pair.differences.items())
@@ -275,4 +305,10 @@ def _individual(individual: Individual) -> list[Block]:
     pairs = (
         [Table("Near pairs with the most different outcomes", headings, rows, words=(0, 3))] if rows else []
     )
-    return [Paragraph(meaning), Facts(facts), *pairs]
+    withheld = [Paragraph(individual.reasons["pairs"])] if "pairs" in individual.reasons else []
+    return [Paragraph(meaning), Facts(facts), *pairs, *withheld]
+
+
+def _places(pair: NearPair) -> str:
+    files = [f" of {file}" for file in pair.files] if pair.files else ["", ""]
+    return " and ".join(f"{row}{file}" for row, file in zip(pair.rows, files, strict=True))

@@ -46,7 +46,7 @@ def rates_table(
     return _table(title, groups, columns, caption, brief=brief, folded=folded)
 
 
-def impact_table(attribute: Attribute, favourable: str | None) -> list[Table]:
+def impact_table(attribute: Attribute, favourable: str | None, *, low_favourable: bool) -> list[Table]:
     def ratio(group: Group) -> Cell:
         cell = estimate_cell(group.impact_ratio)
         return Cell(cell.text, cell.detail, "doubt" if group.adverse else None)
@@ -55,7 +55,9 @@ def impact_table(attribute: Attribute, favourable: str | None) -> list[Table]:
         "Favourable rows": lambda group: count(group.favourable_rows),
         "Favourable rate": lambda group: share_cell(group.favourable_rate),
         "Impact ratio": ratio,
-        "Scored above the median": lambda group: share_cell(group.scoring_rate),
+        f"Scored {'below' if low_favourable else 'above'} the median": lambda group: share_cell(
+            group.scoring_rate
+        ),
         "Scoring ratio": lambda group: estimate_cell(group.scoring_ratio),
     }
     caption = "A ratio is the group's rate over the highest group's."
@@ -126,9 +128,18 @@ def _table(
     filled = {heading: column for heading, column in cells.items() if set(column) - {NONE, Cell(NONE)}}
     if not filled:
         return []
-    names = [Cell(group_name(group.values), "left out of gaps" if group.excluded else "") for group in groups]
+    names = [Cell(group_name(group.values), _standing(group)) for group in groups]
     rows = list(zip(names, *filled.values(), strict=True))
     return [Table(title, ["Group", *filled], rows, caption=caption, brief=brief, folded=folded)]
+
+
+def _standing(group: Group) -> str:
+    remarks = {
+        "left out of gaps": group.excluded,
+        "outcomes withheld": group.withheld,
+        f"figures without {count(group.withheld_rows)} withheld": group.withheld_rows,
+    }
+    return ", ".join(remark for remark, applies in remarks.items() if applies)
 
 
 def _reasons(attribute: Attribute) -> list[Table]:
