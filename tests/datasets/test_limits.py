@@ -19,7 +19,7 @@ from assay_engine.datasets.examples import read_examples
 from assay_engine.datasets.sampling import sample
 from assay_engine.datasets.tables import read_table
 from assay_engine.errors import InputError
-from tests.datasets.files import npy, npz, parquet, png, xlsx, zipped
+from tests.datasets.files import npy, npz, ods, parquet, png, xls, xlsx, zipped
 
 TABLE = 'x,y\n1.5,0\n"2",1\n3,0\n'
 MEGABYTE = {"inflated_bytes": 10**6}
@@ -106,6 +106,9 @@ SAMPLES = {
     "jsonl": b'{"x": 1.5, "y": "a"}\n{"x": 2, "y": true, "z": [1]}\n',
     "parquet": parquet(x=[1.5, None], y=["a", "b"], z=[True, False]),
     "xlsx": xlsx(A=[["x", "y"], [1.5, "a"], [2, "b"]]),
+    "xls": xls([["x", "y"], [1.5, "a"], [2, "b"]]),
+    "ods": ods([["x", "y"], [1.5, "a"], [2, None]], merged_down=[(1, 1)]),
+    "arff": b"@relation r\n@attribute x real\n@attribute y {a,b}\n@data\n1.5,a\n{0 2,1 b}\n",
     "npz": npz(x=np.ones((2, 2)), y=np.array(["a", "b"])),
     "images": zipped({"a/1.png": png(0), "b/1.png": png(1, "P")}),
     "bundle": zipped({"a.csv": TABLE, "b.npz": npz(x=np.ones(2), y=[0, 1])}),

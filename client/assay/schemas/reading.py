@@ -21,6 +21,10 @@ class Dialect(Options):
     """Whether 12% is 0.12 or 12. Needed only where a column has numbers with and without the sign."""
     header_row: int | None = Field(None, ge=0, le=1000)
     """The row, from 1, that names the columns; 0 numbers them instead. Left out, titles are skipped."""
+    subheader_rows: int | None = Field(None, ge=0, le=20)
+    """Rows to skip below the header, such as a second header or units. Left out, they are recognised."""
+    footer_rows: int | None = Field(None, ge=0, le=1000)
+    """Rows to skip at the end, blank ones not counted. Left out, sources and footnotes are recognised."""
     sheet: str | None = Field(None, max_length=100)
     """The sheet to read, where a workbook has several that fit."""
 

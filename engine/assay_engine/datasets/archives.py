@@ -41,7 +41,7 @@ class Archive:
 
     @cached_property
     def layout(self) -> Literal["workbook", "arrays", "images", "bundle"]:
-        if "xl/workbook.xml" in self.files:
+        if "xl/workbook.xml" in self.files or {"content.xml", "META-INF/manifest.xml"} <= self.files.keys():
             return "workbook"
         if any(member.endswith(".npy") for member in self.files):
             return "arrays"

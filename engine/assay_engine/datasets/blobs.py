@@ -14,20 +14,20 @@ from assay.schemas.limits import Limits
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
-Format = Literal["text", "gzip", "zip", "parquet"]
+Format = Literal["text", "gzip", "zip", "parquet", "xls"]
 
 _FORMATS: dict[bytes, Format] = {
     b"\x1f\x8b": "gzip",
     b"PK\x03\x04": "zip",
     b"PK\x05\x06": "zip",
     b"PAR1": "parquet",
+    b"\xd0\xcf\x11\xe0": "xls",
 }
 _REFUSED = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
         "a pickle, which can run code when it is loaded. Save a table as CSV or Parquet, arrays as .npz"
     ),
     (b"\x93NUMPY",): "a single .npy array. Save examples and labels together: np.savez(path, x=x, y=y)",
-    (b"\xd0\xcf\x11\xe0",): "an old or password-protected Excel file. Save it as .xlsx with no password",
     (b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!\x1a", b"\x28\xb5\x2f\xfd", b"BZh91AY"): (
         "compressed in a format that is not supported. Use zip or gzip"
     ),

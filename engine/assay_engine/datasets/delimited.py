@@ -8,19 +8,21 @@ from itertools import chain, islice
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from assay_engine.datasets.aligned import without_alignment
 from assay_engine.datasets.arrow import CODED
 from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.filler import without_blanks_and_headers
-from assay_engine.datasets.header import Request, column_names, extent, find_header, title_notes
+from assay_engine.datasets.filler import without_blanks_and_headers, without_footer
+from assay_engine.datasets.header import Request, column_names, extent, find_header
 from assay_engine.datasets.names import quoted
 from assay_engine.datasets.numbers import notation_of
+from assay_engine.datasets.remarks import MOST_FOOTER_ROWS, filled, footer_notes, is_captioned, is_remark
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import NOT_A_TABLE
 from assay_engine.errors import InputError, check_limit
 
 _LINE_CHARS = 2**20
 _SNIFFED_CHARS = 3000
-_DELIMITERS = {",": ",", ";": ";", "|": "|", "tab": "\t", "space": " "}
+_TAIL_BYTES = 2**18
 _BLOCK_BYTES = 2**20
 _BLOCK_COLUMNS = 256
 """Each column of a block has a fixed cost, so a wider table takes larger blocks."""
@@ -30,9 +32,14 @@ _END = "\x00end\x00"
 def read_delimited(blob: Blob, content: bytes, request: Request) -> Table:
     lines = _first_lines(blob, content, request.head_rows)
     stated = request.options.delimiter
-    if stated is None and lines[0] not in request.delimiters:
-        request.delimiters[lines[0]] = _sniff(lines)
-    delimiter = _DELIMITERS[stated] if stated else request.delimiters[lines[0]]
+    if stated == "space":
+        with reading(blob.name, csv.Error):
+            content, delimiter = without_alignment(content, lines)
+        lines = _first_lines(blob, content, request.head_rows)
+    elif stated:
+        delimiter = "\t" if stated == "tab" else stated
+    else:
+        delimiter = request.delimiters[lines[0]] = request.delimiters.get(lines[0]) or _sniff(lines)
     reader = csv.reader(lines, delimiter=delimiter)
     rows, last_lines = [], [0]
     with reading(blob.name, csv.Error):
@@ -40,8 +47,9 @@ def read_delimited(blob: Blob, content: bytes, request: Request) -> Table:
             rows.append(row)
             last_lines.append(reader.line_num)
     check_limit(blob.limits, "columns", max(map(len, rows)), "columns")
-    before_data, header = find_header(rows, request, blob.name)
-    body = [row for row in rows[before_data:] if extent(row)]
+    found = find_header(rows, request, blob.name)
+    header = found.cells
+    body = [row for row in rows[found.data_start :] if extent(row) and not is_captioned(row)]
     # Some programs end the header with a delimiter but not the rows, or the other way round.
     width = Counter(map(len, body)).most_common(1)[0][0] if body else len(header)
     if width < extent(header) or any(extent(row) > len(header) for row in body):
@@ -53,12 +61,44 @@ def read_delimited(blob: Blob, content: bytes, request: Request) -> Table:
         name: CODED if 2 * len({row[index] for row in body}) <= len(body) else pa.string()
         for index, name in enumerate(column_names(header, blob))
     }
-    start = len("".join(lines[: last_lines[before_data]]).encode())
-    parsed = _parse(blob.name, memoryview(content)[start:], delimiter, types, request.max_rows)
+    start = len("".join(lines[: last_lines[found.data_start]]).encode())
+    # A preview does not reach the footer.
+    footer_rows = (
+        0 if request.max_rows and content.count(b"\n") > request.max_rows else request.options.footer_rows
+    )
+    end, footer = _find_footer(content, start, delimiter, width, footer_rows)
+    parsed = _parse(blob.name, memoryview(content)[start:end], delimiter, types, request.max_rows)
     notation = notation_of(chain(*body), request.options.decimal, semicolons=delimiter == ";")
-    notes = tuple(title_notes(rows, before_data, blob.name))
+    notes = (*found.notes, *footer_notes(footer, blob.name))
     table = Table(blob.name, dict(zip(types, parsed.columns, strict=True)), len(parsed), notes, notation)
-    return without_blanks_and_headers(table, header if before_data else None)
+    table = without_blanks_and_headers(table, header if found.in_file else None)
+    return without_footer(table, None) if footer_rows is None else table
+
+
+def _find_footer(
+    content: bytes, start: int, delimiter: str, width: int, stated: int | None
+) -> tuple[int, list[list[str]]]:
+    """Where the rows end, and what is below: `stated` lines, or else remarks that lack a row's `width`."""
+    end = position = len(content)
+    lines = content[max(start, end - _TAIL_BYTES) :].splitlines(keepends=True)
+    rows: list[list[str]] = []
+    count = 0
+    for line in reversed(lines[1:]):
+        position -= len(line)
+        # A line with an odd quote is part of a longer cell.
+        if len(rows) == (MOST_FOOTER_ROWS if stated is None else stated) or (
+            line.count(b'"') % 2 and not stated
+        ):
+            break
+        row = next(csv.reader([line[:_SNIFFED_CHARS].decode(errors="ignore")], delimiter=delimiter), [])
+        if not extent(row):
+            continue
+        if stated is None and len(filled(row)) > 1 and not is_captioned(row):
+            break
+        rows.append(row)
+        if stated or (len(row) != width and is_remark(row)):
+            end, count = position, len(rows)
+    return end, rows[:count][::-1]
 
 
 def _first_lines(blob: Blob, content: bytes, count: int) -> list[str]:
@@ -76,10 +116,10 @@ def _first_lines(blob: Blob, content: bytes, count: int) -> list[str]:
 
 def _sniff(lines: list[str]) -> str:
     """On ten lines that lie below any title. Commas come last, since they also mark decimals."""
-    filled = [line for line in lines if line.strip()]
+    rows = [line for line in lines if line.strip() and not is_captioned([line])]
     sniffer = csv.Sniffer()
     sniffer.preferred = list("\t;|,")
-    sample = "".join(filled[len(filled) // 3 :][:10])[:_SNIFFED_CHARS]
+    sample = "".join(rows[len(rows) // 3 :][:10])[:_SNIFFED_CHARS]
     try:
         return sniffer.sniff(sample.rpartition("\n")[0] or sample, "\t;|,").delimiter
     except csv.Error:
@@ -122,7 +162,7 @@ def _parse(
         raise InputError(
             f"In {file}, data row {misfits[0].number:,} has {misfits[0].actual_columns:,} cells where the "
             f"header has {len(types):,}: {quoted(misfits[0].text)}. Mend that row, or "
-            "if the file was misread, set --delimiter or --header-row."
+            "if the file was misread, set --delimiter, --header-row or --footer-rows."
         )
     closed = len(table) and table.column(len(types) - 1)[-1].as_py() == _END
     if not closed and not (max_rows and len(table) > max_rows):  # A preview may end inside a quoted cell.

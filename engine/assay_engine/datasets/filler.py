@@ -3,20 +3,24 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import CODED, encode, is_number_type, text_scalar, to_numpy
+from assay_engine.datasets.arrow import CODED, encode, is_number_type, matches, text_scalar, to_numpy
 from assay_engine.datasets.header import UNNAMED
 from assay_engine.datasets.names import fold
+from assay_engine.datasets.remarks import MOST_FOOTER_ROWS, filled, footer_notes, is_captioned, is_remark
 from assay_engine.datasets.table import Table
+from assay_engine.datasets.values import as_text
 from assay_engine.errors import InputError
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|somme|totale|totaal):?")
 _CAPTION_COLUMNS = 3
+_PROSE, _CAPTIONED = r"(?s)\s*([#%*]|\S+\s+\S+\s+\S|[\w ]+:).*", r"(?s)\s*([#%*]|[\w ]+:).*"
 _PADDING = " \t\xa0\ufeff"
 
 
@@ -48,6 +52,41 @@ def _rows_holding(table: Table, cells: Sequence[str]) -> NDArray[np.bool_]:
         equal = to_numpy(pc.equal(pc.utf8_trim(texts, _PADDING), text_scalar(wanted)), np.bool_, not wanted)
         found &= np.append(equal, not wanted)[indices]
     return found
+
+
+def without_footer(table: Table, stated: int | None) -> Table:
+    """Without the last `stated` rows, or else the remarks at the end."""
+    count = _count_footer_rows(table) if stated is None else min(stated, table.rows)
+    if not count:
+        return table
+    kept = table.rows - count
+    notes = (*table.notes, *footer_notes(_rows_from(table, kept), table.name))
+    return replace(table.take(np.arange(kept)), row_numbers=None, notes=notes)
+
+
+def _count_footer_rows(table: Table) -> int:
+    """A footer starts at a remark unlike the values above it, and no row below has two values."""
+    if len(table.names) < 2 or table.rows < 2 or not _may_be_footer(_rows_from(table, table.rows - 1)[0]):
+        return 0
+    tail = list(takewhile(_may_be_footer, reversed(_rows_from(table, max(1, table.rows - MOST_FOOTER_ROWS)))))
+    for count in range(len(tail), 0, -1):
+        if is_remark(row := tail[count - 1]):
+            index = row.index(next(cell for cell in row if cell.strip()))
+            above = table.columns[table.names[index]][: table.rows - count].cast(pa.string())
+            # A column of sentences may end in a row that has nothing else.
+            alike = _PROSE if len(filled(row)) == len(row) or not is_captioned(row) else _CAPTIONED
+            if not matches(pc.unique(above), alike).any():
+                return count
+    return 0
+
+
+def _may_be_footer(row: list[str]) -> bool:
+    return len(filled(row)) == 1 or is_captioned(row)
+
+
+def _rows_from(table: Table, start: int) -> list[list[str]]:
+    columns = [map(as_text, column[start:].to_pylist()) for column in table.columns.values()]
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _without_total(table: Table) -> Table:

@@ -46,7 +46,9 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
     if found == "gzip":
         blob = gunzipped(blob)
         if recognise(blob) != "text" or blob.head(262).endswith(b"ustar"):
-            raise InputError(f"{blob.name} is not a gzipped CSV or JSON Lines file. For a folder, use zip.")
+            raise InputError(
+                f"{blob.name} is not a gzipped CSV, JSON Lines or ARFF file. For a folder, use zip."
+            )
     if found in ("gzip", "text"):
         return _read_text(blob, request)
     if is_member:
@@ -55,10 +57,12 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
         from assay_engine.datasets.parquet import read_parquet
 
         return without_blanks_and_headers(read_parquet(blob, request), None)
+    from assay_engine.datasets.workbooks import read_workbook
+
+    if found == "xls":
+        return read_workbook(blob, None, request)
     with unzipped(blob) as archive:
         if archive.layout == "workbook":
-            from assay_engine.datasets.workbooks import read_workbook
-
             return read_workbook(blob, archive, request)
         if archive.layout == "arrays":
             return array_table(archive, request)
@@ -71,6 +75,10 @@ def _read_text(blob: Blob, request: Request) -> Table:
     content, notes = read_utf8(blob, request.options.encoding, preview=request.max_rows is not None)
     if re.match(rb'\s*(\{\s*["}]|\[\s*\{)', content):
         table = without_blanks_and_headers(read_json_lines(blob, content, request), None)
+    elif re.match(rb"(?i)(?:\s++|%[^\r\n]*+)*+@relation\s", content):
+        from assay_engine.datasets.arff import read_arff
+
+        table = read_arff(blob, content, request)
     else:
         table = read_delimited(blob, content, request)
     return replace(table, notes=(*notes, *table.notes))

@@ -1,16 +1,24 @@
-"""Excel workbooks, read by calamine."""
+"""Workbooks (xlsx, xls and ods), read by calamine."""
 
 import re
 from string import ascii_uppercase, digits
-from typing import Any
+from typing import IO, Any
+from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from assay_engine.datasets.archives import Archive
 from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.filler import without_blanks_and_headers
-from assay_engine.datasets.header import SAMPLE_ROWS, Request, column_names, extent, find_header, title_notes
+from assay_engine.datasets.filler import without_blanks_and_headers, without_footer
+from assay_engine.datasets.header import SAMPLE_ROWS, Request, column_names, extent, find_header
+from assay_engine.datasets.merged_cells import Range, ods_merged_ranges
 from assay_engine.datasets.names import find_name, listing, name_key, quoted
 from assay_engine.datasets.numbers import notation_of
 from assay_engine.datasets.table import Table
@@ -23,35 +31,27 @@ _FILLED_CELL = re.compile(rb"""r=["']([A-Z]+\d{1,18})["'][^<>]*+(?<!/)>""")
 _Rows = list[list[Any]]
 
 
-def read_workbook(blob: Blob, archive: Archive, request: Request) -> Table:
-    merged = False
-    for member in archive.members:
-        if member.endswith(".xml"):
-            content = archive.read(member)
-            _pay_for_grid(content, blob)
-            merged |= b"mergeCell" in content  # Looking for them makes calamine read a sheet twice.
-    sampled = request.max_rows and request.max_rows + request.head_rows
-    with blob.open() as stream, reading(blob.name, CalamineError, OSError, ValueError):
-        workbook = CalamineWorkbook.from_filelike(stream)
-        names = _candidates(workbook, request.options.sheet, blob.name)
-        sheets = {name: _rows(workbook, name, sampled, merged=merged) for name in names}
+def read_workbook(blob: Blob, archive: Archive | None, request: Request) -> Table:
+    """An xls file is no `archive`."""
+    sheets = _read_sheets(blob, archive, request)
     name = _choose_sheet(sheets, request, blob.name)
     rows = sheets[name]
     top = [list(map(as_text, row)) for row in rows[: request.head_rows]]
-    before_data, header = find_header(top, request, blob.name)
-    body = [row for row in rows[before_data:] if extent(row)]
+    header = find_header(top, request, blob.name)
+    body = [row for row in rows[header.data_start :] if extent(row)]
     columns = {
         column: pa.chunked_array([from_values([row[index] for row in body], request.options.decimal)])
-        for index, column in enumerate(column_names(header, blob))
+        for index, column in enumerate(column_names(header.cells, blob))
     }
-    notes = title_notes(top, before_data, blob.name)
+    notes = list(header.notes)
     if len(sheets) > 1:
         notes.append(f"{blob.name}: sheet {quoted(name)} was read.")
     # Stored numbers say nothing of how the texts beside them are written.
     texts = [cell for row in body[:SAMPLE_ROWS] for cell in row if isinstance(cell, str)]
     notation = notation_of(texts, request.options.decimal)
     table = Table(blob.name, columns, len(body), tuple(notes), notation)
-    return without_blanks_and_headers(table, header if before_data else None)
+    table = without_blanks_and_headers(table, header.cells if header.in_file else None)
+    return table if request.satisfied(table.rows) else without_footer(table, request.options.footer_rows)
 
 
 def _candidates(workbook: CalamineWorkbook, chosen: str | None, file: str) -> list[str]:
@@ -64,12 +64,43 @@ def _candidates(workbook: CalamineWorkbook, chosen: str | None, file: str) -> li
     ]
 
 
-def _rows(workbook: CalamineWorkbook, name: str, count: int | None, *, merged: bool) -> _Rows:
+def _read_sheets(blob: Blob, archive: Archive | None, request: Request) -> dict[str, _Rows]:
+    is_xlsx = archive is not None and "xl/workbook.xml" in archive.files
+    merged = archive is None  # Looking for merged cells makes calamine read an xlsx sheet twice.
+    ods_ranges, sheets = {}, {}
+    sampled = request.max_rows and request.max_rows + request.head_rows
+    with blob.open() as stream, reading(blob.name, CalamineError, OSError, ValueError, ParseError):
+        if archive and is_xlsx:
+            for content in (archive.read(member) for member in archive.members if member.endswith(".xml")):
+                _pay_for_grid(content, blob)
+                merged |= b"mergeCell" in content
+        workbook = _open(stream, blob.name)
+        if archive and not is_xlsx:
+            ods_ranges = ods_merged_ranges(archive.read("content.xml"))
+        for name in _candidates(workbook, request.options.sheet, blob.name):
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=merged)
+            if not is_xlsx and sheet.end:
+                check_limit(blob.limits, "columns", sheet.end[1] + 1, "columns")
+                blob.budget.spend(_CELL_BYTES * (sheet.end[0] + 1) * (sheet.end[1] + 1))
+            ranges = (sheet.merged_cell_ranges or []) if merged else ods_ranges.get(name, [])
+            sheets[name] = _rows(sheet, sampled, ranges)
+    return sheets
+
+
+def _open(stream: IO[bytes], file: str) -> CalamineWorkbook:
+    try:
+        return CalamineWorkbook.from_filelike(stream)
+    except CalamineError as error:
+        raise InputError(
+            f"{file} is not a workbook that can be read: it is damaged, or protected by a password."
+        ) from error
+
+
+def _rows(sheet: CalamineSheet, count: int | None, merged: list[Range]) -> _Rows:
     """A cell that is merged down a column counts for each of its rows."""
-    sheet = workbook.get_sheet_by_name(name, load_merged_cells=merged)
     rows: _Rows = sheet.to_python(skip_empty_area=False, nrows=count)
     filled_to: dict[int, int] = {}
-    for (top, left), (bottom, right) in sorted(sheet.merged_cell_ranges) if merged else []:
+    for (top, left), (bottom, right) in sorted(merged):
         if left == right and filled_to.get(left, -1) < top < len(rows) and left < len(rows[top]):
             filled_to[left] = bottom
             for row in rows[top + 1 : bottom + 1]:
