@@ -305,7 +305,7 @@ def test_a_stray_word_does_not_hide_a_column_of_numbers(tmp_path):
     assert "Cells that are not numbers were read as missing in 'income'." in outcome.notes
 
 
-@pytest.mark.parametrize(("column", "value"), [("repaid", ""), ("income", "$5"), ("region", "")])
+@pytest.mark.parametrize(("column", "value"), [("repaid", ""), ("income", "withheld"), ("region", "")])
 def test_withholding_values_is_no_way_to_pass(tmp_path, column, value):
     frame = loans().astype({column: object})
     frame.loc[:399, column] = value

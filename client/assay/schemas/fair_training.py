@@ -36,6 +36,12 @@ class FairOptions(BundleOptions):
     """Stop each fit after this many steps, each over all the rows."""
     max_gap: dict[Metric, Tolerance] = Field(default_factory=dict)
     """Gates: the largest gap between two groups that each metric may have on the held-out rows."""
+    unknown: list[Value] = Field(default_factory=list, max_length=1000)
+    """Protected values that are no group in the report, besides Unknown, Prefer not to say and their like."""
+    keep_group: list[Value] = Field(default_factory=list, max_length=1000)
+    """Protected values, such as Unknown, to report as groups after all."""
+    show_rows: bool = False
+    """Put single people's values in the report: near pairs, and the outcomes of groups under five rows."""
 
     @model_validator(mode="after")
     def _options_fit_the_learner(self) -> Self:

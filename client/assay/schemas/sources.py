@@ -8,7 +8,7 @@ from assay.schemas.base import Id, Record
 from assay.schemas.reading import ReadingOptions
 
 SourcesMethod = Literal["calibrated", "flea", "icml2020"]
-SourceStatus = Literal["trusted", "differs", "rejected", "too_small"]
+SourceStatus = Literal["trusted", "differs", "rejected", "too_small", "undecided"]
 ColumnName = Annotated[str, Field(min_length=1, max_length=1_000)]
 
 DEFAULT_TOLERANCE = 0.1
@@ -164,3 +164,9 @@ class SourcesResult(Record):
     threshold_vacuous: bool | None = None
     """Whether that threshold is too high to remove even a source with every label flipped."""
     what_if: list[WhatIf] | None = None
+    undecided: str | None = None
+    """Why neither of two camps of sources is a majority. No source is then rejected, and no row kept."""
+    flipping_effect: float | None = None
+    """The effect that flipping a source's labels would have; 0 if no feature predicts them (`calibrated`)."""
+    disputed_columns: list[str] = Field(default_factory=list)
+    """Columns that restate the label, but not in the same way in all the kept sources."""

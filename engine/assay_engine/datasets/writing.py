@@ -1,6 +1,7 @@
 """CSV artefacts that are safe to open in a spreadsheet."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from assay_engine.datasets.arrow import from_numpy, from_texts, is_number_type, matches, text_scalar
 from assay_engine.datasets.categories import Categories
+from assay_engine.datasets.numbers import parse_numbers
 from assay_engine.datasets.table import Table
 
 Column: TypeAlias = Sequence[Any] | NDArray[Any] | Categories | pa.ChunkedArray
@@ -35,6 +37,17 @@ def write_csv(path: Path, columns: Table | Mapping[str, Column]) -> None:
             lines = pc.binary_join_element_wise(cells, nothing, newline)
             if len(lines):
                 file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+
+
+def with_decimal_points_among_text(table: Table, names: Sequence[str]) -> Table:
+    """In these columns, which mix numbers and words, a number with a comma becomes plain."""
+    columns = dict(table.columns)
+    for name in names:
+        texts = columns[name].cast(pa.string())
+        numbers = parse_numbers(texts, table.notation).numbers
+        respelt = np.isfinite(numbers) & matches(texts, ".*,.*")
+        columns[name] = pc.if_else(pa.array(respelt), pa.array(numbers).cast(pa.string()), texts)
+    return replace(table, columns=columns)
 
 
 def _to_arrow(column: Column) -> pa.Array | pa.ChunkedArray:

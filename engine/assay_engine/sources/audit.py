@@ -1,11 +1,12 @@
 """A bundle's audit as a result: a verdict and a reason for each source, and their distances."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from assay.schemas.fairness import LEAST_SHOWN
 from assay.schemas.sources import (
     BundleOptions,
     Distances,
@@ -17,10 +18,12 @@ from assay.schemas.sources import (
 from assay_engine.datasets.bundles import Bundle
 from assay_engine.job import Context
 from assay_engine.sources.calibrated import Calibrated, calibrate
+from assay_engine.sources.camps import why_undecided
 from assay_engine.sources.distances import Matrices, distance_matrices
 from assay_engine.sources.flags import flag_sources
 from assay_engine.sources.prepared import Prepared, prepare
 from assay_engine.sources.reasons import Explainer
+from assay_engine.sources.restated import has_no_common_rule, is_disputed
 from assay_engine.sources.rules import Rule
 from assay_engine.sources.sample import Floats, Ints, Mask, Sample, some_rows
 
@@ -28,6 +31,7 @@ from assay_engine.sources.sample import Floats, Ints, Mask, Sample, some_rows
 SHOWN_SOURCES = 60
 FLIPPED_ROWS = 5_000
 Fields = dict[str, Any]
+_UNDECIDED = "The sources disagree, and no majority says which are right."
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,40 @@ class Audit:
 def audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, context: Context) -> Audit:
     # Sources and columns are spread over the cores. BLAS's own threads would only spin beside them.
     with threadpool_limits(1, "blas"):
-        return _audit(bundle, options, method, context)
+        context.progress(0.1, "Encoding the columns")
+        first = _audit(bundle, prepare(bundle, options, context.limits), options, method, context)
+        return _with_disputed_columns(first, bundle, options, context)
 
 
-def _audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, context: Context) -> Audit:
-    context.progress(0.1, "Encoding the columns")
-    prepared = prepare(bundle, options, context.limits)
+def _with_disputed_columns(first: Audit, bundle: Bundle, options: BundleOptions, context: Context) -> Audit:
+    """Setting a column aside must not hide labels that contradict it: if some do, audit with it too.
+
+    That audit stands if the column is a measurement, or the only evidence. A code that other columns do not
+    back may just mean something else in one source, which only the user can say.
+    """
+    prepared, result = first.prepared, first.result
+    labels, source = prepared.sample.labels, bundle.source[prepared.order]
+    disputed = [each for each in prepared.restating if is_disputed(each, labels, source, first.kept)]
+    if not disputed:
+        return first
+    quiet = replace(context, progress=lambda share, message: context.progress(0.8, message))
+    prepared = prepare(bundle, options, context.limits, with_restating=True)
+    second = _audit(bundle, prepared, options, result.method, quiet)
+    if not (first.kept & ~second.kept).any():
+        return first
+    # If even the sources that it keeps have no rule in common, each has its own code or scale.
+    if all(has_no_common_rule(each, labels, source, second.kept) for each in disputed):
+        return first
+    convincing = not result.flipping_effect or all(each.is_measurement for each in disputed)
+    if convincing and not (second.kept & ~first.kept).any():
+        return second
+    columns = list(dict.fromkeys(each.feature.column for each in disputed))
+    return replace(first, result=result.model_copy(update={"disputed_columns": columns}))
+
+
+def _audit(
+    bundle: Bundle, prepared: Prepared, options: BundleOptions, method: SourcesMethod, context: Context
+) -> Audit:
     sample, rule = prepared.sample, Rule(method, options.max_bad, options.tolerance, options.threshold)
     names, matrices = [bundle.names[source] for source in prepared.audited], None
     if method == "calibrated":
@@ -66,12 +98,16 @@ def _audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, contex
         majority = Majority(
             consistent=verdict.consistent, effect=verdict.majority_effect, label_effect=verdict.label_effect
         )
-        summary: Fields = {"majority": majority}
+        summary: Fields = {
+            "majority": majority,
+            "undecided": verdict.undecided,
+            "flipping_effect": round(verdict.flipping_effect, 4),
+        }
     else:
         context.progress(0.2, "Measuring the distances")
         matrices = distance_matrices(sample)
         verdicts, summary = _published_verdicts(sample, rule, matrices)
-    sources = _all_sources(bundle, prepared, verdicts)
+    sources = _all_sources(bundle, prepared, verdicts, decided=not summary.get("undecided"))
     result = SourcesResult(
         method=method,
         sources=sources,
@@ -81,7 +117,7 @@ def _audit(bundle: Bundle, options: BundleOptions, method: SourcesMethod, contex
         protected=None if prepared.protected is None else prepared.protected.column,
         features=[feature.column for feature in prepared.features] if bundle.x is None else ["x"],
         left_out_columns=prepared.left_out,
-        distances=_distances(sample, names, _shown(verdicts), matrices),
+        distances=_distances(sample, names, _shown(verdicts, sample.sizes), matrices),
         **summary,
     )
     return Audit(result, prepared, rule, matrices if sample.sources > SHOWN_SOURCES else None)
@@ -93,7 +129,9 @@ def _calibrated_verdicts(prepared: Prepared, verdict: Calibrated) -> list[Fields
         sentences = []
         if verdict.evidence.significant[source].any() or verdict.following[source]:
             sentences.append(explainer.explain(source))
-        if verdict.following[source]:
+        if status == "undecided":
+            sentences.append(_UNDECIDED)
+        elif verdict.following[source]:
             sentences.append(
                 "Alone that could be chance, but it strays the same way as the other rejected rows."
             )
@@ -106,8 +144,7 @@ def _calibrated_verdicts(prepared: Prepared, verdict: Calibrated) -> list[Fields
         verdicts.append(
             {
                 "status": status,
-                "reason": " ".join(sentences)
-                or "It differs from the other sources no more than chance does.",
+                "reason": " ".join(sentences) or explainer.compared(source),
                 "effect": round(verdict.effects[source], 4),
                 "tolerance": round(verdict.tolerances[source], 4),
                 "detectable_effect": round(verdict.detectable[source], 4),
@@ -128,9 +165,12 @@ def _published_verdicts(sample: Sample, rule: Rule, matrices: Matrices) -> tuple
         threshold = float(np.median(rule.thresholds(sample)))
         limit = f"the threshold is {'about ' * (rule.threshold is None)}{threshold:.3f}"
         summary = {"threshold": threshold, "threshold_vacuous": threshold >= _disc_of_flipping(sample)}
+    # flea drops sources whether or not they disagree, so those are no camp.
+    if rule.method != "flea" and sample.copies is not None and selection.kept.any():
+        summary["undecided"] = why_undecided(sample, ~selection.kept, np.zeros(sample.sources, bool))
     verdicts = [
         {
-            "status": "trusted" if kept else "rejected",
+            "status": "undecided" if summary.get("undecided") else "trusted" if kept else "rejected",
             "reason": f"Its distance to the nearest majority is {score:.3f}; {limit}.",
             "score": round(score, 4),
         }
@@ -150,7 +190,9 @@ def _disc_of_flipping(sample: Sample) -> float:
     return float(distance_matrices(pair).disc[0, 1])
 
 
-def _all_sources(bundle: Bundle, prepared: Prepared, verdicts: list[Fields]) -> list[SourceVerdict]:
+def _all_sources(
+    bundle: Bundle, prepared: Prepared, verdicts: list[Fields], *, decided: bool
+) -> list[SourceVerdict]:
     judged = dict(zip(prepared.audited.tolist(), verdicts, strict=True))
     rows, unlabelled = (
         np.bincount(owners, minlength=len(bundle.names)).tolist()
@@ -160,18 +202,24 @@ def _all_sources(bundle: Bundle, prepared: Prepared, verdicts: list[Fields]) -> 
     for index, (name, flags) in enumerate(zip(bundle.names, flag_sources(bundle, prepared), strict=True)):
         fields = judged.get(index, {"status": "too_small", "reason": "None of its rows has a label."})
         fields |= {"rows": rows[index], "unlabelled_rows": unlabelled[index], **vars(flags)}
-        sources.append(SourceVerdict(name=name, kept=fields["status"] != "rejected", **fields))
+        sources.append(SourceVerdict(name=name, kept=decided and fields["status"] != "rejected", **fields))
     return sources
 
 
-def _shown(verdicts: list[Fields]) -> Ints:
-    """All sources, or as many of the rejected as of the kept, each spread over the bundle."""
+def _shown(verdicts: list[Fields], sizes: Ints) -> Ints:
+    """All sources, or as many of the rejected as of the kept, each spread over the bundle.
+
+    Not those of a few rows, whose distances would tell their labels and groups.
+    """
     rejected = np.array([fields["status"] == "rejected" for fields in verdicts])
-    worst = some_rows(np.flatnonzero(rejected), max(SHOWN_SOURCES // 2, SHOWN_SOURCES - np.sum(~rejected)))
-    return np.sort(np.append(worst, some_rows(np.flatnonzero(~rejected), SHOWN_SOURCES - len(worst))))
+    bad, good = (np.flatnonzero(side & (sizes >= LEAST_SHOWN)) for side in (rejected, ~rejected))
+    worst = some_rows(bad, max(SHOWN_SOURCES // 2, SHOWN_SOURCES - len(good)))
+    return np.sort(np.append(worst, some_rows(good, SHOWN_SOURCES - len(worst))))
 
 
 def _distances(sample: Sample, names: list[str], shown: Ints, matrices: Matrices | None) -> Distances:
+    if not len(shown):
+        return Distances(sources=[], disc=[], disp=None, disb=None)
     chosen = shown
     if matrices is None:
         matrices = distance_matrices(sample if len(shown) == sample.sources else sample.only(shown))

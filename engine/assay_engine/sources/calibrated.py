@@ -1,18 +1,22 @@
 """The calibrated verdict: reject a source only on significant evidence of an effect beyond tolerance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
+from typing import Protocol
 
 import numpy as np
 
 from assay.schemas.sources import DEFAULT_TOLERANCE, SourceStatus
 from assay_engine.sources.accomplices import LEVEL, accomplices
+from assay_engine.sources.camps import TIPPED, even_split, rests_on_chance, why_undecided
 from assay_engine.sources.conjunctions import Counts, count_conjunctions
 from assay_engine.sources.design import design_of
 from assay_engine.sources.evidence import ALPHA, STRONG_EFFECT, Evidence, examine
 from assay_engine.sources.pools import APPEAL_ROUNDS, drifts, find_majority, removable
-from assay_engine.sources.sample import Floats, Mask, Sample
+from assay_engine.sources.power import flipping_effect
+from assay_engine.sources.sample import LEAST_SOURCES, ROUNDING, Floats, Ints, Mask, Sample
 from assay_engine.sources.scan import Scanner
 from assay_engine.sources.shortfalls import Kinds, count_kinds
 
@@ -45,10 +49,20 @@ class Calibrated:
     evidence: Evidence
     counts: Counts
     kinds: Kinds
+    undecided: str | None = None
+    """Why neither of two camps is a majority. No source is then rejected."""
 
     @property
-    def kept(self) -> Mask:
-        return np.array([status != "rejected" for status in self.statuses])
+    def rejected(self) -> Mask:
+        return np.array([status == "rejected" for status in self.statuses])
+
+    @property
+    def flipping_effect(self) -> float:
+        return flipping_effect(self.evidence, self.counts)
+
+
+class _Test(Protocol):
+    def __call__(self, pool: Mask, *, drifting: bool = False) -> Evidence: ...
 
 
 def calibrate(
@@ -69,7 +83,49 @@ def calibrate(
         progress(1 - 0.6 ** next(rounds))
         return examine(sample, design, scanner, kinds, pool, drifting=drifting)
 
-    evidence, order = find_majority(sample, test, clean)
+    decide = partial(_decide, sample, test, counts, kinds, tolerance)
+    verdict = decide(*find_majority(sample, test, clean), sample.votes, clean)
+    # By its own rows: a large source does not lose its vote because the pool is small.
+    small = _detectable(verdict.evidence, sample.sizes) > STRONG_EFFECT
+    if (undecided := _why_undecided(sample, verdict, small, tolerance)) is None:
+        return verdict
+    votes = sample.votes * ~small
+    if small.any() and votes.sum() > LEAST_SOURCES - ROUNDING:
+        # If the sources that can be judged all agree, they are the standard.
+        evidence = test(~small)
+        if not drifts(evidence).any() or evidence.effects[~small].max() <= tolerance:
+            return decide(evidence, np.arange(sample.sources), votes, votes.sum() - ROUNDING)
+    statuses: list[SourceStatus] = ["too_small" if each else "undecided" for each in small]
+    nobody = np.zeros(sample.sources, bool)
+    return replace(verdict, statuses=statuses, spared=nobody, following=nobody, undecided=undecided)
+
+
+def _why_undecided(sample: Sample, verdict: Calibrated, small: Mask, tolerance: float) -> str | None:
+    if reason := why_undecided(sample, verdict.rejected, small):
+        return reason
+    opposed = verdict.rejected | verdict.spared
+    if opposed.any() and np.isclose(*(sample.votes[side & ~small].sum() for side in (opposed, ~opposed))):
+        return why_undecided(sample, opposed, small)
+    if (verdict.rejected & ~small).any() and rests_on_chance(sample, verdict.evidence, verdict.rejected):
+        return TIPPED
+    if verdict.consistent:
+        return None
+    camp = even_split(sample, verdict.evidence, ~small, tolerance, DRIFT_FACTOR)
+    return None if camp is None else why_undecided(sample, camp, small)
+
+
+def _decide(
+    sample: Sample,
+    test: _Test,
+    counts: Counts,
+    kinds: Kinds,
+    tolerance: float,
+    evidence: Evidence,
+    order: Ints,
+    votes: Floats,
+    clean: float,
+) -> Calibrated:
+    """From the evidence against a majority: reject, in this order, those beyond tolerance."""
     consistent, own = not drifts(evidence).any(), np.zeros(len(evidence.blocks))
     if drifting := bool(drifts(evidence)[:-1].any()):
         evidence = test(evidence.pool, drifting=True)
@@ -78,7 +134,7 @@ def calibrate(
         tolerances = _tolerances(own, tolerance)
         excess = np.where(evidence.significant, evidence.effects / np.maximum(tolerances, 1e-9), -1)
         differs, beyond = evidence.significant.any(1), excess.max(1) > 1
-        rejected = removable(order, beyond, sample.votes, clean)
+        rejected = removable(order, beyond, votes, clean)
         if not (appeals_left and rejected.any() and (~rejected & ~evidence.pool).any()):
             break
         # A drifting majority is the tightest corner of the honest sources: it understates their drift, and
@@ -92,10 +148,10 @@ def calibrate(
         chances, along = accomplices(sample, evidence, rejected)
         alike = (chances < LEVEL) & (along > tolerance)
         order = order[np.argsort(~rejected[order], kind="stable")]
-        following = removable(order, rejected | alike, sample.votes, clean) & ~rejected
+        following = removable(order, rejected | alike, votes, clean) & ~rejected
         rejected, effects = rejected | following, np.where(following, along, effects)
         p_values = np.where(following, chances, p_values)
-    detectable = _detectable(evidence)
+    detectable = _detectable(evidence, evidence.effective_sizes)
     statuses = np.select(
         [rejected, detectable > STRONG_EFFECT, differs], ["rejected", "too_small", "differs"], "trusted"
     )
@@ -126,10 +182,10 @@ def _tolerances(own: Floats, least: float) -> Floats:
     return np.asarray(np.maximum(DRIFT_FACTOR * own, floors))
 
 
-def _detectable(evidence: Evidence) -> Floats:
+def _detectable(evidence: Evidence, sizes: Floats | Ints) -> Floats:
     """In the least sensitive of the narrow blocks, which is where attacks on whole sources show."""
     narrow = [
         null for name, null in zip(evidence.blocks, evidence.nulls, strict=False) if "features" not in name
     ]
-    effects = [null.detectable(evidence.effective_sizes, evidence.level) for null in narrow]
+    effects = [null.detectable(sizes.astype(float), evidence.level) for null in narrow]
     return np.asarray(np.max(effects, axis=0))

@@ -13,6 +13,7 @@ from assay_engine.datasets.names import name_key
 from assay_engine.datasets.numbers import parse_numbers
 from assay_engine.datasets.table import Table
 from assay_engine.sources.sample import Floats, Ints, Mask, map_columns
+from assay_engine.sources.words import is_free_text
 
 # Fewer distinct values than this are never taken for identifiers.
 LEAST_IDS = 20
@@ -33,14 +34,18 @@ Feature = Numbers | Categories
 
 
 def choose_features(
-    table: Table, roles: Collection[str], rows: Ints, source: Ints
+    table: Table, roles: Collection[str], rows: Ints, source: Ints, *, free_text: bool = False
 ) -> tuple[list[Feature], list[LeftOutColumn]]:
-    """Of these `rows`, sorted by `source`: all columns but the `roles` and those that say nothing."""
+    """Of these `rows`, sorted by `source`: all columns but the `roles` and those that say nothing.
+
+    Text that differs in most rows is left out, unless the caller can use `free_text` and it is that.
+    """
     in_place = np.array_equal(rows, np.arange(table.rows))
 
     def judge(name: str) -> Feature | LeftOutColumn:
         feature = _read(table if in_place else table.select([name]).take(rows), name)
-        return LeftOutColumn(name=name, reason=reason) if (reason := _why_not(feature, source)) else feature
+        reason = _why_not(feature, source, free_text=free_text)
+        return LeftOutColumn(name=name, reason=reason) if reason else feature
 
     names = [name for name in table.names if name not in roles]
     judged = list(map_columns(judge, names, len(rows)))
@@ -69,7 +74,7 @@ def _read(table: Table, name: str) -> Feature:
     )
 
 
-def _why_not(feature: Feature, source: Ints) -> str | None:
+def _why_not(feature: Feature, source: Ints, *, free_text: bool) -> str | None:
     values = feature.values if isinstance(feature, Numbers) else feature.codes
     missing = np.isnan(values)
     changes = (values[1:] != values[:-1]) & ~(missing[1:] & missing[:-1])
@@ -79,12 +84,16 @@ def _why_not(feature: Feature, source: Ints) -> str | None:
     if within.mean() > 0.5 and not changes[within].any():
         return "It is constant within each source, so it only names the source."
     if isinstance(feature, Categories):
-        once = np.count_nonzero(feature.counts == 1)
-        if once >= LEAST_IDS and once > feature.counts.sum() / 2:
+        if differs_in_most_rows(feature) and not (free_text and is_free_text(feature)):
             return "It is text that differs in most rows, like an identifier."
     elif _numbers_the_rows(feature, within):
         return "It numbers the rows, like an identifier."
     return None
+
+
+def differs_in_most_rows(column: Categories) -> bool:
+    once = np.count_nonzero(column.counts == 1)
+    return bool(once >= LEAST_IDS and once > column.counts.sum() / 2)
 
 
 def _numbers_the_rows(feature: Numbers, within: Mask) -> bool:

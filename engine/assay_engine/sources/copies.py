@@ -37,6 +37,8 @@ class Copies:
     """(sources, sources), or None if there are no copies."""
     closest: dict[int, Copy]
     """For each source that has a copy, the one with which it shares most."""
+    contained: Mask | None
+    """Of the links, those whose first source has no rare row that the second lacks."""
 
 
 def column_keys(features: Sequence[Feature], groups: Ints) -> Ints:
@@ -95,7 +97,9 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
             None if same[source, partner] else float(expected[source, partner] + expected[partner, source])
         )
         closest[source] = Copy(partner, int(shared[source, partner]), by_chance)
-    return Copies(links if closest else None, closest)
+    if not closest:
+        return Copies(None, closest, None)
+    return Copies(links, closest, links & (same | (shared == held[:, None])))
 
 
 def _repeat_across(counts: csr_array, first: Ints, second: Ints) -> Mask:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from assay.schemas.fairness import LEAST_SHOWN
 from assay_engine.datasets.categories import Categories
 from assay_engine.sources.columns import Feature, Numbers
 from assay_engine.sources.components import components, in_chunks, workable_width
 from assay_engine.sources.sample import Floats, Ints, Mask, distinct_values, fold, map_columns, one_hot
+from assay_engine.sources.words import Word
 
 MAX_LEVELS = 32
 MAX_WIDTH = 96
@@ -18,7 +20,7 @@ ARRAY_WIDTH = 48
 # Text columns offer many conditions. All are kept, up to this many or so many a column.
 USUAL_CONDITIONS, CONDITIONS_PER_COLUMN = 256, 10
 # A trigger on 1% of one source in twenty is this share of the rows.
-LEAST_CONDITION_SHARE, LEAST_CONDITION_ROWS = 0.0004, 5
+LEAST_CONDITION_SHARE = 0.0004
 # Scaling a rare category to unit variance would make its few rows very long.
 LEAST_VARIANCE = 0.02
 FEW_VALUES = 6
@@ -59,7 +61,7 @@ class _Column:
         return [indicators] if self.ranks is None else [self.ranks[rows, None], indicators]
 
 
-def encode_columns(features: Sequence[Feature], rows: int) -> Encoded:
+def encode_columns(features: Sequence[Feature | Word], rows: int) -> Encoded:
     """Numbers become ranks, so that no tail is heavy; text becomes indicators."""
     columns = list(map_columns(_encode, features, rows))
     width = sum(column.width for column in columns)
@@ -86,10 +88,13 @@ def encode_arrays(x: NDArray[Any], order: Ints) -> Encoded:
     return Encoded(encoded.features, encoded.conditions, encoded.wording, width)
 
 
-def _encode(feature: Feature) -> _Column:
+def _encode(feature: Feature | Word) -> _Column:
     if isinstance(feature, Numbers):
         ranks, conditions = _encode_numbers(feature)
         codes = np.isnan(feature.values).astype(np.int8)
+    elif isinstance(feature, Word):
+        ranks, conditions = None, _word_conditions(feature)
+        codes = (feature.holds & feature.is_feature).astype(np.int8)
     else:
         ranks, conditions = None, _text_conditions(feature)
         codes = fold(feature.codes + 1, MAX_LEVELS).astype(np.int8)
@@ -114,14 +119,12 @@ def _encode_numbers(feature: Numbers) -> tuple[Floats, list[_Condition]]:
     ranks[present] = (middles / spread).astype(np.float32)[places][positions]
 
     def compare(priority: int, words: str, test: np.ufunc, index: int) -> _Condition:
-        value = distinct[index]
+        value = float(distinct[index])
+        if words and counts[index] < LEAST_SHOWN:
+            value = _round_cut(distinct, counts, index)
         rows = int(counts[test(distinct, value)].sum())
-        return _Condition(
-            priority,
-            f"{name} is {words}{_briefly(distinct, index, exact=not words)}",
-            rows,
-            lambda: test(values, value),
-        )
+        text = f"{value:.12g}" if words else f"{value:.7g}"
+        return _Condition(priority, f"{name} is {words}{text}", rows, lambda: test(values, value))
 
     conditions = [
         _Condition(1, f"{name} is missing", int(len(values) - counts.sum()), lambda: np.isnan(values))
@@ -143,15 +146,17 @@ def _encode_numbers(feature: Numbers) -> tuple[Floats, list[_Condition]]:
     return ranks, conditions + [compare(2 + rank, "", np.equal, i) for rank, i in enumerate(spikes.tolist())]
 
 
-def _briefly(distinct: Floats, index: int, *, exact: bool) -> str:
-    """A value, or as a cut the shortest number from it up to the next value, which divides the rows alike."""
-    value = float(distinct[index])
-    if not exact:
-        middle = (value + distinct[index + 1]) / 2
-        for text in (f"{near:.{digits}g}" for digits in range(3, 8) for near in (value, middle)):
-            if value <= float(text) < distinct[index + 1]:
-                return f"{float(text):.7g}"
-    return f"{value:.7g}"
+def _round_cut(distinct: Floats, counts: Floats | Ints, index: int) -> float:
+    """The shortest number that is nobody's own value, and cuts within 1% of the rows of this one."""
+    below = np.append(0, np.cumsum(counts))
+    middle = (float(distinct[index]) + float(distinct[index + 1])) / 2
+    for digits in range(2, 12):
+        cut = float(f"{middle:.{digits}g}")
+        end = int(np.searchsorted(distinct, cut, side="right"))
+        is_personal = distinct[end - 1] == cut and counts[end - 1] < LEAST_SHOWN
+        if not is_personal and abs(below[end] - below[index + 1]) <= below[-1] / 100:
+            return cut
+    return middle
 
 
 _AT_MOST, _ABOVE = ("at most ", np.less_equal), ("above ", np.greater)
@@ -175,9 +180,17 @@ def _text_conditions(feature: Categories) -> list[_Condition]:
     return [equals(rank, code) for rank, code in enumerate(commonest.tolist())]
 
 
+def _word_conditions(word: Word) -> list[_Condition]:
+    if word.word is None:
+        return []
+    return [
+        _Condition(1, f"{word.column} has the word {word.word!r}", int(word.holds.sum()), lambda: word.holds)
+    ]
+
+
 def _choose(conditions: list[_Condition], rows: int, most: int) -> tuple[Mask, list[str]]:
     """Every column's first conditions before any column's later ones."""
-    least = max(LEAST_CONDITION_ROWS, LEAST_CONDITION_SHARE * rows)
+    least = max(LEAST_SHOWN, LEAST_CONDITION_SHARE * rows)
     usable = [condition for condition in conditions if least <= condition.rows < rows]
     chosen = sorted(usable, key=lambda condition: condition.priority)[:most]
     masks = np.empty((len(chosen), rows), bool)

@@ -12,10 +12,11 @@ from assay.schemas.sources import SourcesOptions, SourcesResult, WhatIf
 from assay_engine.datasets.bundles import Bundle, read_bundle
 from assay_engine.datasets.categories import Categories
 from assay_engine.datasets.names import name_key
-from assay_engine.datasets.writing import write_csv
+from assay_engine.datasets.writing import with_decimal_points_among_text, write_csv
 from assay_engine.job import Context, InputFile, Outcome
 from assay_engine.sources import summary
 from assay_engine.sources.audit import Audit, audit
+from assay_engine.sources.columns import Numbers
 from assay_engine.sources.prepared import named_columns
 from assay_engine.sources.what_if import what_if
 
@@ -39,12 +40,13 @@ def run_sources(data: InputFile, options: SourcesOptions, context: Context) -> O
     )
     done = audit(bundle, options, options.method, context)
     result, notes = done.result, [*summary.notes(done), *bundle.notes]
-    if options.what_if:
+    if options.what_if and not result.undecided:
         if (attacks := _what_if(done, context)) is None:
             notes.append("There is no what-if: it needs two classes and a minority that may be assumed bad.")
         result = result.model_copy(update={"what_if": attacks})
     context.progress(0.95, "Writing the kept rows")
-    _write_kept(bundle, done, options.source_column or "source", context.output)
+    if not result.undecided:
+        _write_kept(bundle, done, options.source_column or "source", context.output)
     columns = {name: [getattr(source, name) for source in result.sources] for name in _TABLE_FIELDS}
     write_csv(context.output / "sources.csv", columns)
     if done.matrices is not None:
@@ -67,7 +69,12 @@ def _what_if(done: Audit, context: Context) -> list[WhatIf] | None:
 
 def _write_kept(bundle: Bundle, done: Audit, source_column: str, folder: Path) -> None:
     rows = done.kept[bundle.source]
-    table = bundle.table if rows.all() else bundle.table.take(rows)
+    # Before rows are dropped: any of them may show what a mark means.
+    table = bundle.table
+    if bundle.x is None:
+        mixed = [each.column for each in done.prepared.features if isinstance(each, Numbers) and each.mixed]
+        table = with_decimal_points_among_text(table.with_decimal_points(), mixed)
+    table = table if rows.all() else table.take(rows)
     while name_key(source_column) in map(name_key, ("x", *table.names)):
         source_column += " name"
     if bundle.x is None:

@@ -94,14 +94,24 @@ def _smaller_camp(
     seeds = np.unravel_index(contest.argmax(), contest.shape)
     camps[[0, 1], seeds] = True
     for _ in range(3):
-        lean = np.sum([_lean(view, sizes, camps) for view in views], 0)
-        if findings:
-            # They often describe the same rows, so they count once between them.
-            lean += np.mean([_log_odds(finding, camps) for finding in findings], 0)
+        lean = _leanings(views, findings, sizes, camps)
         lean[list(seeds)] = -1, 1
         camps = np.stack([lean < 0, lean >= 0]) & voters
     votes = camps @ sample.votes
     return np.asarray(camps[votes.argmin()] & ~np.isclose(*votes))
+
+
+def leanings(sample: Sample, evidence: Evidence, camp: Mask) -> Floats:
+    """For each source, the log odds that its rows are from this camp and not from the others'."""
+    return _leanings(_views(sample, evidence), _surest(evidence), sample.sizes, np.stack([~camp, camp]))
+
+
+def _leanings(views: list[_View], findings: list[Finding], sizes: Ints, camps: Mask) -> Floats:
+    lean = np.sum([_lean(view, sizes, camps) for view in views], 0)
+    if findings:
+        # They often describe the same rows, so they count once between them.
+        lean += np.mean([_log_odds(finding, camps) for finding in findings], 0)
+    return np.asarray(lean)
 
 
 def _lean(view: _View, sizes: Ints, camps: Mask) -> Floats:

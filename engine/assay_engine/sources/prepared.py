@@ -12,14 +12,16 @@ from assay_engine.datasets.names import listing, quoted
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError, check_limit
 from assay_engine.fairness.columns import without_placeholders
-from assay_engine.sources.columns import Feature, beside_examples, choose_features
+from assay_engine.sources.columns import Feature, beside_examples, choose_features, differs_in_most_rows
 from assay_engine.sources.copies import Copy, array_keys, column_keys, find_copies
 from assay_engine.sources.encoding import Encoded, encode_arrays, encode_columns
-from assay_engine.sources.sample import Ints, Sample, bounds_of
+from assay_engine.sources.restated import Finder, Restating
+from assay_engine.sources.sample import LEAST_SOURCES, Ints, Sample, bounds_of, map_columns
+from assay_engine.sources.words import Word, is_free_text, words_of
 
-LEAST_SOURCES = 3
 # A column with more values than this, most of them in a row or two, measures something.
 FEW_CLASSES = 20
+_NO_WORDS = "It is text in which no word recurs."
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Prepared:
     left_out: list[LeftOutColumn]
     encoded: Encoded
     copies: dict[int, Copy]
+    restating: list[Restating]
+    """What was set aside for restating the label."""
 
 
 def read_label(table: Table, name: str | None, limits: Limits) -> Categories:
@@ -87,7 +91,9 @@ def named_columns(options: BundleOptions) -> list[str]:
     return [name for name in (options.label, options.protected) if name]
 
 
-def prepare(bundle: Bundle, options: BundleOptions, limits: Limits) -> Prepared:
+def prepare(
+    bundle: Bundle, options: BundleOptions, limits: Limits, *, with_restating: bool = False
+) -> Prepared:
     table = bundle.table
     label = read_label(table, label_name(bundle, options), limits)
     protected = None if options.protected is None else read_protected(table, options.protected, limits)
@@ -104,16 +110,36 @@ def prepare(bundle: Bundle, options: BundleOptions, limits: Limits) -> Prepared:
     groups = np.zeros(len(order), np.int32)
     if protected is not None:
         groups = protected.codes[order] % np.int32(len(protected.labels) + 1)
+    labels, source = label.codes[order], bundle.source[order]
+    restating: list[Restating] = []
     if bundle.x is None:
-        features, left_out = choose_features(table, roles, order, bundle.source[order])
+        features, left_out = choose_features(table, roles, order, source, free_text=True)
         # By name, so that the order of the columns decides no tie and no random projection.
-        encoded = encode_columns(sorted(features, key=lambda feature: feature.column), len(order))
-        keys = column_keys(features, groups)
+        parts = [part for each in sorted(features, key=lambda f: f.column) for part in _parts(each, labels)]
+        if not with_restating:
+            restating = [*filter(None, map_columns(Finder(labels, source).restating, parts, len(order)))]
+        aside = {id(each.feature) for each in restating}
+        parts = [part for part in parts if id(part) not in aside]
+        used = {part.column for part in parts}
+        reasons = {each.column: _NO_WORDS for each in features if each.column not in used}
+        reasons |= {each.feature.column: each.reason for each in reversed(restating)}
+        left_out += [LeftOutColumn(name=name, reason=reason) for name, reason in reasons.items()]
+        features = [each for each in features if each.column in used]
+        encoded, keys = encode_columns(parts, len(order)), column_keys(features, groups)
     else:
         features, left_out = [], beside_examples(table, roles)
         encoded, keys = encode_arrays(bundle.x, order), array_keys(bundle.x, order)
     copies = find_copies(keys, sizes)
     sample = Sample(
-        encoded.features, encoded.conditions, label.codes[order], groups, bounds_of(sizes), copies.links
+        encoded.features, encoded.conditions, labels, groups, bounds_of(sizes), copies.links, copies.contained
     )
-    return Prepared(sample, order, audited, label, protected, features, left_out, encoded, copies.closest)
+    return Prepared(
+        sample, order, audited, label, protected, features, left_out, encoded, copies.closest, restating
+    )
+
+
+def _parts(feature: Feature, labels: Ints) -> list[Feature | Word]:
+    """Free text is its words and, if whole texts repeat, a category too."""
+    if not (isinstance(feature, Categories) and is_free_text(feature)):
+        return [feature]
+    return [*([] if differs_in_most_rows(feature) else [feature]), *words_of(feature, labels)]

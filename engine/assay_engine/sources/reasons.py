@@ -5,6 +5,7 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
+from assay.schemas.fairness import LEAST_SHOWN
 from assay_engine.datasets.categories import Categories
 from assay_engine.sources.calibrated import Calibrated
 from assay_engine.sources.evidence import LOCAL, SHORTFALL
@@ -12,6 +13,7 @@ from assay_engine.sources.prepared import Prepared
 from assay_engine.sources.sample import Floats, Ints, Mask
 
 MAX_VALUES = 64
+NAMED = 5
 # A sentence about all rows is easier to check than one about some, and both than one about a model.
 PLAIN_WEIGHT, MODEL_WEIGHT = 2.0, 0.4
 
@@ -29,6 +31,8 @@ class _Role:
 
     def says(self, code: int) -> str:
         labels = self.column.labels
+        if code < len(labels) and self.column.counts[code] < LEAST_SHOWN:
+            return f"{self.column.column} has a rare value"
         return f"{self.column.column} is {labels[code] if code < len(labels) else 'missing'}"
 
 
@@ -55,6 +59,20 @@ class Explainer:
             candidates.append(self._agreement(source, self._agreements))
         return max(candidates)[1]
 
+    def compared(self, source: int) -> str:
+        """What was tested, of a source in which nothing was found."""
+        prepared, others = self._prepared, self._others(source)
+        roles = " and ".join(role.column.column for role in self._roles.values())
+        names = sorted(feature.column for feature in prepared.features) or ["x"]
+        given = ", ".join(names[:NAMED]) + f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+        subject = f"The shares of {roles}"
+        if self._sample.features.size:
+            subject += f", and how {'they follow' if len(self._roles) > 1 else 'it follows'} from {given},"
+        return (
+            f"{subject} differ no more than chance from the {self._sample.sizes[others].sum():,} rows of "
+            f"{others.sum():,} other source{'s' * int(others.sum() != 1)}."
+        )
+
     def _others(self, source: int) -> Mask:
         return np.asarray(self._pool & (np.arange(len(self._pool)) != source))
 
@@ -74,6 +92,7 @@ class Explainer:
         rest = self._pooled[role] - own * self._pool[source]
         scores = _squared_z(own[1:], own[0], rest[1:], rest[0]) * (own[1:] * rest[0] > rest[1:] * own[0])
         scores[:, 0] *= PLAIN_WEIGHT
+        scores[:, own[0] < LEAST_SHOWN] = 0
         value, fact = np.unravel_index(scores.argmax(), scores.shape)
         others = [one.says(code) for name, one in self._roles.items() if name != role for code in one.values]
         where = ["", *others, *self._prepared.encoded.wording][fact]
@@ -126,9 +145,13 @@ def _squared_z(hits: Floats, rows: Floats, other_hits: Floats, other_rows: Float
 
 
 def _sentence(where: str, claim: str, hits: float, rows: float, other_hits: float, other_rows: float) -> str:
+    if rows < LEAST_SHOWN:
+        return f"It differs in fewer than {LEAST_SHOWN} rows, too few to describe."
     own, other = hits / max(rows, 1), other_hits / max(other_rows, 1)
     digits = int(np.searchsorted([-0.02, -0.002], -abs(own - other)))
-    elsewhere = f"against {other:.{digits}%} elsewhere" if other_rows else "and no kept source has such rows"
+    elsewhere = f"against {other:.{digits}%} elsewhere"
+    if other_rows < LEAST_SHOWN:
+        elsewhere = f"and {'hardly any' if other_rows else 'no'} kept source has such rows"
     if where:
         return f"Where {where}, {claim} in {own:.{digits}%} of {rows:,.0f} rows, {elsewhere}."
     return f"{claim} in {own:.{digits}%} of rows, {elsewhere}."

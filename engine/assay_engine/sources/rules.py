@@ -35,6 +35,7 @@ class Rule:
         return icml2020(matrices.disc, self.thresholds(sample), sample.votes, self.clean(sample))
 
     def kept(self, sample: Sample) -> Mask:
+        """The sources that are not rejected."""
         if self.method == "calibrated":
-            return calibrate(sample, self.clean(sample), self.tolerance).kept
+            return ~calibrate(sample, self.clean(sample), self.tolerance).rejected
         return self.published(sample, distance_matrices(sample)).kept

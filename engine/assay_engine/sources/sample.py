@@ -22,6 +22,7 @@ ResultT = TypeVar("ResultT")
 # Less work than this is not worth a thread.
 BATCH_ROWS = 2**15
 ROUNDING = 1e-6
+LEAST_SOURCES = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Sample:
     """(sources + 1,): source i holds the rows from bounds[i] up to bounds[i + 1]."""
     copies: Mask | None = None
     """(sources, sources): which copy one another's rows, if any do."""
+    contained: Mask | None = None
+    """(sources, sources): of those, where the first has no row that the second lacks."""
 
     @cached_property
     def votes(self) -> Floats:
@@ -80,12 +83,22 @@ class Sample:
                 chosen &= ~self.copies[source]
         return chosen
 
+    def originals(self, sources: Mask) -> int:
+        """How many of these sources are left without those that only repeat the rows of another."""
+        chosen = sources.copy()
+        if self.contained is not None:
+            for source in np.flatnonzero(sources):
+                chosen[source] = not (self.contained[source] & chosen).any()
+        return int(chosen.sum())
+
     def only(self, sources: Sequence[int] | Ints) -> "Sample":
         rows = np.concatenate([np.arange(self.bounds[i], self.bounds[i + 1]) for i in sources])
         bounds = bounds_of(self.sizes[np.asarray(sources)])
-        copies = None if self.copies is None else self.copies[sources][:, sources]
+        links = (
+            None if each is None else each[sources][:, sources] for each in (self.copies, self.contained)
+        )
         return Sample(
-            self.features[rows], self.conditions[rows], self.labels[rows], self.groups[rows], bounds, copies
+            self.features[rows], self.conditions[rows], self.labels[rows], self.groups[rows], bounds, *links
         )
 
 

@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from assay.schemas.base import Check, Verdict
 from assay.schemas.sources import SourcesResult, SourceVerdict
 from assay_engine.datasets.names import listing
 from assay_engine.sources.audit import SHOWN_SOURCES, Audit
 from assay_engine.sources.columns import Numbers
-from assay_engine.sources.prepared import LEAST_SOURCES, Prepared
+from assay_engine.sources.prepared import Prepared
+from assay_engine.sources.reasons import NAMED
+from assay_engine.sources.sample import LEAST_SOURCES
 
 MOST_UNSEEN_SHARE = 0.1
 MOST_MAJORITY_EFFECT = 0.25
-NAMED = 5
 
 
 def headline(result: SourcesResult) -> str:
+    if result.undecided:
+        return f"No rows were kept: {doubt(result)}."
     total, rejected = len(result.sources), _having(result, "rejected")
     if rejected:
         finding = f"{len(rejected):,} of {total:,} sources rejected: {_names(rejected)}."
@@ -28,6 +33,8 @@ def headline(result: SourcesResult) -> str:
         return f"Counting copies as one source, there are too few for a majority. {finding}"
     if _has_no_majority(result):
         return f"The sources have no consistent majority, so only gross attacks show. {finding}"
+    if not rejected and (blind := _blindness(result) or _dispute(result)):
+        return f"{finding} But {blind}."
     if result.majority and not result.majority.consistent:
         return f"The majority is not quite consistent, so tolerances allow for its drift. {finding}"
     return finding
@@ -42,12 +49,15 @@ def gate(result: SourcesResult) -> Check:
             "fail",
             f"{len(rejected):,} of {len(result.sources):,} rejected: {_names(rejected)}.",
         )
-    elif doubt := _doubt(result):
-        verdict, detail = "inconclusive", f"No source was rejected, but {doubt}."
+    elif reason := doubt(result):
+        verdict, detail = "inconclusive", f"No source was rejected, but {reason}."
     return Check(name="no rejected source", verdict=verdict, detail=detail)
 
 
-def _doubt(result: SourcesResult) -> str | None:
+def doubt(result: SourcesResult) -> str | None:
+    """Why the audit cannot vouch for the sources that it did not reject, if it cannot."""
+    if result.undecided:
+        return f"the sources fall into camps that cannot be told apart, since {result.undecided}"
     if result.majority and _has_no_majority(result):
         return (
             f"the majority's own median effect is {result.majority.effect:.2f}, above {MOST_MAJORITY_EFFECT}"
@@ -58,17 +68,40 @@ def _doubt(result: SourcesResult) -> str | None:
         return f"the sources disagree on the labels, by an effect of up to {result.majority.label_effect:.2f}"
     if _copies_decide(result):
         return "the sources copy one another, which leaves too few for a majority"
-    unseen = sum(each.rows if each.status == "too_small" else each.withheld_rows for each in result.sources)
-    if unseen > MOST_UNSEEN_SHARE * result.rows:
-        return f"{unseen / result.rows:.0%} of the rows are in sources too small to judge, or lack values"
+    kept = [source for source in result.sources if source.kept]
+    unseen = sum(each.rows if each.status == "too_small" else each.withheld_rows for each in kept)
+    if unseen > MOST_UNSEEN_SHARE * result.kept_rows:
+        share = unseen / result.kept_rows
+        return f"{share:.0%} of the rows are in sources too small to judge, or lack values"
     if result.threshold_vacuous:
         return "the threshold is too high to remove even a source with every label flipped"
+    return _blindness(result) or _dispute(result)
+
+
+def _blindness(result: SourcesResult) -> str | None:
+    if not result.features:
+        return "no column is a usable feature, so wrong labels could not have shown"
+    judged = [each for each in result.sources if each.status in ("trusted", "differs")]
+    if result.flipping_effect is None or not judged:
+        return None
+    needed = [each.detectable_effect or 0 for each in judged]
+    if result.flipping_effect < np.average(needed, weights=[each.rows for each in judged]):
+        return "the features say so little about the label that wrong labels could not have shown"
     return None
+
+
+def _dispute(result: SourcesResult) -> str | None:
+    if not result.disputed_columns:
+        return None
+    return (
+        f"the label is restated by {listing(result.disputed_columns)}, differently in different sources "
+        "(if each has its own code, leave it out with --ignore)"
+    )
 
 
 def notes(audit: Audit) -> list[str]:
     result, found = audit.result, []
-    if result.majority and not result.majority.consistent:
+    if result.majority and not result.majority.consistent and not result.undecided:
         found.append(
             f"The sources that agree best still differ, by a median effect of {result.majority.effect:.2f}. "
             "The false-alarm guarantee assumes a consistent majority, so it does not hold here."
@@ -96,8 +129,11 @@ def notes(audit: Audit) -> list[str]:
 
 def _column_notes(prepared: Prepared) -> list[str]:
     found, encoded = [], prepared.encoded
-    if prepared.left_out:
-        found.append(f"Not used as features: {listing([column.name for column in prepared.left_out])}.")
+    restating = list(dict.fromkeys(each.feature.column for each in prepared.restating))
+    if restating:
+        found.append(f"Set aside for restating the label: {listing(restating)}.")
+    if unused := [column.name for column in prepared.left_out if column.name not in restating]:
+        found.append(f"Not used as features: {listing(unused)}.")
     if mixed := [each.column for each in prepared.features if isinstance(each, Numbers) and each.mixed]:
         found.append(f"Cells that are not numbers were read as missing in {listing(mixed)}.")
     if width := encoded.reduced_from:

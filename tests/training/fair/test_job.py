@@ -85,6 +85,47 @@ def test_filtering_beats_training_on_everything(tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["groups.csv", "model.onnx"]
 
 
+@pytest.mark.parametrize(
+    ("sizes", "bad", "cause"),
+    [((500,) * 4, ("s0", "s1"), "cannot be told apart"), ((500, *[10] * 12), (), "too small to judge")],
+)
+def test_a_doubtful_audit_trains_nothing(tmp_path, sizes, bad, cause):
+    with pytest.raises(InputError, match=f"{cause}.*--filter none"):
+        trained(flipped(loans(sizes), *bad), tmp_path)
+    assert not (tmp_path / "out" / "model.onnx").exists()
+
+
+def test_a_model_with_one_answer_does_not_pass(tmp_path):
+    frame = loans((4_000,))
+    frame["repaid"] = (np.random.default_rng(1).random(len(frame)) < 0.05).astype(int)
+    outcome = trained(frame, tmp_path, max_gap={"demographic_parity": 0.1})
+    assert set(predict(tmp_path, frame)) == {"0"} or set(predict(tmp_path, frame)) == {0}
+    assert [check.verdict for check in outcome.checks] == ["inconclusive"]
+
+
+def test_a_copy_of_the_label_is_no_input(tmp_path):
+    frame = loans((1_000,))
+    result = trained(frame.assign(status=frame["repaid"].map({0: "open", 1: "paid"})), tmp_path).result
+    assert [column.name for column in result.left_out_columns] == ["status"]
+    assert "status" not in [each.name for each in result.inputs]
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_near_pairs_are_shown_on_request_under_the_files_own_row_numbers(tmp_path, pooled):
+    frame = data = flipped(loans(), "s1").sample(frac=1, random_state=0)
+    files = {f"{name}.csv": part.drop(columns="source") for name, part in frame.groupby("source")}
+    options = {"source_column": None} if pooled else {}
+    if pooled:
+        data = zipped({name: part.to_csv(index=False) for name, part in files.items()}, tmp_path)
+    assert trained(data, tmp_path, **options).result.test.individual.pairs == []
+    pairs = trained(data, tmp_path, show_rows=True, **options).result.test.individual.pairs
+    assert pairs
+    for pair in pairs:
+        tables = [files[name] for name in pair.files] if pooled else [frame, frame]
+        incomes = [table["income"].iloc[row - 1] for table, row in zip(tables, pair.rows, strict=True)]
+        assert incomes == list(map(float, pair.differences["income"]))
+
+
 def test_one_table_and_a_gate(tmp_path):
     frame = loans((6_000,)).drop(columns="source")
     options = {"source_column": None, "max_gap": {"demographic_parity": 0.12}}

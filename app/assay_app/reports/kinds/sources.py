@@ -20,6 +20,7 @@ from assay_app.reports.wording import count, decimal, p_value, percent, words
 
 _TONES: dict[SourceStatus, Tone] = {
     "rejected": "bad",
+    "undecided": "doubt",
     "differs": "doubt",
     "too_small": "neutral",
     "trusted": "good",
@@ -40,7 +41,8 @@ _METHODS = {
     ),
 }
 _LIMITS = (
-    "The audit takes the majority of the sources to be sound. If most share a fault, it cannot tell.",
+    "The audit takes most of the sources that can be judged to be sound. If most share a fault, it "
+    "cannot tell.",
     "Rejected means unlike the others, not malicious: an honest source with another population can "
     "be rejected.",
     "Trusted means that no difference was found. A change to a few rows, or a small source's fault, "
@@ -49,10 +51,9 @@ _LIMITS = (
 
 
 def describe_sources(result: SourcesResult) -> Account:
-    evidence = [
-        Section("Sources", _statuses(result)),
-        Section("Distances between sources", [_distances(result)]),
-    ]
+    evidence = [Section("Sources", _statuses(result))]
+    if result.distances.sources:
+        evidence.append(Section("Distances between sources", [_distances(result)]))
     if result.what_if:
         evidence.append(Section("What if sources were attacked", [_what_if(result.what_if)]))
     evidence.append(Section("What was compared", [_setting(result)]))
@@ -79,7 +80,9 @@ def _statuses(result: SourcesResult) -> list[Block]:
         ("Rows kept", Cell(percent(result.kept_rows / result.rows), count(result.kept_rows))),
     ]
     blocks: list[Block] = [Tiles(tiles)]
-    if result.majority and not result.majority.consistent:
+    if result.undecided:
+        blocks.append(Paragraph(f"The sources disagree, and {result.undecided}. No rows were kept."))
+    elif result.majority and not result.majority.consistent:
         warning = (
             "Even the sources that agree best differ from one another, so no majority sets a clear standard."
         )
@@ -175,6 +178,8 @@ def _setting(result: SourcesResult) -> Facts:
     ]
     if result.majority:
         facts.append(("Effect within the majority", f"{decimal(result.majority.effect)} standard deviations"))
+    if result.flipping_effect is not None:
+        facts.append(("Effect of flipped labels", f"{decimal(result.flipping_effect)} standard deviations"))
     if result.threshold is not None:
         remark = (
             ", too high to remove even a source with every label flipped" if result.threshold_vacuous else ""

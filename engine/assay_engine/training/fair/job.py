@@ -33,7 +33,12 @@ def run_fair(
         _train(rows, rows.everything, options, seconds, _stage(context, 0.6, 0.8)) if dropped else trained
     )
     positive = None if rows.target.positive is None else rows.target.classes[rows.target.positive]
-    auditing = FairnessOptions(protected=[rows.target.protected], label=rows.label.column, positive=positive)
+    auditing = FairnessOptions(
+        protected=[rows.target.protected],
+        label=rows.label.column,
+        positive=positive,
+        **options.model_dump(include={"unknown", "keep_group", "show_rows"}),
+    )
     gated = auditing.model_copy(update={"max_gap": options.max_gap})
     outcome = assess(trained.fair, rows.held_out, gated, _stage(context, 0.8, 0.9))
     with tempfile.TemporaryDirectory() as folder:

@@ -9,7 +9,8 @@ from assay.schemas.fair_training import FairOptions, FairStep
 from assay.schemas.sources import LeftOutColumn
 from assay_engine.datasets.table import Table
 from assay_engine.errors import InputError
-from assay_engine.sources.columns import beside_examples, choose_features
+from assay_engine.sources.columns import Feature, beside_examples, choose_features
+from assay_engine.sources.restated import Finder
 from assay_engine.sources.sample import Floats, Ints
 from assay_engine.training.fair import learners
 from assay_engine.training.fair.arrays import example_shape
@@ -50,6 +51,12 @@ class Trained:
     left_out: list[LeftOutColumn]
 
 
+def _copies_label(feature: Feature, finder: Finder) -> bool:
+    """A measurement that all but decides the label is what a model should learn from."""
+    restating = finder.restating(feature)
+    return restating is not None and not restating.is_measurement
+
+
 def train(
     table: Table, source: Ints, labels: Ints, target: Target, options: FairOptions, budget: Budget
 ) -> Trained:
@@ -59,7 +66,12 @@ def train(
         terms, left_out = [linear_term(table, shape)], beside_examples(table, target.roles)
     else:
         features, left_out = choose_features(table, target.roles, np.arange(table.rows), source)
-        terms = feature_terms(table, features)
+        # Such a model would only repeat the label, and seem both accurate and fair.
+        finder = Finder(labels, source)
+        copies = [each for each in features if _copies_label(each, finder)]
+        left_out += [LeftOutColumn(name=each.column, reason="It restates the label.") for each in copies]
+        names = {each.column for each in copies}
+        terms = feature_terms(table, [each for each in features if each.column not in names])
     if not terms:
         raise InputError(f"{table.name} has no column to learn from but the label and the protected one.")
     by_group = group_term(table, target.protected)

@@ -54,6 +54,11 @@ def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, con
         if len(bundle.names) == 2:
             raise InputError("Two sources have no majority. Add a third, or merge them with --filter none.")
         done = audit(bundle, options, options.filter, context)
+        if doubt := summary.doubt(done.result):
+            raise InputError(
+                f"The audit cannot say which sources to train on: {doubt}. See what `assay sources` reports, "
+                "then send the sources that you trust with --filter none."
+            )
         result, trusted = done.result, done.kept[bundle.source]
         notes += [summary.headline(result), *summary.notes(done)]
     elif missing := np.count_nonzero(label.codes < 0):
