@@ -79,7 +79,8 @@ def test_random_attributes(operator, draw, ranks):
         try:
             actual = imported(model, {"x": x}, "x", "y")
         except InputError as error:
-            assert f"{operator} operator cannot be used: runtimes disagree" in str(error)
+            if f"{operator} operator cannot be used: runtimes disagree" not in str(error):
+                raise
             continue
         np.testing.assert_allclose(actual, expected, atol=2e-5, err_msg=str(attributes))
         matched += 1

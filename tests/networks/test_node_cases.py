@@ -51,6 +51,7 @@ def newest_opset():
         with suppress(InputError):
             open_session(build("y = Relu(x)", (1, 2), opset=opset), threads=1)
             return opset
+    raise AssertionError("onnxruntime loads no opset")
 
 
 def imported(model, inputs, traced, output):

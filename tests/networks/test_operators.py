@@ -114,7 +114,7 @@ CASES = {
     "nearly softplus": (
         "g = Greater(x, one) s = Softplus(x) h = Where(g, x, s)",
         {"one": 1.0},
-        "Greater softplus Where",
+        "softplus Greater Where",
     ),
     "gemm": (
         "f = Flatten(x) h = Gemm<alpha=0.5, beta=2.0, transB=1>(f, w, b)",

@@ -122,7 +122,7 @@ def transposed_convolution(call: Call) -> Traced:
         )
     else:
         full = _spread_convolution(call, bias, as_pair(stride), as_pair(dilation))
-    return full.picking(full.index[(..., *_transposed_crop(call, full.shape[2:], stride))])
+    return full.picking(full.index[:, :, *_transposed_crop(call, full.shape[2:], stride)])
 
 
 def _spread_convolution(call: Call, bias: Array, stride: Pair, dilation: Pair) -> Traced:

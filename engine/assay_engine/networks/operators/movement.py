@@ -168,7 +168,11 @@ def pad(call: Call) -> Traced:
     node = call.builder.add(layer, [call.builder.node(stored, stored.shape[skip:])], shape[skip:])
     padded = Traced(node, shape)
     given = call.operands[2] if len(call.operands) > 2 else None
-    fill = given.reshape(-1)[:1] if isinstance(given, np.ndarray) else np.float32([call.get("value", 0.0)])
+    fill = (
+        given.reshape(-1)[:1]
+        if isinstance(given, np.ndarray)
+        else np.array([call.get("value", 0.0)], np.float32)
+    )
     if fill.any():
         shift = np.pad(np.zeros(stored.shape, fill.dtype), widths.T, constant_values=fill[0])
         padded = shifted(call, padded, shift)

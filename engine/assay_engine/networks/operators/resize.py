@@ -100,7 +100,7 @@ def _centres(call: Call, axis: Axis) -> Array:
     """Where each output lies, in the input's coordinates."""
     usual = "half_pixel" if call.opset >= COORDINATE_MODES_OPSET else "asymmetric"
     outputs, last = np.arange(axis.after), axis.before - 1
-    half_pixel = (outputs + 0.5) / axis.scale - 0.5
+    half_pixel: Array = (outputs + 0.5) / axis.scale - 0.5
     match call.get("coordinate_transformation_mode", usual):
         case "asymmetric":
             return outputs / axis.scale
@@ -141,4 +141,4 @@ def _cubic(distance: Array, a: float) -> Array:
     """Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (distance - 1) * (distance - 2) ** 2
-    return np.select([distance <= 1, distance < 2], [near, far])
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0.0))

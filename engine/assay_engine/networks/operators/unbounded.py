@@ -181,7 +181,7 @@ def _along(call: Call, values: Array) -> Array:
     shape = call.x.shape
     axis = call.get("axis", 1) % len(shape)
     if block := call.get("block_size"):
-        return values.take(np.arange(shape[axis]) // block, axis)
+        return np.asarray(values.take(np.arange(shape[axis]) // block, axis))
     return values.reshape(-1, *[1] * (len(shape) - 1 - axis))
 
 

@@ -46,7 +46,7 @@ class Windows:
             taps = starts[:, None] + np.arange(self.kernel[axis]) * self.dilation[axis]
             low, high = (-self.before[axis], extent + self.after[axis]) if with_padding else (0, extent)
             counts.append(((taps >= low) & (taps < high)).sum(axis=1))
-        return reduce(np.multiply.outer, counts)
+        return np.asarray(reduce(np.multiply.outer, counts))
 
 
 def read_windows(call: Call, extents: Shape, kernel: Sequence[int]) -> Windows:
@@ -168,7 +168,7 @@ def _without_masked_border(builder: Builder, x: Traced, at: Windows) -> tuple[Tr
     values, hidden = mask
     visible = np.argwhere(~hidden.all(axis=(0, 1)))
     starts, ends = visible.min(axis=0), visible.max(axis=0) + 1
-    box = (..., *map(slice, starts, ends))
+    box = (slice(None), slice(None), *map(slice, starts, ends))
     before, after = at.before + starts, at.after + (x.shape[2:] - ends)
     widened = replace(at, before=tuple(before.tolist()), after=tuple(after.tolist()))
     if hidden[box].any() or not widened.counts(hidden[box].shape[2:]).all():
