@@ -37,11 +37,12 @@ def effective_trials(share: ArrayLike, low: ArrayLike, high: ArrayLike) -> NDArr
 
     The limits narrow as the trials grow, so bisection on the logarithm finds it.
     """
-    share = np.asarray(share, dtype=np.float64)
+    share, low, high = (np.asarray(each, dtype=np.float64) for each in (share, low, high))
     fewest, most = np.full(share.shape, np.log(0.5)), np.full(share.shape, np.log(1e12))
     for _ in range(40):
         middle = (fewest + most) / 2
         own_low, own_high = clopper_pearson(share * np.exp(middle), np.exp(middle))
         enclosed = (own_low <= low) & (own_high >= high)
         fewest, most = np.where(enclosed, middle, fewest), np.where(enclosed, most, middle)
-    return np.exp(fewest)
+    trials: NDArray[np.float64] = np.exp(fewest)
+    return trials

@@ -64,7 +64,7 @@ def test_an_unknown_group_is_counted(audit):
     outcome = audit({"group": [*"aabb", ""], "prediction": [1, 0, 1, 0, 1]})
     assert (outcome.result.rows, first(outcome).unknown_rows) == (5, 1)
     assert [group.rows for group in first(outcome).groups] == [2, 2]
-    assert "No value of group in 1 row" in outcome.notes[0]
+    assert "No known value of group in 1 row" in outcome.notes[0]
 
 
 @pytest.mark.parametrize("labels", [{}, {"label": "ynyn"}, {"label": [1, 0, 1, 0]}])

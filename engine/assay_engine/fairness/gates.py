@@ -76,7 +76,8 @@ def _finding(subject: str, gap: Gap | None, ruling: str, attribute: Attribute, l
     figure = "" if withheld_groups(attribute) else f"{span(gap) if gap else 'undefined'}: "
     finding = f"{subject} is {figure}{ruling}."
     if gap and gap.clearest:
-        finding += f" In these rows {contrast(gap.clearest)}, {link} {span(gap.clearest)}."
+        own = "" if figure.startswith(span(gap.clearest)) else f", {link} {span(gap.clearest)}"
+        finding += f" In these rows {contrast(gap.clearest)}{own}."
     return finding
 
 

@@ -52,7 +52,9 @@ class Namer:
             sureness = np.where(value > 0, np.where(low > 0, low, quotient(value, high) - 1), -np.inf)
             if sureness.size and sureness.max() > best:
                 best, at = sureness.max(), np.unravel_index(sureness.argmax(), sureness.shape)
-                lower, higher = (self.values[group] for group in sorted(at, key=lambda g: part.seen.value[g]))
+                lower, higher = (
+                    self.values[group] for group in sorted(map(int, at), key=lambda g: part.seen.value[g])
+                )
                 worse = {True: lower, False: higher, None: None}[self._more_is_better(part.rate, part.label)]
                 found = Pair(
                     value=value[at],

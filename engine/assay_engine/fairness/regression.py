@@ -26,7 +26,7 @@ from assay_engine.fairness.gates import (
 )
 from assay_engine.fairness.outcomes import Outcomes
 from assay_engine.fairness.shares import Codes, Floats, Mask, estimate, quotient
-from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, span, spoken
+from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
 
 Changes = dict[Watched, Change | None]
 
@@ -161,7 +161,8 @@ class Comparison:
 
 
 def _subtract(later: Limits, earlier: Limits) -> Limits:
-    return later[0] - earlier[0], later[1] - earlier[2], later[2] - earlier[1]
+    # Rounded, so that rates read back from a report do not differ from themselves.
+    return (later[0] - earlier[0]).round(12) + 0.0, later[1] - earlier[2], later[2] - earlier[1]
 
 
 def _with_new_groups(earlier: Limits, new: Mask) -> Limits:
@@ -225,7 +226,7 @@ def regression_check(
         )
         causes = [attribute.reasons[field] for field in ("changes", metric) if field in attribute.reasons]
         sentences += causes or [
-            f"The smallest group is {group} ({rows:,} rows)." for rows, group in smallest[:1]
+            f"The smallest group is {group} ({plural(rows, 'row')})." for rows, group in smallest[:1]
         ]
     if withheld:
         sentences.append(withheld_remark(attribute))
