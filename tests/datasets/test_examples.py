@@ -257,3 +257,8 @@ def test_features_chooses_and_orders_columns(examples_of):
     assert examples_of("name,a,b,y\nAda,1,2,0\n", features=["B", "a"]).x.tolist() == [[2, 1]]
     with pytest.raises(InputError, match="holds the labels"):
         examples_of("a,y\n1,0\n", features=["a", "y"])
+
+
+def test_classes_name_or_renumber_whole_number_labels(examples_of):
+    assert examples_of(npz(x=X, y=Y), classes=list("dcba")).y.tolist() == [3, 0, 3, 1]
+    assert examples_of(npz(x=X, y=Y), classes=[3, 1, 0]).y.tolist() == [0, 2, 0, 1]

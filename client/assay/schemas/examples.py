@@ -1,5 +1,6 @@
 """Options that settle how labelled examples are read, where the data alone leaves that open."""
 
+from collections import Counter
 from typing import Annotated
 
 from pydantic import Field, field_validator
@@ -23,6 +24,6 @@ class ExampleOptions(ReadingOptions):
     @field_validator("classes", "features")
     @classmethod
     def _each_once(cls, names: list[str]) -> list[str]:
-        if len(set(names)) < len(names):
-            raise ValueError("give each name once")
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"give each name once, but {twice[0]!r} is repeated")
         return names

@@ -52,11 +52,17 @@ def as_sorted_by_libraries(labels: Categories) -> Categories:
 
 
 def class_indices(
-    labels: Sequence[str], classes: Sequence[str] | None, limits: Limits
+    labels: Sequence[str], classes: Sequence[str] | None, limits: Limits, *, stated: bool
 ) -> tuple[NDArray[np.int64], tuple[str, ...] | None]:
-    """The class index of each distinct label, and the classes' names."""
+    """The class index of each distinct label, and the classes' names.
+
+    Whole-number labels are positions among `stated` classes, the user's own, that are all words.
+    """
     if classes:
         check_limit(limits, "classes", len(classes), "classes")
+        numbered = all(is_index(label) and int(label) < len(classes) for label in labels)
+        if stated and numbered and not any(is_index(class_key(name)) for name in classes):
+            return np.array(list(map(int, labels))), tuple(classes)
         return positions(labels, classes), tuple(classes)
     if all(map(is_index, labels)):
         indices = np.array([int(name) for name in labels])

@@ -110,7 +110,9 @@ def read_examples(
     examples, total = _read(upload_blob(file, limits), options, label, limit)
     if options.features and not examples.feature_names:
         raise InputError(f"--features names the columns of a table, and {file.name} is not one.")
-    indices, class_names = class_indices(examples.labels, classes or options.classes, limits)
+    indices, class_names = class_indices(
+        examples.labels, classes or options.classes, limits, stated=bool(options.classes)
+    )
     x = with_pixels_settled(examples.x, options.pixels, file.name)
     examples = replace(examples, x=x, y=indices[examples.y], class_names=class_names)
     if examples.rows[-1] >= len(x):

@@ -28,13 +28,14 @@ def class_orders(
     if stated:
         _check_stated(stated, outputs, listed)
         return [_in_order(examples, stated)]
-    if listed and (given or all(_NUMBER.fullmatch(class_key(name)) for name in listed)):
+    by_position = not given and list(listed or ()) == list(map(str, range(outputs)))
+    if listed and not by_position and (given or all(_NUMBER.fullmatch(class_key(name)) for name in listed)):
         return [_in_order(examples, listed)]
     orders = []
     highest = 0 if given else max([int(examples.y.max()), *map(int, examples.labels)])
     if not given and highest < outputs:
-        orders.append(replace(examples, class_names=tuple(listed) if listed else None))
-    for names in _sorted_labels(examples, outputs, are_indices=bool(orders)):
+        orders.append(replace(examples, class_names=tuple(listed) if listed and not by_position else None))
+    for names in [] if by_position else _sorted_labels(examples, outputs, are_indices=bool(orders)):
         order = _in_order(examples, names)
         if not any((order.y == other.y).all() for other in orders):
             orders.append(order.noting(f"Classes are numbered from 0 in this order: {listing(names)}."))

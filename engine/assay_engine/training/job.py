@@ -119,6 +119,10 @@ def _uploaded(
             both, folders=replace(both.folders, first_in_colour=split.test.folders.first_in_colour)
         )
     matched = match(model, both, RobustnessOptions(**options.model_dump(include=described)), context.limits)
+    if reason := matched.model.unbounded_decision:
+        raise InputError(
+            f"{model.name} cannot be trained, since its class is not its largest score. {reason}"
+        )
     network, count = matched.network(), len(split.train.y)
     train, test = (replace(matched.examples.take(part), notes=()) for part in (np.s_[:count], np.s_[count:]))
     notes = (*split.notes, *matched.examples.notes)
