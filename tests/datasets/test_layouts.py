@@ -90,6 +90,16 @@ def test_a_row_that_may_be_units_or_data_asks(read, save):
     assert read(content, subheader_rows=0).rows == len(ROWS) + 1
 
 
+@every_format
+def test_a_row_of_dashes_below_the_header_is_skipped(read, save):
+    assert_clean(read(save([HEADER, [None, "-", "-"], *ROWS])))
+
+
+def test_json_lines_below_a_comment_are_not_taken_for_csv(read):
+    with pytest.raises(InputError, match=r"Line 1 .* JSON object"):
+        read('// exported\n{"x": 1, "y": 2}\n{"x": 3, "y": 4}\n')
+
+
 def test_a_second_header_above_words_asks(read):
     with pytest.raises(InputError, match="--subheader-rows"):
         read("Q1,Q2\nsex,hired\n" + "F,yes\nM,no\n" * 9)

@@ -158,6 +158,8 @@ def _count_subheaders(rows: Sequence[Sequence[str]], header: int, below: list[in
         if any(_is_number(cell) for row in candidates for cell in row) or rows[header] in candidates:
             continue
         data = [rows[number] for number in below[count:] if rows[number] != rows[header]]
+        if all(len(filled(row)) > 1 and not "".join(filled(row)).strip("-=_") for row in candidates):
+            return count  # A ruled line, or units of nothing but dashes.
         contrasts = [_contrast(row, data) for row in candidates]
         # One word twice, such as `unknown`, is more likely a value than two names.
         words = [[cell for cell in filled(row) if cell.strip("-=_")] for row in candidates]

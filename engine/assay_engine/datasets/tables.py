@@ -73,7 +73,7 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
 
 def _read_text(blob: Blob, request: Request) -> Table:
     content, notes = read_utf8(blob, request.options.encoding, preview=request.max_rows is not None)
-    if re.match(rb'\s*(\{\s*["}]|\[\s*\{)', content):
+    if re.match(rb'(?:\s++|(?:#|//|```)[^\r\n]*+)*+(\{\s*["}]|\[\s*\{)', content):
         table = without_blanks_and_headers(read_json_lines(blob, content, request), None)
     elif re.match(rb"(?i)(?:\s++|%[^\r\n]*+)*+@relation\s", content):
         from assay_engine.datasets.arff import read_arff
