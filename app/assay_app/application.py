@@ -22,6 +22,7 @@ EXAMPLE_BODIES = {
     "upload_dataset": "-F file=@test.npz ",
     "submit_job": "--json @request.json ",
 }
+EXAMPLE_QUERIES = {"compare_reports": "?first=job_0123abcd&second=job_4567cdef"}
 
 
 class Application(FastAPI):
@@ -49,7 +50,7 @@ class Application(FastAPI):
 def _example(method: str, path: str, name: str) -> str:
     key = '-H "Authorization: Bearer $ASSAY_API_KEY" ' if path.startswith(GUARDED) else ""
     found = next((example for resource, example in EXAMPLE_IDS.items() if resource in path), "")
-    url = path.format(id=found, other="job_4567cdef", name="examples.csv")
+    url = path.format(id=found, name="examples.csv") + EXAMPLE_QUERIES.get(name, "")
     return f'curl -X {method.upper()} {key}{EXAMPLE_BODIES.get(name, "")}"$ASSAY_URL{url}"'
 
 

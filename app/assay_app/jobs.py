@@ -81,6 +81,13 @@ def list_jobs(
     return jobs.list_jobs(*project_of(request), cursor, limit, given(state=state, kind=kind))
 
 
+@router.get("/comparison", responses=documented(404, 409))
+def compare_reports(request: Request, first: str, second: str) -> ReportComparison:
+    """The verdicts and main figures of the jobs `first` and `second` as text, with differing settings."""
+    bodies = (jobs.get_report(*project_of(request), job_id) for job_id in (first, second))
+    return compare(*map(_reports().validate_json, bodies))
+
+
 @router.get("/{id}", response_model=Job, responses=documented(404))
 async def get_job(
     request: Request,
@@ -138,14 +145,6 @@ def get_report(
 
         body = render(_reports().validate_json(body), format)
     return Response(body, headers={"Content-Security-Policy": REPORT_POLICY}, media_type=MEDIA_TYPES[format])
-
-
-@router.get("/{id}/comparison/{other}", responses=documented(404, 409))
-def compare_reports(request: Request, id: str, other: str) -> ReportComparison:
-    """Two jobs' verdicts and main figures side by side, as text, and the settings that differ."""
-    return compare(
-        *(_reports().validate_json(jobs.get_report(*project_of(request), it)) for it in (id, other))
-    )
 
 
 @router.get(

@@ -127,10 +127,8 @@ def test_untidy_text_does_not_change_what_the_model_predicts(client, people, tra
     assert_counts(report, frame, pipeline.predict(frame[FEATURES]) == 1)
 
 
-@pytest.mark.parametrize(
-    ("converts", "options"),
-    [(True, {"threshold": 0}), (False, {"threshold": 0}), (True, {}), (False, {})],
-)
+@pytest.mark.parametrize("converts", [True, False])
+@pytest.mark.parametrize("options", [{"threshold": 0}, {"single_output": "logit"}])
 def test_a_module_with_one_logit(client, people, monkeypatch, converts, options):
     if not converts:
         monkeypatch.setitem(sys.modules, "assay._convert.referee", None)
@@ -141,6 +139,8 @@ def test_a_module_with_one_logit(client, people, monkeypatch, converts, options)
     )
     assert ("model" in report.inputs) == converts
     assert_counts(report, people, people["income"] - people["debt"] > 30.05)
+    with pytest.raises(InputError, match="--single-output"):
+        client.fairness(people, model=module, features=["debt", "income"], protected="sex")
     with pytest.raises(InputError, match="Pass features="):
         client.fairness(people, model=module, protected="sex")
 

@@ -35,6 +35,8 @@ def test_work_that_was_not_done_has_no_figure():
     assert rows(robustness(), robustness("certify"))[UNBROKEN] == ("0.700", "not run", "")
     assert rows(robustness(), robustness("attack"))[CERTIFIED] == ("0.500", "not run", "")
     assert rows(robustness(), robustness(not_attacked=15))[UNBROKEN] == ("0.700", "not run on 15 of 100", "")
+    older = samples.report("robustness", samples.robustness() | {"timed_out": True})
+    assert rows(older, older)[UNBROKEN][0] == "not finished"
 
 
 def test_any_two_kinds_compare(tmp_path):

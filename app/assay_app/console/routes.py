@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse
 
 from assay.kinds import KINDS, ROLES
+from assay.schemas.reading import Dialect
 
 router = APIRouter(include_in_schema=False)
 
@@ -32,6 +33,7 @@ def console_kinds() -> dict[str, Any]:
             "tags": kind.tags,
             "schema": kind.load("request").__name__,
             "inputs": [role for name, role in ROLES.items() if name in kind.inputs],
+            "dialect": [name for name in Dialect.model_fields if name in kind.load("request").model_fields],
             "main": kind.main_options,
             "gates": kind.gates,
         }

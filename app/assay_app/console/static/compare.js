@@ -7,7 +7,7 @@ import { reportFrame } from "./job.js";
 const ROWS = 200;
 
 export async function comparePage(signal, ...ids) {
-  const paths = [`${ids[0]}/comparison/${ids[1]}`, ...ids];
+  const paths = [`comparison?first=${ids[0]}&second=${ids[1]}`, ...ids];
   const [{ results, settings }, ...jobs] = await Promise.all(paths.map((path) => get(`/v1/jobs/${path}`, signal)));
   const titles = jobs.map((job, index) => [
     element("a", { href: `#/jobs/${job.id}` }, ["First", "Second"][index]),

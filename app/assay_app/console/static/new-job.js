@@ -6,7 +6,6 @@ import { field } from "./fields.js";
 import { kindNamed, KINDS } from "./kinds.js";
 import { fetchPreview, previewPanel, uploader } from "./uploads.js";
 
-const DIALECT = ["encoding", "delimiter", "decimal", "header_row", "sheet"];
 const LAST = ["seed", "timeout"];
 const FOR_CLIENTS = ["predicted_locally"];
 const CHOICES = 200;
@@ -28,7 +27,7 @@ export async function newJobPage(signal, name, earlier) {
   Object.assign(values, kind.tags);
 
   const inputs = kind.inputs.map(({ field }) => field);
-  const placed = [Object.keys(kind.tags), inputs, kind.main, kind.gates, DIALECT, LAST, FOR_CLIENTS].flat();
+  const placed = [Object.keys(kind.tags), inputs, kind.main, kind.gates, kind.dialect, LAST, FOR_CLIENTS].flat();
   const others = Object.keys(properties).filter((key) => !placed.includes(key));
   const groups = [kind.main, kind.gates, [...others, ...LAST]].map((keys) => [keys, element("div.fields")]);
   const [common, gates, more] = groups.map(([, node]) => node);
@@ -36,7 +35,6 @@ export async function newJobPage(signal, name, earlier) {
   const baseline = earlierJob && (await jobPicker(earlierJob, properties[earlierJob.field], values, signal));
   const fieldsOf = (keys, columns) =>
     keys.map((key) => field(key, properties[key], required.includes(key), values, columns));
-  const dialectFields = DIALECT.filter((key) => key in properties);
   const sample = element("div");
   let asked = 0;
 
@@ -48,7 +46,7 @@ export async function newJobPage(signal, name, earlier) {
 
   async function look() {
     const turn = ++asked;
-    const dialect = DIALECT.filter((key) => isGiven(values[key])).map((key) => [key, values[key]]);
+    const dialect = kind.dialect.filter((key) => isGiven(values[key])).map((key) => [key, values[key]]);
     fill(sample, element("p.muted", "Reading…"));
     const preview = values.dataset_id ? await fetchPreview(values.dataset_id, dialect, signal) : null;
     if (turn === asked) draw(preview);
@@ -66,7 +64,7 @@ export async function newJobPage(signal, name, earlier) {
   );
   draw(null);
   if (values.dataset_id) look();
-  const reading = element("div.fields", { onchange: look }, fieldsOf(dialectFields, []));
+  const reading = element("div.fields", { onchange: look }, fieldsOf(kind.dialect, []));
   const sections = [
     element("section.card", element("h2", "Files"), pickers, folded("If a table is misread", reading)),
     element("section.card", element("h2", "Options"), common, folded("More options", more)),

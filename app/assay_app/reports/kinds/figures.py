@@ -25,6 +25,9 @@ def _unbroken(result: RobustnessResult, point: CurvePoint) -> Interval | str:
     """An example that the attack did not reach has not withstood it."""
     if point.not_attacked:
         return f"{NOT_RUN} on {point.not_attacked:,} of {result.examples:,}"
+    # A stored report may be older than that count.
+    if result.timed_out and point.unknown and "not_attacked" not in point.model_fields_set:
+        return "not finished"
     return point.unbroken_accuracy
 
 
