@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -22,9 +23,11 @@ from torch import nn
 from torch.nn.utils.parametrizations import orthogonal
 
 from assay import to_onnx
+from assay._convert.fairness import _run_module
 from assay._convert.samples import sample_for
 from assay.errors import ConversionError, InputError
-from assay.schemas.fairness import VOTE_ROUNDING
+from assay.schemas.fairness import VOTE_ROUNDING, FairnessOptions
+from assay_engine.networks.onnx_file import listed_in_metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -198,3 +201,49 @@ def test_an_estimator_that_has_no_onnx_form_or_another_one_is_refused(tmp_path):
     shifted.predict = lambda features: (features[:, 0] > 13).astype(int)
     with pytest.raises(ConversionError, match="decides 3 of 20 rows differently"):
         to_onnx(shifted, x, tmp_path / "m")
+
+
+@pytest.mark.parametrize("kind", ["fitted on the frame", "fitted on an array", "module"])
+def test_the_file_names_its_columns(tmp_path, people, kind):
+    frame, labels = people[0][["net income", "age"]], people[1]
+    fitted_on = frame if kind == "fitted on the frame" else frame.to_numpy()
+    model = nn.Linear(2, 2) if kind == "module" else LogisticRegression().fit(fitted_on, labels)
+    named = onnx.load(to_onnx(model, frame, tmp_path / "named.onnx"))
+    assert listed_in_metadata(named, "features") == ("net income", "age")
+    if kind != "fitted on the frame":
+        unnamed = onnx.load(to_onnx(model, pd.DataFrame(frame.to_numpy()), tmp_path / "unnamed.onnx"))
+        assert listed_in_metadata(unnamed, "features") is None
+
+
+def test_the_sample_has_the_columns_of_the_model_in_its_order(people):
+    frame, labels = people
+    model = LogisticRegression().fit(frame[["net income", "age"]], labels)
+    assert list(sample_for(model, frame.assign(label=labels), {"label": "label"})) == ["net income", "age"]
+
+
+class Ending(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+SMALL = pd.DataFrame({"u": [0.1, 0.4, 0.7, 0.9]})
+
+
+def predicted_locally(function, **options):
+    return _run_module(Ending(function), SMALL, FairnessOptions(protected=["group"], **options))
+
+
+def test_the_range_of_local_scores_does_not_decide_their_kind():
+    u = SMALL["u"].to_numpy()
+    with pytest.raises(InputError, match="--single-output"):
+        predicted_locally(lambda x: x)
+    assert predicted_locally(lambda x: x, single_output="logit").decisions.tolist() == [1, 1, 1, 1]
+    assert predicted_locally(lambda x: x, single_output="probability").decisions.tolist() == [0, 0, 1, 1]
+    pair = predicted_locally(lambda x: x @ torch.tensor([[0.0, 1.0]]))
+    np.testing.assert_allclose(pair.scores[:, 1], 1 / (1 + np.exp(-u)), rtol=1e-6)
+    assert predicted_locally(lambda x: (x - 0.8).sigmoid()[:, 0]).decisions.tolist() == [0, 0, 0, 1]
+    assert predicted_locally(lambda x: (x < 0.2).float()).decisions.tolist() == [1, 0, 0, 0]

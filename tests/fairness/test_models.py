@@ -16,11 +16,12 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from assay_engine.errors import InputError
 from assay_engine.fairness import near_pairs
 from tests.fairness.tables import first
+from tests.networks.models import build
 
 
 def applicants(rows=600):
@@ -226,6 +227,84 @@ def test_small_logits_are_not_taken_for_probabilities(audit):
     assert selected(audit(table, model=model, classes=["0", "1"])) == len(x) > 2
 
 
+def test_a_single_score_of_unknown_kind_is_asked_about(audit):
+    x, table = measurements()
+    x = x.astype(np.float32)
+    tree = DecisionTreeRegressor(max_depth=2, random_state=0).fit(x, x[:, 0] + x[:, 1] / 10 > 0)
+    model = to_onnx(tree, x[:1])
+    for options in ({}, {"classes": ["0", "1"]}):
+        with pytest.raises(InputError, match="--single-output"):
+            audit(table, model=model, **options)
+    assert selected(audit(table, model=model, single_output="probability")) == np.sum(tree.predict(x) > 0.5)
+    assert selected(audit(table, model=model, single_output="logit")) == np.sum(tree.predict(x) > 0)
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "chosen"),
+    [
+        ("best, at = TopK(p, two)", "float[N,2] best, int64[N,2] at", None),
+        ("y = Mul(p, hundred)", "float[N,2] y", 1),
+        ("y = ArgMax<axis=1>(z)", "float[N,2] z, int64[N,1] y", 1),
+        ("y = ArgMax<axis=1>(z) h = Tanh(x)", "float[N,2] p, int64[N,1] y, float[N,3] h", 1),
+        ("a = ArgMax<axis=1>(z) y = Sub(one, a)", "float[N,2] p, int64[N,1] y", 0),
+        ("y = ArgMin<axis=1>(z)", "float[N,2] p, int64[N,1] y", 0),
+        ("c = Gather<axis=1>(p, one) y = Less(c, half)", "float[N,2] p, bool[N,1] y", 0),
+        ("c = Gather<axis=1>(p, zero) y = Less(c, half)", "float[N,2] p, bool[N,1] y", 1),
+        ("c = Gather<axis=1>(p, zero) y = Less(c, half)", "float[N,1] c, bool[N,1] y", 1),
+    ],
+)
+def test_a_threshold_applies_to_the_probability_of_the_positive_class(audit, body, outputs, chosen):
+    """`chosen` is the column of the softmax that rises with class 1."""
+    x, table = measurements()
+    weights = np.array([[0, 1], [0, 0.1], [0, 0]])
+    constants = {"zero": [0], "one": [1], "two": [2], "half": 0.5, "hundred": 100.0}
+    model = build(
+        f"z = MatMul(x, w) p = Softmax(z) {body}", ("N", 3), outputs=outputs, w=weights, **constants
+    )
+    p = softmax(x @ weights, 1)
+    assert selected(audit(table, model=model)) == np.sum(p[:, 1 if chosen is None else chosen] > 0.5)
+    if chosen is None:
+        with pytest.raises(InputError, match="--threshold needs a score"):
+            audit(table, model=model, threshold=0.7)
+    else:
+        assert selected(audit(table, model=model, threshold=0.7)) == np.sum(p[:, chosen] >= 0.7)
+
+
+@pytest.mark.parametrize("options", [{"zipmap": "columns"}, {"zipmap": False, "output_class_labels": True}])
+@pytest.mark.parametrize("classifier", [LogisticRegression(), RandomForestClassifier(5, random_state=0)])
+def test_each_layout_of_skl2onnx_gives_labels_and_scores(audit, classifier, options):
+    x, table = measurements()
+    x = x.astype(np.float32)
+    classifier.fit(x, np.where(x[:, 0] + np.arange(len(x)) % 2 > 0.5, "yes", "no"))
+    model = to_onnx(classifier, x[:1], options=options)
+    assert selected(audit(table, model=model, positive="no")) == np.sum(classifier.predict(x) == "no")
+    strict = audit(table, model=model, positive="no", threshold=0.7)
+    assert selected(strict) == np.sum(classifier.predict_proba(x)[:, 0] >= 0.7)
+
+
+def test_the_user_names_one_of_two_heads(audit):
+    x, table = measurements()
+    heads = {"first": np.eye(3, 2), "second": np.eye(3, 2, -1)}
+    body, outputs = (
+        "logits = MatMul(x, first) other = MatMul(x, second)",
+        "float[N,2] logits, float[N,2] other",
+    )
+    model = build(body, ("N", 3), outputs=outputs, **heads)
+    for options in ({}, {"use_output": "neither"}):
+        with pytest.raises(
+            InputError, match=r"'logits', 'other'.*--use-output|--use-output.*'logits', 'other'"
+        ):
+            audit(table, model=model, **options)
+    assert selected(audit(table, model=model, use_output="other")) == np.sum(x[:, 2] > x[:, 1])
+
+
+def test_the_scores_of_another_head_are_not_those_of_the_label(audit):
+    body = "z = MatMul(x, first) y = ArgMax<axis=1>(z) other = MatMul(x, second) p = Softmax(other)"
+    model = build(body, ("N", 3), outputs="int64[N,1] y, float[N,2] p", first=(3, 2), second=(3, 2))
+    with pytest.raises(InputError, match="--threshold needs a score"):
+        audit(measurements()[1], model=model, threshold=0.5)
+
+
 def test_a_matrix_is_filled_only_where_its_columns_are_clear(audit):
     model, logits = network(2)
     x, table = measurements(50)
@@ -245,6 +324,8 @@ def test_a_model_may_name_its_own_columns_and_classes(audit):
     x, table = measurements(50)
     groups = first(audit(dict(reversed(table.items())), model=model, positive="yes")).groups
     assert sum(line.selected for line in groups) == np.sum(logits(x).argmax(1) == 0)
+    with pytest.raises(InputError, match="--features gives another"):
+        audit(table, model=model, positive="yes", features=["w", "v", "u"])
 
 
 def test_numbered_classes_can_be_given_names(audit):

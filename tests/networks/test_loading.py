@@ -98,12 +98,20 @@ def test_only_what_keeps_the_class_is_stripped(tail, layers, final_relu):
     assert (names(model), model.network.final_relu) == (layers, final_relu)
 
 
-@pytest.mark.parametrize(("tail", "threshold"), [("Identity", 0), ("Sigmoid", 0.5), ("Relu", 0)])
-def test_single_logit(tail, threshold):
+@pytest.mark.parametrize(
+    ("tail", "stated", "threshold"),
+    [
+        ("Identity", "logit", 0),
+        ("Identity", "probability", 0.5),
+        ("Sigmoid", None, 0.5),
+        ("Relu", "logit", 0),
+    ],
+)
+def test_single_score(tail, stated, threshold):
     proto = build(f"z = MatMul(x, w) y = {tail}(z)", (1, 6), w=(6, 1))
     x = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
     expected = run_each(proto, x)[:, 0] > threshold
-    model = import_model(proto, Limits())
+    model = import_model(proto, Limits(), single_output=stated)
     assert names(model) == "Dense"
     assert (model.referee(x)[0] == expected).all()
     assert (model.network(torch.tensor(x).double()).argmax(1).numpy() == expected).all()
@@ -185,8 +193,9 @@ REFUSED = {
     "training mode": linear("y = Dropout(x, half, yes)", half=0.5, yes=True),
     "mix the examples": linear("m = ReduceMean(x, axes) y = Sub(x, m)", ("N", 6), axes=[0]),
     "not floating-point": build("y = Cast<to=1>(x)", (1, 6), kind="uint8", outputs="float[1,6] y"),
-    "only labels": build("y = ArgMax<axis=1>(x)", (1, 6), outputs="int64[1,1] y"),
+    "can be followed": linear("z = MatMul(x, w) y = Cast<to=7>(z)", outputs="int64[1,1] y", w=(6, 1)),
     "2 outputs": build("y = Relu(x) z = Tanh(x)", (1, 6), outputs="float[1,6] y, float[1,6] z"),
+    "--single-output logit": linear("y = MatMul(x, w)", w=(6, 1)),
     "do not depend on its input": linear("y = Identity(w)"),
     "nothing gives": linear("y = Add(x, z) z = Relu(y)"),
     "TENSOR_ELEMENTS": linear("k = ConstantOfShape(huge) y = Add(x, k)", huge=[2**20, 2**20, 6]),

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from assay.schemas.limits import Limits
 from assay_engine.errors import InputError
+from assay_engine.networks.loading import import_model
 from tests.networks.models import build
 from tests.robustness.jobs import run
 
@@ -36,7 +38,7 @@ def test_a_single_probability_is_cut_at_a_half(tail):
     assert (found.radius <= LINE[0][:, 0]).all()
 
 
-@pytest.mark.parametrize("tail", ["s = Sigmoid(x) y = Mul(s, c)", "s = Sigmoid(x) y = Log(s)", "y = Exp(x)"])
+@pytest.mark.parametrize("tail", ["s = Sigmoid(x) y = Mul(s, c)", "s = Sigmoid(x) y = Log(s)"])
 def test_a_single_output_of_one_sign_is_refused(tail):
     with pytest.raises(InputError, match="neither a logit nor a probability"):
         run(build(tail, ("N", 1), c=100.0), LINE)
@@ -54,8 +56,109 @@ def test_the_scores_behind_the_label_are_the_ones_tested():
     outputs, x = "int64[N,1] label, float[N,2] y", PLANE + np.float32([1, 0])
     model = build(body.format("ArgMax"), ("N", 2), outputs=outputs, prior=[1.0, 0.0])
     assert run(model, (PLANE, x.argmax(1)), eps=[0.5]).certified == [farther_than(0.5, x)]
-    with pytest.raises(InputError, match="ArgMin"):
-        run(build(body.format("ArgMin"), ("N", 2), outputs=outputs, prior=[1.0, 0.0]), (PLANE, x.argmax(1)))
+    model = build(body.format("ArgMin"), ("N", 2), outputs=outputs, prior=[1.0, 0.0])
+    assert run(model, (PLANE, x.argmin(1)), eps=[0.5]).certified == [farther_than(0.5, x)]
+
+
+@pytest.mark.parametrize(
+    ("label", "flipped"),
+    [
+        ("out = Cast<to=7>(above)", False),
+        ("out = Where(above, one, zero)", False),
+        ("below = Not(above) out = Cast<to=7>(below)", True),
+    ],
+)
+def test_a_threshold_on_a_softmax_is_certified_up_to_its_boundary(label, flipped):
+    """p₁ > 0.8 just where x₁ − x₀ > log 4."""
+    body = f"y = Softmax(x) p = Gather<axis=1>(y, one) above = Greater(p, level) {label}"
+    model = build(body, ("N", 2), outputs="float[N,2] y, int64[N,1] out", one=[1], zero=[0], level=0.8)
+    x = PLANE + np.array([np.log(4), 0])
+    found = run(model, (PLANE, (x.argmax(1) != flipped) * 1), eps=[0.5])
+    assert found.certified == found.standing == [farther_than(0.5, x)]
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs"),
+    [
+        ("best, at = TopK(x, one)", "float[N,1] best, int64[N,1] at"),
+        ("p = Softmax(x) best, at = TopK(p, two)", "float[N,2] best, int64[N,2] at"),
+        ("best = ReduceMax(x, one) at = ArgMax<axis=1>(x)", "float[N,1] best, int64[N,1] at"),
+        ("at = ArgMax<axis=1>(x) y = Cast<to=1>(at)", "float[N,1] y"),
+        ("a = Identity(x) b = Softmax(x)", "float[N,2] a, float[N,2] b"),
+        ("a = Identity(x) b = ReduceLogSumExp(x, one)", "float[N,2] a, float[N,1] b"),
+        ("logits = Neg(x) b = MatMul(logits, undo)", "float[N,2] logits, float[N,2] b"),
+        ("h = Neg(x) logits = Tanh(h) b = MatMul(h, undo)", "float[N,2] logits, float[N,2] b"),
+        ("p = Softmax(x) a, b = Split<axis=1, num_outputs=2>(p)", "float[N,1] b, float[N,1] a"),
+    ],
+)
+def test_other_outputs_change_no_count(body, outputs):
+    model = build(body, ("N", 2), outputs=outputs, one=[1], two=[2], undo=-np.eye(2))
+    found = run(model, (PLANE, PLANE.argmax(1)), eps=[0.5])
+    assert found.certified == found.standing == [farther_than(0.5, PLANE)]
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "message"),
+    [
+        ("y, at = TopK(x, two)", "float[N,2] y", "best scores but not their classes"),
+        ("y = Identity(x) z = Add(x, prior)", "float[N,2] y, float[N,2] z", "2 outputs"),
+        ("y = ArgMax<axis=1>(x) z = ArgMin<axis=1>(x)", "int64[N,1] y, int64[N,1] z", "2 labels"),
+        ("y = ArgMax<axis=1>(x) z = Sub(one, y)", "int64[N,1] y, int64[N,1] z", "2 labels"),
+        (
+            "y = Mul(x, prior) s = Gather<axis=1>(x, one) z = Cast<to=7>(s)",
+            "float[N,2] y, int64[N,1] z",
+            "none of the 2",
+        ),
+        ("y = MatMul(x, w) z = ArgMin<axis=1>(x)", "float[N,2] y, int64[N,1] z", "not made from its scores"),
+        ("y = Sigmoid(x) z = Round(y)", "float[N,2] y, float[N,2] z", "not one class for each row"),
+    ],
+)
+def test_outputs_that_leave_the_decision_open_are_refused(body, outputs, message):
+    model = build(body, ("N", 2), outputs=outputs, one=[1], two=[2], prior=[1.0, 0.0], w=(2, 2))
+    with pytest.raises(InputError, match=message):
+        run(model, (PLANE, PLANE.argmax(1)))
+
+
+def test_a_label_of_floats_is_not_taken_for_a_summary_of_the_scores():
+    body = "y = Softmax(x) p = Gather<axis=1>(y, one) d = Sub(p, level) s = Sign(d) label = Relu(s)"
+    model = build(body, ("N", 2), outputs="float[N,2] y, float[N,1] label", one=[1], level=0.8)
+    found = run(model, (PLANE, (PLANE[:, 1] - PLANE[:, 0] > np.log(4)) * 1), eps=[0.5])
+    assert (found.result.correct, found.certified) == (len(PLANE), [0])
+
+
+def test_a_label_that_joins_two_tests_is_attacked_and_not_certified():
+    body = "a, b = Split<axis=1, num_outputs=2>(x) u = Greater(a, zero) v = Greater(b, zero) y = And(u, v)"
+    inside = (PLANE > 0).all(1)
+    distance = np.where(inside, PLANE.min(1), np.linalg.norm(PLANE.clip(max=0), axis=1))
+    found = run(build(body, ("N", 2), outputs="bool[N,1] y", zero=0.0), (PLANE, inside * 1), eps=[0.5])
+    assert (found.certified, found.standing) == ([0], [np.sum(distance > 0.5)])
+
+
+@pytest.mark.parametrize(("stated", "standing"), [("logit", 20), ("probability", 15)])
+def test_a_linear_output_is_cut_as_the_user_states(stated, standing):
+    model = build("y = MatMul(x, w)", ("N", 1), w=[[1.0]])
+    assert run(model, LINE, eps=[1], single_output=stated).standing == [standing]
+    with pytest.raises(InputError, match="--single-output"):
+        run(model, LINE)
+    with pytest.raises(InputError, match="so it is no logit"):
+        run(build("y = Sigmoid(x)", ("N", 1)), LINE, single_output="logit")
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [3.0, 5.0, 8.0]])
+@pytest.mark.parametrize(
+    "options", [{"zipmap": "columns"}, {"zipmap": False, "output_class_labels": True}, {"raw_scores": True}]
+)
+def test_each_layout_of_skl2onnx_is_read(options, labels):
+    from skl2onnx import to_onnx
+    from sklearn.linear_model import LogisticRegression
+
+    y = np.c_[PLANE, np.zeros(len(PLANE))][:, : len(labels)].argmax(1)
+    estimator = LogisticRegression().fit(PLANE, np.array(labels)[y])
+    model = import_model(to_onnx(estimator, PLANE[:1], options=options), Limits())
+    assert model.class_names == tuple(str(label).removesuffix(".0") for label in labels)
+    assert estimator.classes_[model.referee(PLANE)[0]].tolist() == estimator.predict(PLANE).tolist()
+    assert not model.unbounded_decision
+    assert not model.network.opaque
 
 
 def test_rounding_that_whole_numbers_hide_is_allowed_for():

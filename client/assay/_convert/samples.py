@@ -21,7 +21,8 @@ def sample_for(model: Any, data: Any, options: Mapping[str, Any]) -> Any:
     rows = _first_rows(model, data, options.get("label"))
     if is_frame(rows):
         return rows
-    rows = rows / 255 if rows.dtype == np.uint8 else rows
+    pixels = rows.dtype == np.uint8 if options.get("pixels") is None else options["pixels"]
+    rows = rows / 255 if pixels else rows
     if not is_module(model):
         return _normalised(rows.reshape(len(rows), -1), options)
 

@@ -22,7 +22,7 @@ from assay_engine.job import InputFile
 from assay_engine.networks.onnx_file import listed_in_metadata, open_session, read_model, run_session
 from assay_engine.networks.outputs.graph import LINEAR_LAYERS
 from assay_engine.networks.outputs.kinds import UnknownKindError
-from assay_engine.networks.outputs.reading import read_outputs
+from assay_engine.networks.outputs.reading import keep_output, read_outputs
 
 # The rows on which the file is first run, to see what its outputs are.
 PROBE_ROWS = 61
@@ -118,6 +118,7 @@ class TableModel:
 
 def load_table_model(file: InputFile, table: Table, options: FairnessOptions, limits: Limits) -> TableModel:
     proto = read_model(file, limits)
+    keep_output(proto, options.use_output)
     listed = list(listed_in_metadata(proto, "features") or ())
     own, asked = (list(map(name_key, names)) for names in (listed, options.features))
     if asked != own and sorted(asked) == sorted(own):

@@ -15,7 +15,12 @@ from assay_engine.fairness.outcomes import ModelOutput
 from assay_engine.fairness.shares import Floats, Mask
 from assay_engine.networks.outputs.decision import in_class_order
 from assay_engine.networks.outputs.heads import ends_linearly, head_of_largest, is_rectified
-from assay_engine.networks.outputs.kinds import class_probabilities, lone_score_kind, several_kind
+from assay_engine.networks.outputs.kinds import (
+    class_probabilities,
+    is_probability,
+    lone_score_kind,
+    several_kind,
+)
 from assay_engine.networks.outputs.reading import Reading, class_name
 from assay_engine.networks.outputs.spans import span
 
@@ -84,7 +89,7 @@ class Outputs:
     def _scored_classes(self, found: list[Any], width: int | None) -> tuple[Any, ...] | None:
         """Every value of the label, in the order of the scores, if a list of them has all those `found`."""
         numbers = tuple(range(width or len(self.names)))
-        for classes in (self.reading.classes, self.reading.names, tuple(self.names), numbers):
+        for classes in (self.reading.classes, self.reading.listed, tuple(self.names), numbers):
             fits = classes is self.reading.classes or width in (None, len(classes))
             if fits and set(found) <= set(classes):
                 return classes
@@ -93,7 +98,7 @@ class Outputs:
 
 def plan_outputs(reading: Reading, options: FairnessOptions) -> Outputs:
     graph, scores, names = reading.graph, reading.scores, options.classes or reading.names
-    if scores is None:
+    if scores is None or not _are_by_class(reading, scores):
         return Outputs(reading, None, "raw", names)
     bounds, linear = span(graph, scores), ends_linearly(graph, scores)
     if graph.width(scores) == 1:
@@ -113,8 +118,29 @@ def plan_outputs(reading: Reading, options: FairnessOptions) -> Outputs:
     if head.logits != graph.unwrapped(scores) and head.sign > 0 and head.width > 1 and not head.final_relu:
         # Percentages, say, or logarithms of probabilities.
         return Outputs(reading, head.logits, "logit", names)
-    is_margin = not linear or (sample.shape[1] == 2 and _are_opposite(sample))
+    # A scikit-learn model gives probabilities if it has any, so its other scores are margins.
+    is_estimator = any(node.domain == "ai.onnx.ml" for node in graph.nodes)
+    is_margin = is_estimator or not linear or (sample.shape[1] == 2 and _are_opposite(sample))
     return Outputs(reading, scores, "raw" if reading.label and is_margin else "logit", names)
+
+
+def _are_by_class(reading: Reading, scores: str) -> bool:
+    """Where the label is no single choice, only its agreeing with the scores shows whose each one is."""
+    graph, label = reading.graph, reading.label
+    if label is None or len(label.choices) == 1:
+        return True
+    sample = graph.by_row(scores)
+    if sample.shape[1] == 1:
+        sample = class_probabilities(
+            sample, "probability" if is_probability(span(graph, scores)) else "logit"
+        )
+    known = np.isfinite(sample).all(axis=1)
+    found = graph.by_row(label.tensor)[known, 0].tolist()
+    return any(
+        [classes[column] for column in sample[known].argmax(axis=1)] == found
+        for classes in (reading.classes, reading.listed, range(sample.shape[1]))
+        if len(classes) == sample.shape[1]
+    )
 
 
 def _are_opposite(scores: NDArray[Any]) -> bool:

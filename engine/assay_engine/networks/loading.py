@@ -21,7 +21,7 @@ from assay_engine.networks.layers import Shape
 from assay_engine.networks.onnx_file import open_session, read_model
 from assay_engine.networks.outputs.decision import Decision, before_choices, read_decision
 from assay_engine.networks.outputs.graph import DEFAULT_OPSET
-from assay_engine.networks.outputs.reading import Reading, class_name, read_outputs
+from assay_engine.networks.outputs.reading import Reading, class_name, keep_output, read_outputs
 from assay_engine.networks.referee import Referee
 from assay_engine.networks.rounding import Rounding, summarise
 from assay_engine.networks.signature import Signature, read_signature
@@ -103,8 +103,10 @@ def import_model(
     limits: Limits,
     example_shape: Shape | None = None,
     single_output: SingleOutput | None = None,
+    use_output: str | None = None,
 ) -> Model:
-    """`proto` comes from `read_model`."""
+    """`proto` comes from `read_model`, and is changed."""
+    keep_output(proto, use_output)
     try:
         return _import_either_way(_in_standard_form(proto, limits), limits, example_shape, single_output)
     except (ValueError, TypeError, LookupError, AttributeError) as error:

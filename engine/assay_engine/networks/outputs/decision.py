@@ -11,7 +11,15 @@ from onnx import TensorProto
 
 from assay.schemas.model_reading import SingleOutput
 from assay_engine.errors import InputError
-from assay_engine.networks.outputs.graph import Array, Graph, attribute, downstream, reads
+from assay_engine.networks.outputs.graph import (
+    LINEAR_LAYERS,
+    Array,
+    Graph,
+    attribute,
+    downstream,
+    reads,
+    upstream,
+)
 from assay_engine.networks.outputs.heads import Head, head_of_largest, head_of_threshold, is_rectified
 from assay_engine.networks.outputs.kinds import is_probability, single_kind
 from assay_engine.networks.outputs.labels import COMPARISONS, RANKINGS, Label
@@ -70,7 +78,9 @@ def before_choices(graph: onnx.GraphProto) -> list[str]:
         if node.op_type in choosing or (node.op_type == "Cast" and attribute(node, "to") not in FLOATS)
         for name in filter(None, node.output)
     ]
-    after = downstream(graph.node, starts)
+    layers = [node.output[0] for node in graph.node if node.op_type in LINEAR_LAYERS]
+    # A comparison that a later layer reads is a part of the network.
+    after = downstream(graph.node, set(starts) - upstream(graph.node, layers))
     read = [name for node in graph.node if not after.isdisjoint(node.output) for name in reads(node)]
     made = {name for node in graph.node for name in node.output}
     ends = dict.fromkeys([*(output.name for output in graph.output), *read])
@@ -126,8 +136,7 @@ def _guided_by_scores(reading: Reading, label: Label) -> Decision:
         head = head_of_largest(graph, scores)
     else:
         head = head_of_threshold(graph, scores, 0.5 if is_probability(span(graph, scores)) else 0.0)
-    is_text = graph.value(label.tensor).dtype.kind == "O"
-    classes = reading.names if is_text and len(reading.names) == head.classes else range(head.classes)
+    classes = reading.listed if len(reading.listed) == head.classes else range(head.classes)
     return Decision(
         head,
         _class_logits(graph, head),

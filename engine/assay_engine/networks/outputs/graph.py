@@ -20,6 +20,9 @@ RESHAPES = ("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 SELECTIONS = ("Gather", "Slice", "Split", "ArrayFeatureExtractor")
 CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
 LINEAR_LAYERS = ("Gemm", "MatMul", "Conv")
+LEARNED = (
+    *LINEAR_LAYERS, *CLASSIFIERS, "LinearRegressor", "SVMRegressor", "TreeEnsemble", "TreeEnsembleRegressor",
+)  # fmt: skip
 # How far back from an output a recursive reading goes. No exporter writes a longer head.
 MOST_STEPS = 64
 # For a file that has only the operators of ai.onnx.ml, and so names no version of the others.
@@ -46,15 +49,25 @@ def downstream(
     operands: Callable[[onnx.NodeProto], Iterable[str]] = reads,
 ) -> set[str]:
     """`sources`, and every tensor computed from them."""
-    made_from = defaultdict(list)
+    made_from: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
         for name in operands(node):
             made_from[name] += filter(None, node.output)
-    found, waiting = set(), list(sources)
+    return _reachable(sources, made_from)
+
+
+def upstream(nodes: Iterable[onnx.NodeProto], names: Iterable[str], stop: Iterable[str] = ()) -> set[str]:
+    """`names` and all that they are computed from, looking behind none of `stop`."""
+    ends = set(stop)
+    return _reachable(names, {name: list(reads(node)) for node in nodes for name in set(node.output) - ends})
+
+
+def _reachable(starts: Iterable[str], neighbours: Mapping[str, list[str]]) -> set[str]:
+    found, waiting = set(), list(starts)
     while waiting:
         if (name := waiting.pop()) not in found:
             found.add(name)
-            waiting += made_from[name]
+            waiting += neighbours.get(name, ())
     return found
 
 
@@ -93,14 +106,7 @@ class Graph:
         return [] if node is None else [each for each in _values_read(node) if each in self.varying]
 
     def upstream(self, names: Iterable[str], stop: Iterable[str] = ()) -> set[str]:
-        """`names` and all that they are computed from, looking behind none of `stop`."""
-        found, waiting, ends = set(), list(names), set(stop)
-        while waiting:
-            if (name := waiting.pop()) not in found:
-                found.add(name)
-                if name in self.makers and name not in ends:
-                    waiting += reads(self.makers[name])
-        return found
+        return upstream(self.nodes, names, stop)
 
     def value(self, name: str) -> Array:
         """What the tensor holds when the file runs on the example rows."""
@@ -231,6 +237,6 @@ class Graph:
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
-        used = self.upstream(output.name for output in self.proto.graph.output)
+        used = self.upstream(it.name for it in self.proto.graph.output if it.name in self.varying)
         tensors = (name for name in self.makers if name in used and self.op(name) != "ZipMap")
         return open_session(self.model(tensors), threads=1)

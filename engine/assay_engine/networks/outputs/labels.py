@@ -15,6 +15,7 @@ import onnx
 
 from assay_engine.networks.outputs.graph import (
     CLASSIFIERS,
+    LEARNED,
     MOST_STEPS,
     RESHAPES,
     SELECTIONS,
@@ -58,16 +59,25 @@ class Label:
 
 
 def is_discrete(graph: Graph, name: str) -> bool:
-    """Whether it moves only in steps, as a label does even when it is cast to a float."""
+    """Whether it moves only in steps, as a label does even when it is cast to a float.
+
+    Scores may be computed from steps too, such as votes or quantised activations. So several values a row
+    count only if they are steps recoded, and one value only if no learned layer lies between.
+    """
+    name = (graph.column(name) or (name,))[0] if graph.is_float(name) else name
+    is_single = graph.width(name) == 1
 
     @cache
     def check(name: str, steps: int) -> bool:
         op, operands = graph.op(name), graph.operands(name)
+        if not op:
+            return False
         if not graph.is_float(name) or op in STEPS:
             return True
-        return op in RECODINGS and steps > 0 and all(check(operand, steps - 1) for operand in operands)
+        follows = op not in (*LEARNED, "DequantizeLinear") if is_single else op in RECODINGS
+        return follows and steps > 0 and all(check(operand, steps - 1) for operand in operands)
 
-    return check(name, MOST_STEPS)
+    return not graph.is_float(name) or check(name, MOST_STEPS)
 
 
 def read_label(graph: Graph, name: str) -> Label:

@@ -1,5 +1,6 @@
 """Accounts for every output of a file, by its structure and by running it. Names play no part."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,9 @@ from assay_engine.networks.outputs.labels import (
     picks_smallest,
     read_label,
 )
-from assay_engine.networks.outputs.scores import candidate_scores
+from assay_engine.networks.outputs.scores import candidate_scores, learned_layers
+
+WHICH_OUTPUT = "Name the one that is acted on with --use-output."
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class Reading:
     """Every value of the label, in the order of the scores. Empty where the file does not show them."""
     names: tuple[str, ...]
     """What the file calls the classes that it only numbers, if anything."""
+
+    @property
+    def listed(self) -> tuple[Any, ...]:
+        """The `names` as values of the label, which may be numbers."""
+        is_text = self.label is None or self.graph.value(self.label.tensor).dtype.kind == "O"
+        if is_text:
+            return self.names
+        return tuple(map(int, self.names)) if all(re.fullmatch(r"-?\d+", it) for it in self.names) else ()
 
 
 def read_outputs(proto: onnx.ModelProto, feed: Mapping[str, Array], rows: int) -> Reading:
@@ -57,15 +68,26 @@ def read_outputs(proto: onnx.ModelProto, feed: Mapping[str, Array], rows: int) -
     if label is None and steps and (len(outputs) > 1 or not graph.is_float(steps[0])):
         raise InputError(
             f"The model's output {steps[0][:80]!r} moves in steps, as a decision does, but is not one class "
-            "for each row. Export the model with one label, or with its class scores alone."
+            "for each row. Export the model with one label, or name its class scores with --use-output."
         )
     numbers = [name for name in outputs if graph.is_float(name) and name not in (it.tensor for it in labels)]
-    candidates = candidate_scores(graph, [name for name in numbers if label is None or name not in steps])
     names = _listed_names(graph, label)
     if label is None:
-        return Reading(graph, None, _only_scores(candidates), (), names)
-    scores, classes = _scores_beside(graph, label, candidates)
+        return Reading(graph, None, _only_scores(candidate_scores(graph, numbers)), (), names)
+    related = _from_same_layers(graph, label, [name for name in numbers if name not in steps])
+    scores, classes = _scores_beside(graph, label, candidate_scores(graph, related))
     return Reading(graph, label, scores, classes, names)
+
+
+def keep_output(proto: onnx.ModelProto, name: str | None) -> None:
+    """Removes all outputs but the one that the user names, if any."""
+    if name is None:
+        return
+    names = [output.name for output in proto.graph.output]
+    if name not in names:
+        raise InputError(f"--use-output {name[:80]!r} is none of the model's outputs, {_listed(names)}.")
+    place = names.index(name)
+    del proto.graph.output[place + 1 :], proto.graph.output[:place]
 
 
 def class_name(value: Any) -> str:
@@ -76,7 +98,8 @@ def class_name(value: Any) -> str:
 def _is_label(graph: Graph, label: Label, *, alone: bool) -> bool:
     if graph.width(label.tensor) > 1 and not label.table:
         return False
-    if not graph.is_float(label.tensor):
+    # A cast between floats is unwrapped, so one that is left is from integers.
+    if not graph.is_float(label.tensor) or graph.op(graph.unwrapped(label.tensor)) == "Cast":
         return True
     # Alone, a rounded number or a choice among fractions is a score.
     if alone:
@@ -100,7 +123,7 @@ def _one_label(graph: Graph, labels: Sequence[Label]) -> Label | None:
     if len(decisions) > 1 or len(set(map(frozenset, tables))) < len(tables):
         raise InputError(
             f"The model gives {len(labels)} labels that may differ ({_listed([it.tensor for it in labels])})."
-            " Export it with only the one that is acted on."
+            f" {WHICH_OUTPUT}"
         )
     return max(labels, key=lambda label: label.table != tuple(range(len(label.table))))
 
@@ -120,9 +143,21 @@ def _only_scores(candidates: Sequence[str]) -> str:
     if len(candidates) > 1:
         raise InputError(
             f"The model has {len(candidates)} outputs that could be its class scores ({_listed(candidates)})."
-            " Export it with only the one that is acted on, or with its label as well."
+            f" {WHICH_OUTPUT}"
         )
     return candidates[0]
+
+
+def _from_same_layers(graph: Graph, label: Label, outputs: Sequence[str]) -> list[str]:
+    own, layers = learned_layers(graph, label.tensor), {name: learned_layers(graph, name) for name in outputs}
+    later = [name for name in outputs if own < layers[name]]
+    if later and (not own or len(label.choices) != 1):
+        # An id that is passed through, say, or a count of active units.
+        raise InputError(
+            f"The model's output {label.tensor[:80]!r} could be a label, but is not made from its scores "
+            f"({_listed(later)}). {WHICH_OUTPUT}"
+        )
+    return [name for name in outputs if layers[name] == own]
 
 
 def _scores_beside(graph: Graph, label: Label, found: Sequence[str]) -> tuple[str | None, tuple[Any, ...]]:
@@ -175,4 +210,4 @@ def _listed_names(graph: Graph, label: Label | None) -> tuple[str, ...]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:80]) for name in names[:5])
+    return ", ".join(repr(name[:80]) for name in names[:20])

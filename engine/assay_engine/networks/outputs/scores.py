@@ -3,12 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from assay_engine.networks.outputs.graph import CLASSIFIERS, LINEAR_LAYERS, Graph, attribute, downstream
+from assay_engine.networks.outputs.graph import LEARNED, Graph, attribute, downstream
 from assay_engine.networks.outputs.heads import is_softmax, order_source
 from assay_engine.networks.outputs.kinds import is_probability
 from assay_engine.networks.outputs.spans import span
-
-LEARNED = (*LINEAR_LAYERS, *CLASSIFIERS, "LinearRegressor", "TreeEnsemble", "TreeEnsembleRegressor")
 
 
 def candidate_scores(graph: Graph, outputs: Sequence[str]) -> list[str]:
@@ -32,6 +30,11 @@ def candidate_scores(graph: Graph, outputs: Sequence[str]) -> list[str]:
             if other != name
         )
     ]
+
+
+def learned_layers(graph: Graph, name: str) -> set[str]:
+    """Those that it depends on. Scores and a label belong together if they have the same."""
+    return {graph.makers[each].output[0] for each in graph.upstream([name]) if graph.op(each) in LEARNED}
 
 
 def _with_columns_joined(graph: Graph, outputs: Sequence[str]) -> list[str]:
