@@ -20,7 +20,9 @@ from assay_engine.job import InputFile
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 # What macOS, Windows, Office and tools leave in a folder unasked.
-_LITTER = re.compile(r"(^|/)(\.[^./]|~\$|__macosx/|__pycache__/|(thumbs\.db|desktop\.ini|icon\r)$)", re.I)
+_SYSTEM_FILES = re.compile(
+    r"(^|/)(\.[^./]|~\$|__macosx/|__pycache__/|(thumbs\.db|desktop\.ini|icon\r)$)", re.I
+)
 _ENCRYPTED, _UTF8_NAMES = 0x1, 0x800
 _UNICODE_PATH_FIELD = 0x7075
 
@@ -29,7 +31,7 @@ _UNICODE_PATH_FIELD = 0x7075
 class Archive:
     name: str
     files: dict[str, Blob]
-    """By path, sorted, without litter."""
+    """By path, sorted, without hidden and system files."""
     sizes: dict[str, int]
 
     @property
@@ -62,7 +64,7 @@ def open_archive(file: InputFile, limits: Limits) -> Iterator[Archive]:
 
 @contextmanager
 def unzipped(blob: Blob) -> Iterator[Archive]:
-    """The members' declared sizes are paid for at once: zipfile never inflates a member past its own."""
+    """Declared sizes count against the limit at once: zipfile never inflates a member past its own."""
     with blob.open() as stream:
         with reading(blob.name, ValueError, OSError):
             _check_directory(stream, blob.limits)
@@ -71,7 +73,7 @@ def unzipped(blob: Blob) -> Iterator[Archive]:
         entries: dict[str, zipfile.ZipInfo] = {}
         for entry in archive.filelist:
             path = _path(entry)
-            if path.endswith("/") or _LITTER.search(path):
+            if path.endswith("/") or _SYSTEM_FILES.search(path):
                 continue
             _check_entry(entry, path, blob.name)
             if entries.setdefault(path, entry) is not entry:
@@ -99,7 +101,7 @@ def _check_directory(stream: IO[bytes], limits: Limits) -> None:
     """Refuse too many members before zipfile builds an object for each."""
     private: Any = zipfile
     if end := private._EndRecData(stream):
-        # The stated count can lie; real entries take far less than 256 bytes of the directory.
+        # The stated count may be false; real entries take far less than 256 bytes of the directory.
         count = max(end[private._ECD_ENTRIES_TOTAL], end[private._ECD_SIZE] // 256)
         check_limit(limits, "archive_members", count, "files in the archive")
 

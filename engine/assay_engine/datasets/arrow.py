@@ -64,7 +64,7 @@ def encode(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
 
 
 def take(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
-    """A few rows do not carry a large dictionary with them."""
+    """The rows at `indices`, decoded if their dictionary is longer than they are."""
     taken = column.take(indices)
     if pa.types.is_dictionary(taken.type) and any(
         len(chunk.dictionary) > len(taken) for chunk in taken.chunks

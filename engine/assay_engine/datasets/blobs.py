@@ -77,7 +77,7 @@ def upload_blob(file: InputFile, limits: Limits) -> Blob:
 
 
 def recognise(blob: Blob) -> Format:
-    """By the first bytes, since an upload need not have a telling name."""
+    """By the first bytes, since an upload need not have a suffix."""
     head = blob.head(32)
     if not head:
         raise InputError(f"{blob.name} is empty.")
@@ -88,16 +88,16 @@ def recognise(blob: Blob) -> Format:
 
 
 def gunzipped(blob: Blob) -> Blob:
-    """Each inflated byte is paid for once, however often the blob is opened."""
-    paid = 0
+    """Each inflated byte counts against the limit once, however often the blob is opened."""
+    counted = 0
 
     class Inflating(gzip.GzipFile):
         def read(self, size: int | None = -1) -> bytes:
-            nonlocal paid
+            nonlocal counted
             data = super().read(size)
-            due = max(0, self.tell() - paid)
-            paid += due
-            blob.budget.spend(due)
+            new = max(0, self.tell() - counted)
+            counted += new
+            blob.budget.spend(new)
             return data
 
     def open_stream() -> Any:

@@ -11,9 +11,10 @@ import pyarrow.csv as arrow_csv
 from assay_engine.datasets.aligned import without_alignment
 from assay_engine.datasets.arrow import CODED
 from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.filler import without_blanks_and_headers, without_footer
-from assay_engine.datasets.header import Request, column_names, extent, find_header
+from assay_engine.datasets.header import Request, column_names, extent
+from assay_engine.datasets.header_rows import find_header
 from assay_engine.datasets.names import quoted
+from assay_engine.datasets.non_data_rows import without_blanks_and_headers, without_footer
 from assay_engine.datasets.numbers import notation_of
 from assay_engine.datasets.remarks import MOST_FOOTER_ROWS, filled, footer_notes, is_captioned, is_remark
 from assay_engine.datasets.table import Table
@@ -135,15 +136,15 @@ def _parse(
     text.write(body)
     text.write(f"\n{delimiter.join([_END] * len(types))}\n".encode())
     buffer, block = text.getvalue(), _BLOCK_BYTES * (1 + len(types) // _BLOCK_COLUMNS)
-    misfits: list[arrow_csv.InvalidRow] = []
+    invalid_rows: list[arrow_csv.InvalidRow] = []
 
-    def on_misfit(row: arrow_csv.InvalidRow) -> str:
-        if not misfits and row.text.strip(f' \t"{delimiter}') and _END not in row.text:
-            misfits.append(row)
+    def on_invalid_row(row: arrow_csv.InvalidRow) -> str:
+        if not invalid_rows and row.text.strip(f' \t"{delimiter}') and _END not in row.text:
+            invalid_rows.append(row)
         return "skip"
 
     def read(*, threads: bool) -> pa.Table:
-        handler = None if threads else on_misfit
+        handler = None if threads else on_invalid_row
         return arrow_csv.read_csv(
             pa.BufferReader(buffer),
             arrow_csv.ReadOptions(column_names=list(types), block_size=block, use_threads=threads),
@@ -158,10 +159,10 @@ def _parse(
             table = read(threads=False)  # Only on one thread does Arrow number the rows.
         except pa.ArrowInvalid as error:
             raise InputError(f"{file} has a quote that is never closed, or a row of megabytes.") from error
-    if misfits:
+    if invalid_rows:
         raise InputError(
-            f"In {file}, data row {misfits[0].number:,} has {misfits[0].actual_columns:,} cells where the "
-            f"header has {len(types):,}: {quoted(misfits[0].text)}. Mend that row, or "
+            f"In {file}, data row {invalid_rows[0].number:,} has {invalid_rows[0].actual_columns:,} cells "
+            f"where the header has {len(types):,}: {quoted(invalid_rows[0].text)}. Mend that row, or "
             "if the file was misread, set --delimiter, --header-row or --footer-rows."
         )
     closed = len(table) and table.column(len(types) - 1)[-1].as_py() == _END

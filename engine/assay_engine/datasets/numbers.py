@@ -39,13 +39,13 @@ class Notation:
     """What is known of a table's decimal mark before its values are seen."""
 
     decimal: str | None = None
-    """The user's word."""
+    """The mark given with --decimal."""
     likely: str | None = None
     """The mark that the table as a whole shows."""
     point_may_group: bool = False
     """Whether `1.000` could be one thousand."""
     percent: str | None = None
-    """The user's word on whether `12%` is a fraction or the number 12."""
+    """From --percent: whether `12%` is a fraction or the number 12."""
 
 
 def notation_of(cells: Iterable[str], decimal: str | None, *, semicolons: bool = False) -> Notation:

@@ -76,7 +76,7 @@ class Table:
         """Whether the column holds numbers and nothing else. Codes such as `01234` are not numbers."""
         name = self.resolve(name)
         column = self.columns[name]
-        # The first rows give away most columns of words.
+        # The first rows are enough to rule out most columns of words.
         if parse_numbers(column[:64].cast(pa.string()), Notation()).invalid.any():
             return False
         parsed = self._parse(name)

@@ -12,10 +12,10 @@ from assay_engine.datasets.archives import unzipped
 from assay_engine.datasets.arrays import array_table
 from assay_engine.datasets.blobs import Blob, gunzipped, in_memory, recognise, upload_blob
 from assay_engine.datasets.delimited import read_delimited
-from assay_engine.datasets.filler import without_blanks_and_headers, without_filler
 from assay_engine.datasets.header import Request
 from assay_engine.datasets.json_lines import read_json_lines
 from assay_engine.datasets.names import listing
+from assay_engine.datasets.non_data_rows import without_blanks_and_headers, without_total_and_index
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.text import read_utf8
 from assay_engine.errors import InputError, check_limit
@@ -35,7 +35,7 @@ def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Tabl
         table = table.take(np.arange(request.max_rows))
     check_limit(blob.limits, "rows", table.rows, "rows")
     if table.rows and table.columns:
-        table = without_filler(table)
+        table = without_total_and_index(table)
     if not table.rows or not table.columns:
         raise InputError(f"{blob.name} has a header but no rows.")
     return replace(table, notation=replace(table.notation, percent=request.options.percent))

@@ -8,7 +8,7 @@ from assay_engine.datasets.blobs import Blob
 from assay_engine.errors import InputError
 
 NOT_A_TABLE = "is not a table in a supported format (CSV, TSV, JSON Lines, ARFF, Parquet, xlsx, xls, ods)."
-# What Excel and Notepad write. A wider choice would trade a clear message for garbled names.
+# What Excel and Notepad write. A wider choice would garble names where it now gives a clear message.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _PREVIEW_BYTES = 2**21
 

@@ -34,7 +34,7 @@ def from_values(values: Sequence[Any], decimal: str | None) -> pa.Array:
     if float not in kinds:
         return texts
     is_float = from_numpy(np.array([type(value) is float for value in values]))
-    return pc.if_else(is_float, _unmistakable(texts, decimal), texts)
+    return pc.if_else(is_float, _unambiguous(texts, decimal), texts)
 
 
 def as_text(value: object) -> str:
@@ -63,7 +63,7 @@ def concatenate(chunks: Sequence[pa.Array], decimal: str | None) -> pa.ChunkedAr
     """One column, as text if the chunks' types differ."""
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = [
-            _unmistakable(_digits(chunk), decimal)
+            _unambiguous(_digits(chunk), decimal)
             if pa.types.is_floating(chunk.type)
             else chunk.cast(pa.string())
             for chunk in chunks
@@ -78,7 +78,7 @@ def _digits(floats: pa.Array) -> pa.Array:
     return pc.if_else(whole, floats.cast(pa.int64(), safe=False).cast(pa.string()), floats.cast(pa.string()))
 
 
-def _unmistakable(numbers: pa.Array, decimal: str | None) -> pa.Array:
-    """Respelt to keep their values among texts of any notation: 1.2340 cannot be taken for thousands."""
+def _unambiguous(numbers: pa.Array, decimal: str | None) -> pa.Array:
+    """Write floats so that any notation reads them alike: 1.234 becomes 1.2340, which is not thousands."""
     numbers = pc.replace_substring_regex(numbers, r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\10")
     return pc.replace_substring(numbers, ".", decimal) if decimal else numbers

@@ -16,10 +16,11 @@ from python_calamine import (
 
 from assay_engine.datasets.archives import Archive
 from assay_engine.datasets.blobs import Blob, reading
-from assay_engine.datasets.filler import without_blanks_and_headers, without_footer
-from assay_engine.datasets.header import SAMPLE_ROWS, Request, column_names, extent, find_header
+from assay_engine.datasets.header import SAMPLE_ROWS, Request, column_names, extent
+from assay_engine.datasets.header_rows import find_header
 from assay_engine.datasets.merged_cells import Range, ods_merged_ranges
 from assay_engine.datasets.names import find_name, listing, name_key, quoted
+from assay_engine.datasets.non_data_rows import without_blanks_and_headers, without_footer
 from assay_engine.datasets.numbers import notation_of
 from assay_engine.datasets.table import Table
 from assay_engine.datasets.values import as_text, from_values
@@ -28,7 +29,7 @@ from assay_engine.errors import InputError, check_limit
 _CELL_BYTES = 64
 _FILLED_CELL = re.compile(rb"""r=["']([A-Z]+\d{1,18})["'][^<>]*+(?<!/)>""")
 
-_Rows = list[list[Any]]
+_Cells = list[list[Any]]
 
 
 def read_workbook(blob: Blob, archive: Archive | None, request: Request) -> Table:
@@ -64,7 +65,7 @@ def _candidates(workbook: CalamineWorkbook, chosen: str | None, file: str) -> li
     ]
 
 
-def _read_sheets(blob: Blob, archive: Archive | None, request: Request) -> dict[str, _Rows]:
+def _read_sheets(blob: Blob, archive: Archive | None, request: Request) -> dict[str, _Cells]:
     is_xlsx = archive is not None and "xl/workbook.xml" in archive.files
     merged = archive is None  # Looking for merged cells makes calamine read an xlsx sheet twice.
     ods_ranges, sheets = {}, {}
@@ -72,7 +73,7 @@ def _read_sheets(blob: Blob, archive: Archive | None, request: Request) -> dict[
     with blob.open() as stream, reading(blob.name, CalamineError, OSError, ValueError, ParseError):
         if archive and is_xlsx:
             for content in (archive.read(member) for member in archive.members if member.endswith(".xml")):
-                _pay_for_grid(content, blob)
+                _check_grid_size(content, blob)
                 merged |= b"mergeCell" in content
         workbook = _open(stream, blob.name)
         if archive and not is_xlsx:
@@ -96,9 +97,9 @@ def _open(stream: IO[bytes], file: str) -> CalamineWorkbook:
         ) from error
 
 
-def _rows(sheet: CalamineSheet, count: int | None, merged: list[Range]) -> _Rows:
+def _rows(sheet: CalamineSheet, count: int | None, merged: list[Range]) -> _Cells:
     """A cell that is merged down a column counts for each of its rows."""
-    rows: _Rows = sheet.to_python(skip_empty_area=False, nrows=count)
+    rows: _Cells = sheet.to_python(skip_empty_area=False, nrows=count)
     filled_to: dict[int, int] = {}
     for (top, left), (bottom, right) in sorted(merged):
         if left == right and filled_to.get(left, -1) < top < len(rows) and left < len(rows[top]):
@@ -108,7 +109,7 @@ def _rows(sheet: CalamineSheet, count: int | None, merged: list[Range]) -> _Rows
     return rows
 
 
-def _pay_for_grid(sheet: bytes, blob: Blob) -> None:
+def _check_grid_size(sheet: bytes, blob: Blob) -> None:
     """calamine allocates a sheet's whole rectangle, so two far-apart cells can ask for terabytes."""
     if cells := b" ".join(_FILLED_CELL.findall(sheet)):
         columns = set(cells.translate(None, digits.encode()).split())
@@ -119,7 +120,7 @@ def _pay_for_grid(sheet: bytes, blob: Blob) -> None:
         blob.budget.spend(_CELL_BYTES * width * max(map(int, rows)))
 
 
-def _choose_sheet(sheets: dict[str, _Rows], request: Request, file: str) -> str:
+def _choose_sheet(sheets: dict[str, _Cells], request: Request, file: str) -> str:
     filled = [name for name, rows in sheets.items() if any(map(extent, rows))]
     if not filled:
         raise InputError(f"{file} holds no table.")

@@ -1,4 +1,4 @@
-"""Rows and columns that programs add to a table, and that are no data."""
+"""Removing what is not data: blank rows, repeated headers, footers, totals and index columns."""
 
 import re
 from collections.abc import Sequence
@@ -24,9 +24,9 @@ _PROSE, _CAPTIONED = r"(?s)\s*([#%*]|\S+\s+\S+\s+\S|[\w ]+:).*", r"(?s)\s*([#%*]
 _PADDING = " \t\xa0\ufeff"
 
 
-def without_filler(table: Table) -> Table:
+def without_total_and_index(table: Table) -> Table:
     table = _without_total(table)
-    return table.select([name for name in table.names if not _is_margin(table, name)])
+    return table.select([name for name in table.names if not _is_index_or_empty(table, name)])
 
 
 def without_blanks_and_headers(table: Table, header: Sequence[str] | None) -> Table:
@@ -120,7 +120,7 @@ def _ends_in_sum(table: Table, name: str) -> bool:
     return bool(total and np.count_nonzero(terms) > 1 and np.isclose(terms.sum(), total, 1e-3, 0))
 
 
-def _is_margin(table: Table, name: str) -> bool:
+def _is_index_or_empty(table: Table, name: str) -> bool:
     """An empty column, or the row index that pandas and R write, without a name."""
     if not name.startswith(UNNAMED):
         return False
