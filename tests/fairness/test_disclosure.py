@@ -7,10 +7,12 @@ import pyarrow as pa
 import pytest
 
 from assay.schemas.fairness import FairnessOptions
+from assay_app.reports.render import render
 from assay_engine.datasets.table import Table
 from assay_engine.fairness.job import audit_table
 from assay_engine.job import Context
 from tests.fairness.tables import confusion, first, selections, verdicts
+from tests.reports.samples import report
 
 
 def people(rows=600):
@@ -72,8 +74,8 @@ def test_each_class_of_a_small_group_is_withheld(shared):
 def test_near_pairs_need_show_rows(shared, audit):
     table = people()
     for run, shown in ((shared, False), (audit, True)):
-        report = run(table, threshold=0.5).result.model_dump_json()
-        assert any(str(account) in report for account in table["account"]) == shown
+        text = run(table, threshold=0.5).result.model_dump_json()
+        assert any(str(account) in text for account in table["account"]) == shown
 
 
 def test_curves_step_by_five_rows_or_more(shared):
@@ -157,3 +159,14 @@ def test_near_pairs_give_the_rows_of_the_file(tmp_path):
     held_out = table.take(np.array([7, 6, 2, 1]))
     pair = audit_table(held_out, options, Context(tmp_path)).result.individual.pairs[0]
     assert sorted(pair.rows) == [3, 7]
+
+
+@pytest.mark.parametrize("format", ["html", "markdown", "junit", "text"])
+def test_every_format_says_what_it_withholds(shared, format):
+    table, options = people(), {"threshold": 0.5, "favourable": 0}
+    outcome = shared(table, baseline=shared(table, **options).result, **options | {"threshold": 0.6})
+    checks = [check.model_dump() for check in outcome.checks]
+    page = render(report("fairness", outcome.result, checks=checks, notes=outcome.notes), format)
+    assert "withheld" in page
+    assert not any(str(account) in page for account in table["account"])
+    assert format != "html" or "Scored below the median" in page

@@ -73,7 +73,8 @@ def row_notes(result: FairnessResult, options: FairnessOptions) -> list[str]:
         name = attribute_name(attribute)
         if attribute.unknown_rows and len(attribute.columns) == 1:
             notes.append(
-                f"No known value of {name} in {plural(attribute.unknown_rows, 'row')}. No group counts such rows."
+                f"No known value of {name} in {plural(attribute.unknown_rows, 'row')}. "
+                "No group counts such rows."
             )
         if withheld := [group_name(group.values) for group in attribute.groups if group.withheld]:
             notes.append(f"By {name}, the outcomes of {listed(withheld)} are withheld. {WITHHELD}")

@@ -1,16 +1,16 @@
 """The fairness report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from assay.schemas.fairness import (
     Attribute,
     CalibrationBin,
+    Change,
     FairnessResult,
     Gap,
     Individual,
     Metric,
     NearPair,
-    Pair,
     Remedy,
 )
 from assay_app.reports.document import (
@@ -51,7 +51,6 @@ _CURVES = 6
 _CURVE_ROWS = 100
 """The curve of a smaller group is noise, and hides the others."""
 _CLASSES = 20
-_PAIR = ["Clearest pair", "Its own figure"]
 _METHOD = (
     "A gap is the largest difference in a rate between two groups. Demographic parity compares how often "
     "groups are predicted positive; equal opportunity, how often their true positives are found; equalized "
@@ -114,6 +113,11 @@ def _attribute(attribute: Attribute, result: FairnessResult) -> list[Block]:
         *rates_table(f"Rates by {attribute_name(attribute)}", attribute.groups, brief=alone),
         *_gaps(f"Gaps by {attribute_name(attribute)}", attribute.gaps, attribute.impact_ratio, brief=alone),
         *([Paragraph(attribute.reasons["gaps"])] if "gaps" in attribute.reasons else []),
+        *_pairs(
+            "The two groups that differ most surely",
+            "Value",
+            [*attribute.gaps.items(), ("impact_ratio", attribute.impact_ratio)],
+        ),
         *_changes(attribute),
         *([Paragraph(attribute.conflict)] if attribute.conflict else []),
         *impact_table(attribute, result.favourable, low_favourable=result.low_scores_favourable),
@@ -138,7 +142,6 @@ def _gaps(
     brief: bool = False,
     folded: bool = False,
 ) -> list[Table]:
-    named = any(gap and gap.clearest for gap in [*gaps.values(), ratio])
     rows: list[list[str | Cell]] = [
         [
             Cell(words(name), words(gap.rate).lower() + (f" of class {gap.label}" if gap.label else "")),
@@ -146,42 +149,51 @@ def _gaps(
             span(gap),
             group_name(gap.highest),
             group_name(gap.lowest),
-            *_pair_cells(gap.clearest) * named,
         ]
         for name, gap in [*gaps.items(), ("impact_ratio", ratio)]
         if gap
     ]
-    headings = ["Metric", "Value", "95% interval, all pairs", "Highest group", "Lowest group", *_PAIR * named]
-    return [Table(title, headings, rows, words=(0, 3, 4, 5), brief=brief, folded=folded)] if rows else []
+    headings = ["Metric", "Value", "95% interval", "Highest group", "Lowest group"]
+    caption = "Each interval covers all pairs of groups, not only the highest and the lowest."
+    table = Table(title, headings, rows, words=(0, 3, 4), caption=caption, brief=brief, folded=folded)
+    return [table] if rows else []
 
 
-def _pair_cells(pair: Pair | None, sign: str = "-") -> list[Cell]:
-    if pair is None:
-        return [Cell(NONE), Cell(NONE)]
-    worse = f"{group_name(pair.worse)} is treated worse" if pair.worse else ""
-    return [
-        Cell(f"{group_name(pair.higher)} over {group_name(pair.lower)}", worse),
-        estimate_cell(pair, sign),
+def _pairs(title: str, figure: str, found: Sequence[tuple[str, Gap | Change | None]]) -> list[Table]:
+    rows = [
+        [
+            words(name),
+            group_name(pair.higher),
+            group_name(pair.lower),
+            group_name(pair.worse) if pair.worse else NONE,
+            decimal(pair.value),
+            span(pair),
+        ]
+        for name, each in found
+        if each and (pair := each.clearest)
     ]
+    headings = ["Metric", "Higher rate", "Lower rate", "Treated worse", figure, "Their own 95% interval"]
+    return [Table(title, headings, rows, words=(0, 1, 2, 3))] if rows else []
 
 
 def _changes(attribute: Attribute) -> list[Table]:
-    named = any(change and change.clearest for change in attribute.changes.values())
-    rows: list[list[str | Cell]] = [
+    rows = [
         [
             words(metric),
             decimal(change.before),
             decimal(change.after),
             decimal(change.value, "+"),
             span(change, "+"),
-            *_pair_cells(change.clearest, "+") * named,
         ]
         for metric, change in attribute.changes.items()
         if change
     ]
     title = f"Gaps by {attribute_name(attribute)} since the baseline"
-    headings = ["Metric", "Before", "Now", "Worse by", "95% interval", *_PAIR * named]
-    return [Table(title, headings, rows, words=(0, 5), brief=len(attribute.columns) == 1)] if rows else []
+    headings = ["Metric", "Before", "Now", "Worse by", "95% interval"]
+    return [
+        *([Table(title, headings, rows, brief=len(attribute.columns) == 1)] if rows else []),
+        *_pairs("The two groups that most surely drifted apart", "Worse by", [*attribute.changes.items()]),
+    ]
 
 
 def _calibration_curve(name: str, bins: list[CalibrationBin]) -> Series:
