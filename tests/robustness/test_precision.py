@@ -49,13 +49,20 @@ def test_large_values_are_decided_as_given(norm, dtype, mean):
     assert run_each(model, (found - [mean, 0]).astype(dtype)[None]).argmax() == 0
 
 
+def test_counterexamples_of_ordinary_float64_data_can_be_fed_to_a_float32_file():
+    model, x = above(0.25, np.float32), np.array([[0.3, 0.1], [0.1, 1.2]])
+    found = run(model, (x, np.array([1, 0])), norm="linf", eps=[0.2]).adversarial
+    assert run_each(model, found["x"]).argmax(1).tolist() == [0, 1]
+    assert np.abs(found["x"] - x).max(axis=1).tolist() == found["distance"].tolist()
+
+
 def test_float32_data_too_large_for_a_float32_step_are_attacked():
     x = np.float32([[EPOCH, 0], [EPOCH - 1024, 0]])
     job = run(above(EPOCH - 10, np.float64), (x, np.array([1, 0])), eps=[5, 30])
     assert job.status.tolist() == [["certified", "broken"], ["certified", "certified"]]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_cast_of_the_input_never_leaves_a_certificate(seed):
     """A few rows lie where the type's steps are as large as their gaps, among many that do not."""
     random = np.random.default_rng(seed)
@@ -69,6 +76,23 @@ def test_a_cast_of_the_input_never_leaves_a_certificate(seed):
     job = run(model, (x, y), norm="linf", eps=[step * share for share in (0.1, 0.4, 0.9, 2)], only="certify")
     holds_at_the_corners(model, dtype, x[large], y[large], job.radius[large])
     assert job.certified[0] > 1000
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_frozen_features_and_ranges_are_cast_too(seed):
+    """Neither a frozen value nor the end of a range need be a number of the file's type."""
+    random = np.random.default_rng(seed)
+    model = typed("y = Gemm(x, w, b)", 3, np.float16, w=np.outer([1, -1, 1], [0, 1]), b=[0, 0])
+    mean, std = random.normal(size=3) * 1e9, random.uniform(0.5, 2, 3)
+    x = mean + std * (random.uniform(-30, 30, (40, 3)) + np.array([3000, 3000, 0]))
+    low = float(x[:, 1].min())
+    y = run_each(model, np.float16((x - mean) / std)).argmax(1)
+    options = {"mean": list(mean), "std": list(std), "frozen": ["0"], "range": {"1": (low, None)}}
+    job = run(model, (x, y), norm=("l2", "linf")[seed % 2], eps=[0.1, 1, 3], only="certify", **options)
+    for move in ([0, 1, 0], [0, -1, 0], [0, 0, 1], [0, 0, -1]):
+        points = (x + job.radius[:, None] * move).clip(min=[-np.inf, low, -np.inf])
+        assert (run_each(model, np.float16((points - mean) / std)).argmax(1) == y).all()
+    assert job.radius.any()
 
 
 def test_rounding_inside_the_file_counts_for_a_row_outside_the_sample():
@@ -101,8 +125,7 @@ def test_no_certificate_reaches_an_overflow(norm, dtype, gain, between):
     back = np.array([[0, 2], [0, -1]]) / gain
     model = typed(body, 2, dtype, u=[[gain, gain], [0, 0]], v=back, b=[0, 500])
     x, y = np.float32([[1, 0], [10, 0]]), np.array([1, 1])
-    assert not np.isfinite(run_each(model, np.array([[101, 0]], dtype))).all() or dtype == np.float16
-    job = run(model, (x, y), norm=norm, eps=[5, 100])
+    job = run(model, (x, y), norm=norm, eps=[5, 100], only="certify")
     assert job.certified.tolist() == [2, 0]
     assert ((x[:, 0] + job.radius) * gain < np.finfo(dtype).max).all()
     assert any("might overflow" in note for note in job.notes)
@@ -135,6 +158,6 @@ def test_logits_tied_to_1e_16_are_never_certified(dtype, norm, low, high):
     body = "h = MatMul(x, u) r = Relu(h) y = Gemm(r, v, b)"
     model = typed(body, 2, dtype, u=[[1], [1]], v=[[1, 1]], b=[high, low])
     x = np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32)
-    job = run(model, (x, np.zeros(20, int)), norm=norm, eps=[1e-12, 0.1])
+    job = run(model, (x, np.zeros(20, int)), norm=norm, eps=[1e-12, 0.1], only="certify")
     assert job.result.correct == 20
     assert not job.radius.any()

@@ -92,7 +92,7 @@ def test_the_other_side_is_not_run(only, other):
     ],
 )
 def test_only_a_model_with_skill_passes(model, predicted, y, verdict):
-    job = run(model, (on_a_line(predicted), np.array(y)), eps=[1], min_certified=0.5)
+    job = run(model, (on_a_line(predicted), np.array(y)), eps=[1], min_certified=0.5, only="certify")
     assert [check.verdict for check in job.checks] == [verdict]
 
 

@@ -26,8 +26,9 @@ def _last_inside(end: Tensor | float, inwards: int, frozen: Tensor | None, dtype
 
 
 class Counterexamples:
-    def __init__(self, y: Tensor, region: Region, judge: Judge) -> None:
-        self.y, self.region, self.judge = y, region, judge
+    def __init__(self, y: Tensor, region: Region, judge: Judge, float32_within: float = 0.0) -> None:
+        """A float64 example gets float32 counterexamples if that moves it by less than `float32_within`."""
+        self.y, self.region, self.judge, self.float32_within = y, region, judge, float32_within
         self.distance = torch.full((len(y),), torch.inf, dtype=torch.float64)
         """To each example's nearest counterexample."""
         self.predicted = torch.full_like(y, -1)
@@ -36,16 +37,14 @@ class Counterexamples:
     def offer(self, index: Tensor, x: Tensor, delta: Tensor) -> Tensor:
         """Record the x + δ that are nearer than any so far and that the judge gets wrong; return which were.
 
-        `index` names each example once. The sum has the type of `x`, and the distance is that of the very
-        values that were judged, taken in float64.
+        `index` names each example once. The distance is that of the very values that were judged, in float64.
         """
         x, delta = x.cpu(), delta.cpu()
-        low = _last_inside(self.region.low, 1, self.region.frozen, x.dtype)
-        high = _last_inside(self.region.high, -1, self.region.frozen, x.dtype)
-        point = x + delta
-        # Rounding the sum can carry it out of the ball: then take the float before it.
-        outside = (point - x).abs_().sub_(delta.abs()).sign_().clamp_(min=0)
-        point.lerp_(torch.nextafter(point, x), outside).clamp_(x.clamp(max=low), x.clamp(min=high))
+        point = self._moved(x, delta)
+        if x.dtype == torch.float64:
+            rounded = x.float()
+            narrow = length(x - rounded, self.region.norm) < self.float32_within
+            point[narrow] = self._moved(rounded[narrow], delta[narrow].float()).double()
         distance = length(point.double() - x, self.region.norm)
         predicted = self.judge(point)
         confirmed = (predicted != self.y[index]) & (predicted >= 0) & (distance < self.distance[index])
@@ -53,8 +52,18 @@ class Counterexamples:
         self.distance[index], self.predicted[index] = distance[confirmed], predicted[confirmed]
         for example, values in zip(index.tolist(), point.numpy()[confirmed.numpy()], strict=True):
             if example in self.inputs or len(self.inputs) * values.nbytes < KEPT_BYTES:
-                self.inputs[example] = values.copy()
+                single = values.astype(np.float32)
+                self.inputs[example] = single if np.array_equal(single, values) else values.copy()
         return confirmed
+
+    def _moved(self, x: Tensor, delta: Tensor) -> Tensor:
+        """x + δ in the type of `x`, and inside the region."""
+        low = _last_inside(self.region.low, 1, self.region.frozen, x.dtype)
+        high = _last_inside(self.region.high, -1, self.region.frozen, x.dtype)
+        point = x + delta
+        # Rounding the sum can carry it out of the ball: then take the float before it.
+        outside = (point - x).abs_().sub_(delta.abs()).sign_().clamp_(min=0)
+        return point.lerp_(torch.nextafter(point, x), outside).clamp_(x.clamp(max=low), x.clamp(min=high))
 
     def forget(self, examples: Tensor) -> None:
         """`examples` is a mask that covers every counterexample."""

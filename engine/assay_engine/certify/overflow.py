@@ -95,8 +95,10 @@ def _absolute(node: Node) -> tuple[Node, Tensor | float, float]:
             offset, layer = layer.shift.abs(), layers.Affine(layer.scale.abs(), zero)
         case layers.Activation() | layers.PRelu():
             offset = layer.forward(zero).abs()
-            headroom *= _GATE_HEIGHT if layer.name in _GATED else 1
-            layer = layers.Affine(zero + max(map(abs, slope_range(layer))), zero)
+            slope = max(map(abs, slope_range(layer)))
+            # One that makes no value larger needs no more headroom than its input has had.
+            headroom = 1 if slope <= 1 else headroom * (_GATE_HEIGHT if layer.name in _GATED else 1)
+            layer = layers.Affine(zero + slope, zero)
         case layers.AvgPool():
             headroom *= math.prod(layer.kernel)
         case layers.GroupSort(size, stride):

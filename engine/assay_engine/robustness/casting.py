@@ -3,7 +3,7 @@
 With u the type's unit roundoff, the cast moves a value p by at most u·|p − mean| and a subnormal step. So the
 casts of all inputs within eps of x lie within (1 + u)·eps + `widening` of the cast of x. A cast keeps values
 in their order, so they also lie in the cast of the range, and frozen features stay where x's were cast to.
-Everything here is float64, flat, and in the data's units.
+Inputs are flat and in the data's units, and float64 unless a method says otherwise.
 """
 
 from dataclasses import replace
@@ -42,6 +42,15 @@ class InputCast:
     def seen(self, x: Tensor) -> Tensor:
         """The same values, back in the data's units."""
         return self.fed(x).mul_(self.std).add_(self.mean) if self.normalises else self.fed(x)
+
+    def around(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`seen` and `widening` of examples in their own type: in one pass, if the file takes them as is."""
+        if self.normalises or x.element_size() > self.dtype.itemsize:
+            seen = self.seen(x.double())
+            return seen, self.widening(x.double(), seen)
+        # The factor is for the rounding of the length itself.
+        sizes = length(x, self.region.norm).double() * (1 + len(self.mean) * torch.finfo(x.dtype).eps)
+        return x, self.unit * sizes + self.tiny.sum()
 
     def widening(self, x: Tensor, seen: Tensor, within: float | None = None) -> Tensor:
         """(examples,). For eps up to `within`, a value whose whole interval is cast to one number adds 0."""

@@ -31,8 +31,8 @@ class FilePrecision:
         self.cast = InputCast(matched, region)
         self.rounding = FileRounding(matched, network, min(curve, default=torch.inf), proofs=proofs)
         count = len(matched.examples.y)
-        self.lost = torch.full((count,), torch.nan, dtype=torch.float64)
-        """The share of each example's gap that its own rounding may take, once it is known."""
+        self.lost = torch.zeros(count, dtype=torch.float64)
+        """The share of each example's gap that its own rounding may take, found in the first stage."""
         self.may_overflow = torch.zeros(count, dtype=torch.bool)
         """The examples that lost a certificate at an eps of the curve to overflow."""
 
@@ -44,12 +44,11 @@ class FilePrecision:
         The `first` stage gives radii of its own, and the others prove the eps of the curve.
         """
         examples = self.matched.examples
-        x = torch.from_numpy(examples.floats(index.numpy())).reshape(len(index), -1).double()
-        y, seen = torch.from_numpy(examples.y[index.numpy()]), self.cast.seen(x)
-        if (unknown := self.lost[index].isnan()).any():
-            self.lost[index[unknown]] = self.rounding.lost_share(x[unknown], y[unknown])
+        x = torch.from_numpy(examples.floats(index.numpy())).reshape(len(index), -1)
+        y, (seen, always) = torch.from_numpy(examples.y[index.numpy()]), self.cast.around(x)
+        if first:
+            self.lost[index] = self.rounding.lost_share(x, y)
         lost, stretch = self.lost[index], 1 + self.cast.unit
-        always = self.cast.widening(x, seen)
         on_curve = self._widening_on_curve(x, seen, always)
         if first:
             proof = stage.prove(seen, y, self.curve, torch.zeros_like(proved), ceiling, deadline)
@@ -67,7 +66,9 @@ class FilePrecision:
     def _widening_on_curve(self, x: Tensor, seen: Tensor, always: Tensor) -> Tensor:
         widening = always.clone()
         if self.curve and (large := always > NEGLIGIBLE * self.curve[0]).any():
-            widening[large] = self.cast.widening(x[large], seen[large], within=self.curve[-1])
+            widening[large] = self.cast.widening(
+                x[large].double(), seen[large].double(), within=self.curve[-1]
+            )
         return widening
 
     def _along_curve(
@@ -99,7 +100,7 @@ class FilePrecision:
         doubtful = (radius > 0) & ~(radius * stretch + widening <= self._safe_for_all)
         if not doubtful.any():
             return radius
-        safe = self._overflow.radius(self.cast.fed(x[doubtful])[:, self.matched.order])
+        safe = self._overflow.radius(self.cast.fed(x[doubtful].double())[:, self.matched.order])
         cut = radius.clone()
         cut[doubtful] = radius[doubtful].minimum((safe - widening[doubtful]) / stretch).clamp(min=0)
         curve = radius.new_tensor(self.curve)

@@ -57,7 +57,7 @@ class FileRounding:
             return lost
         unusual = torch.from_numpy((np.abs(x.numpy() - self.matched.mean) > self._usual_sizes).any(axis=1))
         for part in unusual.nonzero()[:, 0].split(self.rows) if unusual.any() else ():
-            lost[part] = self._own_loss(x[part], y[part])
+            lost[part] = self._own_loss(x[part].double(), y[part])
         return lost
 
     def _own_loss(self, x: Tensor, y: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from assay.schemas.robustness import RobustnessOptions
 from assay_engine.attack.counterexamples import Counterexamples
 from assay_engine.attack.margins import Margins
 from assay_engine.attack.search import Search
-from assay_engine.attack.staged import Attack
+from assay_engine.attack.staged import INSIDE, Attack
 from assay_engine.certify.certifier import Certifier
 from assay_engine.certify.region import Region
 from assay_engine.certify.stage import OutOfTimeError, Stage, check_deadline
@@ -82,7 +83,9 @@ class Plan:
         )
         self.y = torch.tensor(matched.examples.y)
         predicted, clean = self._classify()
-        found = Counterexamples(self.y, region, lambda x: torch.from_numpy(matched.judge(x.numpy())[0]))
+        found = Counterexamples(
+            self.y, region, lambda x: torch.from_numpy(matched.judge(x.numpy())[0]), self._float32_within()
+        )
         found.distance[predicted != self.y] = 0
         self.findings = Findings(
             predicted,
@@ -126,6 +129,12 @@ class Plan:
             return torch.float32
         step = float(self.precision.rounding.extremes.abs().max()) * torch.finfo(torch.float32).eps
         return torch.float64 if step > NEGLIGIBLE * self.curve[0] else torch.float32
+
+    def _float32_within(self) -> float:
+        """Counterexamples are float32, as most files take them, where that loses none."""
+        cast = self.precision.cast
+        needs_more = self.margins.dtype == torch.float64 and (cast.normalises or cast.dtype == np.float64)
+        return 0.0 if needs_more else (1 - INSIDE) / 2 * min(self.curve, default=0)
 
     def _inputs(self, index: Tensor) -> Tensor:
         x = torch.from_numpy(self.matched.examples.floats(index.numpy())).reshape(len(index), -1)

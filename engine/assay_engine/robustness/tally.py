@@ -79,7 +79,7 @@ def class_results(
 
 
 def _not_attacked(findings: Findings, status: NDArray[np.int8]) -> NDArray[np.bool_]:
-    return np.logical_and(status == UNKNOWN, ~findings.attacked.numpy())
+    return np.where(findings.attacked.numpy(), False, status == UNKNOWN)
 
 
 def _counts(eps: float, counts: NDArray[np.int64], not_attacked: SupportsInt) -> Counts:

@@ -91,18 +91,18 @@ def headline(
     if result.only == "certify":
         finding = f"{proved}, and the attack was not run"
     elif result.only == "attack":
-        finding = f"{_attack_finding(point, result.examples)}, and the proofs were not run"
+        finding = f"{_attack_finding(point)}, and the proofs were not run"
     elif findings.radii:
-        finding = f"{proved} and {_attack_finding(point, result.examples)}"
+        finding = f"{proved} and {_attack_finding(point)}"
     else:
-        finding = f"{_attack_finding(point, result.examples)}, and nothing is proved"
+        finding = f"{_attack_finding(point)}, and nothing is proved"
     finding += ", as far as the time allowed" if result.timed_out else ""
     return f"{clean}; at {NORM_NAMES[result.norm]} eps {format_eps(point.eps)}, {finding}."
 
 
-def _attack_finding(point: CurvePoint, examples: int) -> str:
+def _attack_finding(point: CurvePoint) -> str:
     if point.not_attacked:
-        return f"{point.broken / examples:.1%} are broken, with {point.not_attacked:,} not attacked"
+        return f"{point.broken:,} are broken with {point.not_attacked:,} not attacked"
     return f"{point.unbroken_accuracy.value:.1%} withstand the attack"
 
 

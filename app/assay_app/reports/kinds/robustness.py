@@ -56,7 +56,7 @@ def _curve(result: RobustnessResult) -> list[Block]:
             return f"Certified at {at}", share_cell(point.certified_accuracy)
         if point.not_attacked:
             missed = f"{count(point.not_attacked)} not attacked"
-            return f"Broken at {at}", Cell(percent(point.broken / result.examples), missed)
+            return f"Broken at {at}", Cell(count(point.broken), missed)
         return f"Not broken at {at}", share_cell(point.unbroken_accuracy)
 
     def cell(point: CurvePoint, status: str) -> Cell:
