@@ -29,6 +29,8 @@ class Order:
     options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
+        if "classes" in self.schema.model_fields:
+            object.__setattr__(self, "options", _with_classes_read(self.options))
         self.checked()
         for path in local_paths(self.inputs):
             existing(path)
@@ -67,6 +69,23 @@ class Order:
             nearest = difflib.get_close_matches(name, [*self.schema.model_fields], n=1)
             return f"There is no option {name!r}." + "".join(f" Did you mean {other!r}?" for other in nearest)
         return f"{name} cannot be {problem['input']!r:.80}: {message}"
+
+
+def _with_classes_read(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`classes_file` is read here: the service opens no path that a user names."""
+    rest = dict(options)
+    if (file := rest.pop("classes_file", None)) is None:
+        return rest
+    if "classes" in rest:
+        raise InputError("Give --classes or --classes-file, not both.")
+    try:
+        lines = existing(Path(file)).read_text(encoding="utf-8-sig").rstrip().splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {file} as UTF-8 text: {error}") from error
+    names = [line.strip() for line in lines]
+    if not (names and all(names)):
+        raise InputError(f"{file} needs one class on each line, in the order of the model's outputs.")
+    return rest | {"classes": names}
 
 
 def succeeded(ending: Job | AssayError) -> Job:

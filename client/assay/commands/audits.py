@@ -51,6 +51,8 @@ def _order(kind: Kind, name: str, settings: Mapping[str, Any], folder: Path) -> 
     options = {spellings.get(key, key.replace("-", "_")): value for key, value in settings.items()}
     if len(options) < len(settings):
         raise InputError("An option is given twice, in two spellings.")
+    if "classes_file" in options:
+        options["classes_file"] = folder / Path(str(options["classes_file"])).expanduser()
     inputs = {role: _located(role, options.pop(role), folder) for role in ROLES if role in options}
     return Order(kind.load("request"), inputs, options)
 

@@ -43,6 +43,11 @@ class JobCommand:
         command.__doc__ = f"{self.kind.summary}\n\n{' '.join(self.kind.details.split())}"
         inputs = [self._input(name, help_text) for name, help_text in self.kind.inputs.items()]
         options = [option_for(name, field) for name, field in self.fields.items()]
+        if "classes" in self.fields:
+            listed = typer.Option(metavar="FILE", help="A text file of the --classes, one a line.")
+            options.insert(
+                list(self.fields).index("classes") + 1, parameter("classes_file", str | None, listed)
+            )
         url = inspect.Parameter("url", inspect.Parameter.KEYWORD_ONLY, annotation=Url, default=None)
         return with_outputs(sign(command, [*inputs, *options, url]))
 
@@ -62,7 +67,10 @@ class JobCommand:
         inputs = {role: values[role] for role in self.kind.inputs}
         outputs.prepare(local_paths(inputs))
         with recording_errors(title, outputs):
-            order = Order(self.schema, inputs, given_options(self.fields, values))
+            options = given_options(self.fields, values)
+            if values.get("classes_file"):
+                options["classes_file"] = values["classes_file"]
+            order = Order(self.schema, inputs, options)
             with Api(url) as api:
                 ending = api.run({title: order}, html=bool(outputs.html))[title]
                 return deliver(api, ending, outputs, local_paths(inputs), rerun=not self.kind.trains)
