@@ -29,7 +29,9 @@ class FilePrecision:
         """`curve` ascends from above 0."""
         self.matched, self.curve = matched, curve
         self.cast = InputCast(matched, region)
-        self.rounding = FileRounding(matched, network, min(curve, default=torch.inf), proofs=proofs)
+        self.rounding = FileRounding(
+            matched, network, self.cast, min(curve, default=torch.inf), proofs=proofs
+        )
         count = len(matched.examples.y)
         self.lost = torch.zeros(count, dtype=torch.float64)
         """The share of each example's gap that its own rounding may take, found in the first stage."""

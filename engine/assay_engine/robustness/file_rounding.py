@@ -9,6 +9,7 @@ from torch import Tensor
 
 from assay_engine.datasets.examples import as_floats
 from assay_engine.networks.graph import Network
+from assay_engine.robustness.casting import InputCast
 from assay_engine.robustness.matching import Matched
 
 # The activations, and at most the examples, on which the graph is compared with onnxruntime in float64.
@@ -33,8 +34,10 @@ Floats = NDArray[np.float64]
 
 
 class FileRounding:
-    def __init__(self, matched: Matched, network: Network, smallest_eps: float, *, proofs: bool) -> None:
-        self.matched, self.network, self.smallest_eps = matched, network, smallest_eps
+    def __init__(
+        self, matched: Matched, network: Network, cast: InputCast, smallest_eps: float, *, proofs: bool
+    ) -> None:
+        self.matched, self.network, self.cast, self.smallest_eps = matched, network, cast, smallest_eps
         self.random = np.random.default_rng(0)
         self.rows = max(COMPARED_ELEMENTS // sum(node.size for node in network.nodes), 2)
         x = self._spread(min(self.rows, COMPARED_ROWS if proofs else ROWS_FOR_A_MEDIAN))
@@ -92,5 +95,8 @@ class FileRounding:
     def _logits_near(self, x: Floats, share: float) -> tuple[Floats, Floats]:
         """Ours and the file's, where each value that the file is given has shrunk by up to `share`."""
         x = x - (x - self.matched.mean) * self.random.uniform(0, share, x.shape)
+        # The cast has a bound of its own, and is no error of the file's.
+        seen = self.cast.seen(torch.from_numpy(x)).numpy()
+        x = np.where(np.isfinite(seen), seen, x)
         nudged = x * (1 + self.random.uniform(-NUDGE, NUDGE, x.shape))
         return self.network(torch.from_numpy(nudged)).numpy(), self.matched.judge(x)[1]
