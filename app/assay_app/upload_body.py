@@ -2,10 +2,10 @@
 small file in memory, and accept a form that was cut short."""
 
 import os
-import shutil
 import zipfile
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
+from typing import BinaryIO, NamedTuple
 
 from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
@@ -19,6 +19,12 @@ WRITE_BYTES = 2**20
 NAME_LENGTH = 255
 
 
+class Part(NamedTuple):
+    path: Path
+    start: int
+    size: int
+
+
 async def save_body(request: Request, folder: Path, limits: Limits) -> tuple[Path, str]:
     """The uploaded file and its name, which may be empty. Several files become one zip."""
     path = folder / "body"
@@ -28,19 +34,22 @@ async def save_body(request: Request, folder: Path, limits: Limits) -> tuple[Pat
             await _stream(request, file.write)
         name = parse_options_header(request.headers.get("Content-Disposition"))[1].get(b"filename", b"")
         return path, name.decode(errors="replace")
-    files = await _save_form(request, options.get(b"boundary"), folder, limits)
+    with (folder / "small").open("wb") as small:
+        files = await _save_form(request, options.get(b"boundary"), small, limits)
     first = next(iter(files))
     if len(files) == 1:
-        return files[first], first
+        return files[first].path, first
     await run_in_threadpool(_zip, files, path)
     top = PureWindowsPath(first)
     return path, f"{top.parts[0] if len(top.parts) > 1 else top.stem}.zip"
 
 
 async def _save_form(
-    request: Request, boundary: bytes | None, folder: Path, limits: Limits
-) -> dict[str, Path]:
-    files: dict[str, Path] = {}
+    request: Request, boundary: bytes | None, small: BinaryIO, limits: Limits
+) -> dict[str, Part]:
+    """The parser gives a large file its own place on disk. Small ones share `small`, which is much faster."""
+    files: dict[str, Part] = {}
+    shared = Path(small.name)
     ended: list[bool] = []
 
     def keep(file: File) -> None:
@@ -48,15 +57,17 @@ async def _save_form(
         if files and (not name or name in files or "" in files):
             raise InputError("The files of one upload need names, and no two the same.")
         if file.in_memory:
-            file.flush_to_disk()
+            file.file_object.seek(0)
+            files[name] = Part(shared, small.tell(), small.write(file.file_object.read()))
+        else:
+            files[name] = Part(Path(os.fsdecode(file.actual_file_name or b"")), 0, file.size)
         file.close()
-        files[name] = Path(os.fsdecode(file.actual_file_name or b""))
         check_limit(limits, "archive_members", len(files), "files in this upload")
 
     def refuse(field: Field) -> None:
         raise InputError("Every part of the form must be a file. With curl, write -F file=@PATH.")
 
-    config = {"UPLOAD_DIR": str(folder), "UPLOAD_DELETE_TMP": False, "MAX_FIELD_SIZE": WRITE_BYTES}
+    config = {"UPLOAD_DIR": str(shared.parent), "UPLOAD_DELETE_TMP": False, "MAX_FIELD_SIZE": WRITE_BYTES}
     try:
         parser = FormParser(
             "multipart/form-data", refuse, keep, lambda: ended.append(True), boundary, None, config
@@ -82,15 +93,16 @@ async def _stream(request: Request, write: Callable[[bytes], int]) -> None:
     await run_in_threadpool(write, bytes(pending))
 
 
-def _zip(files: dict[str, Path], target: Path) -> None:
+def _zip(files: dict[str, Part], target: Path) -> None:
     """Sorted and undated, so that the same files have the same hash."""
     with zipfile.ZipFile(target, "w") as archive:
-        for name, path in sorted(files.items()):
+        for name, (path, start, size) in sorted(files.items()):
             info = zipfile.ZipInfo(name)
-            info.file_size = path.stat().st_size
+            info.file_size = size
             with path.open("rb") as source, archive.open(info, "w") as member:
-                shutil.copyfileobj(source, member)
-            path.unlink()
+                source.seek(start)
+                for left in range(size, 0, -WRITE_BYTES):
+                    member.write(source.read(min(left, WRITE_BYTES)))
 
 
 def base_name(name: str) -> str:

@@ -144,7 +144,7 @@ KINDS = [
         inputs={
             "data": "A CSV, TSV, Parquet, xlsx or JSON Lines file, or the id of a stored one.",
             "model": "An ONNX file to run on the table, or the id of a stored model.",
-            "baseline": "The id of an earlier fairness job. No two groups' gap may grow past --max-regression.",
+            "baseline": "The id of an earlier fairness job. No gap may grow past --max-regression.",
         },
         data_word="table",
         request="assay.schemas.fairness:FairnessRequest",

@@ -61,9 +61,9 @@ def test_another_projects_ids_look_like_ids_that_never_were(project, new_project
         assert other.post("/v1/jobs", json=request).status_code == 404
     both = {"first": owned["jobs"], "second": owned["jobs"]}
     assert other.get("/v1/jobs/comparison", params=both).status_code == 404
-    assert {project.get(path, params=both).status_code for method, path, _ in routes if method == "get"} == {
-        200
-    }
+    queries = {"/v1/jobs/comparison": both}
+    answers = [project.get(path, params=queries.get(path)) for method, path, _ in routes if method == "get"]
+    assert {answer.status_code for answer in answers} == {200}
 
 
 def test_equal_bytes_in_two_projects_know_nothing_of_each_other(service, project, new_project, owned):
