@@ -89,7 +89,8 @@ class AdversarialOptions(ModelOptions, TrainingOptions):
         return self.evaluation().radii[-1] if self.steps else 0.0
 
     def evaluation(self) -> RobustnessOptions:
-        return super().evaluation().model_copy(update={"mean": [], "std": [], "single_output": None})
+        of_the_given_model = {"mean": [], "std": [], "single_output": None, "use_output": None}
+        return super().evaluation().model_copy(update=of_the_given_model)
 
 
 class AolRequest(AolOptions):
@@ -115,7 +116,8 @@ class AdversarialRequest(AdversarialOptions):
     def _one_network(self) -> Self:
         if self.model_id is not None and self.preset is not None:
             raise ValueError("give --model or --preset, not both")
-        if self.model_id is None and (self.mean or self.std or self.layout or self.single_output):
+        described = self.mean or self.std or self.layout or self.single_output or self.use_output
+        if self.model_id is None and described:
             raise ValueError(
                 "--mean, --std, --layout and --single-output describe --model; a preset needs none"
             )

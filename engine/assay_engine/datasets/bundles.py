@@ -24,7 +24,9 @@ from assay_engine.datasets.values import concatenate
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
 
-_SUFFIX = re.compile(r"\.(csv|tsv|tab|txt|jsonl|ndjson|json|parquet|pq|xlsx|xlsm|npz)(\.gz)?$", re.I)
+_SUFFIX = re.compile(
+    r"\.(csv|tsv|tab|txt|jsonl|ndjson|json|parquet|pq|xls[xm]?|ods|arff|data|npz)(\.gz)?$", re.I
+)
 _PAPERWORK = re.compile(
     r"(^|/)((readme|licen[cs]e|notes?)(\.txt)?|.*\.(md|rst|pdf|docx?|html|png|jpg|py|ipynb))$", re.I
 )

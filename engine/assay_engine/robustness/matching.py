@@ -62,7 +62,7 @@ def match(file: InputFile, examples: Examples, options: RobustnessOptions, limit
     features, classes = (listed_in_metadata(proto, key) for key in ("features", "classes"))
     if features and examples.feature_names:
         examples = _with_features(examples, features, options.pixels)
-    model = import_model(proto, limits, examples.x.shape[1:], options.single_output)
+    model = import_model(proto, limits, examples.x.shape[1:], options.single_output, options.use_output)
     examples = _with_channels(examples, model.network.input_shape)
     # `class_names` leaves out a plain 0, 1, 2, which still rules out the text order of numbered folders.
     numbered = classes and not examples.class_names and len(classes) == model.network.classes

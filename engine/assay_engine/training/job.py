@@ -106,7 +106,7 @@ def _uploaded(
     model: InputFile, split: Split, options: AdversarialOptions, context: Context
 ) -> tuple[Network, Split]:
     """The model as a network on the data's own values, and the data with the model's columns and classes."""
-    described = {"mean", "std", "layout", "single_output", "pixels", "classes", "features"}
+    described = {"mean", "std", "layout", "single_output", "use_output", "pixels", "classes", "features"}
     # Matched as one, the two parts cannot be read in different ways.
     both = replace(
         split.train,
