@@ -16,9 +16,9 @@ import torch
 
 from assay.schemas.limits import Limits
 from assay_engine.job import Context
+from assay_engine.robustness.inputs.matching import match
 from assay_engine.robustness.job import assess
-from assay_engine.robustness.matching import match
-from assay_engine.robustness.verdict import NORM_NAMES
+from assay_engine.robustness.report.verdict import NORM_NAMES
 from benchmarks.harness import print_table, steadily
 from benchmarks.reference_models import Reference, catalogue
 

@@ -19,9 +19,9 @@ import torch
 
 from assay.schemas.limits import Limits
 from assay_engine.job import Context, InputFile
-from assay_engine.networks.layers import Affine
-from assay_engine.networks.loading import load_model
-from assay_engine.networks.simplify import with_input
+from assay_engine.models.loading import load_model
+from assay_engine.models.network.layers import Affine
+from assay_engine.models.network.simplify import with_input
 from assay_engine.robustness.job import run_robustness
 from benchmarks.crown_peer import crown_counts
 from benchmarks.harness import REFERENCE_DATA, print_table, steadily

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from assay_engine.networks import layers
+from assay_engine.models.network import layers
 
 
 class _Module(nn.Module):

@@ -21,7 +21,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from assay.schemas.fairness import FairnessOptions
-from assay_engine.datasets.tables import read_table
+from assay_engine.data.table.reading import read_table
 from assay_engine.fairness.job import audit_table
 from assay_engine.job import Context, InputFile
 from benchmarks.harness import REFERENCE_DATA, print_table, timed

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 
 from assay.schemas.fairness import FairnessOptions
-from assay_engine.datasets.table import Table
-from assay_engine.fairness import gaps
-from assay_engine.fairness.gaps import Compared
-from assay_engine.fairness.heavy_rows import heaviest_rows
+from assay_engine.data.table.table import Table
+from assay_engine.fairness.groups import gaps
+from assay_engine.fairness.groups.gaps import Compared
+from assay_engine.fairness.groups.heavy_rows import heaviest_rows
+from assay_engine.fairness.groups.shares import Design, Shares, estimate
 from assay_engine.fairness.job import audit_table
-from assay_engine.fairness.shares import Design, Shares, estimate
 from assay_engine.job import Context
 from benchmarks.harness import print_table
 

@@ -40,7 +40,7 @@ def write_inputs(folder):
     import pyarrow as pa
     from PIL import Image
 
-    from assay_engine.datasets.writing import write_csv
+    from assay_engine.data.table.writing import write_csv
 
     for name, rows in {"1M.csv": 10**6, "10M.csv": 10**7}.items():
         table = pa.Table.from_pandas(decisions(rows))
@@ -71,9 +71,9 @@ def write_inputs(folder):
 def with_assay(path):
     from assay.schemas.limits import Limits
     from assay.schemas.reading import ReadingOptions
-    from assay_engine.datasets.bundles import read_bundle
-    from assay_engine.datasets.examples import read_examples
-    from assay_engine.datasets.tables import read_table
+    from assay_engine.data.bundles import read_bundle
+    from assay_engine.data.examples.reading import read_examples
+    from assay_engine.data.table.reading import read_table
     from assay_engine.job import InputFile
 
     def read():

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from assay.schemas.robustness import RobustnessOptions
-from assay_engine.datasets.examples import Examples
+from assay_engine.data.examples.reading import Examples
 from assay_engine.job import InputFile
 from benchmarks.harness import REFERENCE_DATA
 

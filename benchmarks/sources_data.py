@@ -12,10 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from assay.schemas.limits import Limits
 from assay.schemas.sources import SourcesOptions
-from assay_engine.datasets.bundles import Bundle
-from assay_engine.datasets.table import Table
-from assay_engine.sources.prepared import prepare
-from assay_engine.sources.sample import Sample, bounds_of
+from assay_engine.data.bundles import Bundle
+from assay_engine.data.table.table import Table
+from assay_engine.sources.features.prepared import prepare
+from assay_engine.sources.features.sample import Sample, bounds_of
 from benchmarks.harness import REFERENCE_DATA
 
 

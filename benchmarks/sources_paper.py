@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from assay_engine.sources.adversaries import PUBLISHED, attack
+from assay_engine.sources.attacks.adversaries import PUBLISHED, attack
 from assay_engine.sources.rules import Rule
 from assay_engine.training.fair.objectives import Task, cross_entropy, with_gap
 from assay_engine.training.fair.solver import Budget, Solver

@@ -18,10 +18,10 @@ from scipy.special import expit
 
 from assay.schemas.sources import SourcesOptions
 from assay_engine.job import Context, InputFile
-from assay_engine.sources.adversaries import attack
-from assay_engine.sources.calibrated import calibrate
-from assay_engine.sources.distances import distance_matrices
+from assay_engine.sources.attacks.adversaries import attack
+from assay_engine.sources.consensus.calibrated import calibrate
 from assay_engine.sources.job import run_sources
+from assay_engine.sources.published.distances import distance_matrices
 from benchmarks.harness import print_table, timed
 
 

@@ -12,7 +12,7 @@ from itertools import combinations, product
 import numpy as np
 from scipy.stats import hypergeom
 
-from assay_engine.sources.adversaries import STRONG, attack, draw_trigger
+from assay_engine.sources.attacks.adversaries import STRONG, attack, draw_trigger
 from assay_engine.sources.rules import Rule
 from benchmarks.harness import print_table
 from benchmarks.sources_data import (

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from assay_engine.training.aol import PRESETS
-from assay_engine.training.loss import MarginLoss
+from assay_engine.training.learning.loss import MarginLoss
 
 LOSS = MarginLoss(offset=1.06, temperature=0.2)
 """What Assay derives for Fashion-MNIST and the default eps."""

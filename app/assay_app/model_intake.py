@@ -18,7 +18,7 @@ PICKLE = b"\x80"
 
 
 def check_model(file: InputFile, limits: Limits) -> None:
-    from assay_engine.datasets.archives import is_zip, open_archive
+    from assay_engine.data.formats.archives import is_zip, open_archive
 
     advice = ADVICE.get(PurePosixPath(file.name).suffix.lower())
     with file.path.open("rb") as opened:

@@ -27,7 +27,7 @@ def preview(file: InputFile, limits: Limits, dialect: Dialect | None = None) -> 
     }
     try:
         child = subprocess.run(
-            [sys.executable, "-P", "-m", "assay_engine.datasets.sampling"],
+            [sys.executable, "-P", "-m", "assay_engine.data.preview"],
             input=json.dumps(question).encode(),
             capture_output=True,
             env=without_credentials() | _SETTINGS,

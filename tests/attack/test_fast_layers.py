@@ -7,8 +7,8 @@ import torch
 
 from assay_engine.attack import transposed
 from assay_engine.attack.fast_layers import for_cpu
-from assay_engine.networks.graph import connect, sequential
-from assay_engine.networks.layers import Activation, Add, Conv, Dense, GroupSort, MaxPool
+from assay_engine.models.network.graph import connect, sequential
+from assay_engine.models.network.layers import Activation, Add, Conv, Dense, GroupSort, MaxPool
 
 
 def weights(*shape):

@@ -3,7 +3,7 @@ import torch
 
 from assay_engine.attack.counterexamples import Counterexamples
 from assay_engine.attack.pgd import pgd
-from assay_engine.certify.region import Region
+from assay_engine.attack.region import Region
 
 
 @pytest.mark.parametrize("norm", ["l2", "linf"])

@@ -9,10 +9,10 @@ from assay_engine.attack import staged
 from assay_engine.attack.ball import Ball
 from assay_engine.attack.counterexamples import Counterexamples
 from assay_engine.attack.margins import Margins
+from assay_engine.attack.region import Region
 from assay_engine.attack.search import Rows, Search
-from assay_engine.certify.region import Region
-from assay_engine.networks.graph import sequential
-from assay_engine.networks.layers import Activation, Dense
+from assay_engine.models.network.graph import sequential
+from assay_engine.models.network.layers import Activation, Dense
 
 
 def dense(weight, bias):

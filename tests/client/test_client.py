@@ -85,7 +85,7 @@ def test_a_pipeline_with_text_columns_is_run_by_the_service(client, people, thre
 @pytest.mark.parametrize(("svm", "converts"), [(LinearSVC, True), (SVC, True), (LinearSVC, False)])
 def test_a_threshold_applies_to_the_margin_of_the_positive_class(client, people, monkeypatch, svm, converts):
     if not converts:
-        monkeypatch.setitem(sys.modules, "assay._convert.referee", None)
+        monkeypatch.setitem(sys.modules, "assay._convert.onnx_runner", None)
     pipeline = credit_pipeline(svm()).fit(people[FEATURES], people["outcome"])
     options = {"protected": "sex", "label": "outcome", "positive": "defaulted", "threshold": 0.3}
     report = client.fairness(people, model=pipeline, **options)
@@ -131,7 +131,7 @@ def test_untidy_text_does_not_change_what_the_model_predicts(client, people, tra
 @pytest.mark.parametrize("options", [{"threshold": 0}, {"single_output": "logit"}])
 def test_a_module_with_one_logit(client, people, monkeypatch, converts, options):
     if not converts:
-        monkeypatch.setitem(sys.modules, "assay._convert.referee", None)
+        monkeypatch.setitem(sys.modules, "assay._convert.onnx_runner", None)
     module = torch.nn.Linear(2, 1)
     module.load_state_dict({"weight": torch.tensor([[-1.0, 1.0]]), "bias": torch.tensor([-30.05])})
     report = client.fairness(
@@ -148,7 +148,7 @@ def test_a_module_with_one_logit(client, people, monkeypatch, converts, options)
 @pytest.mark.parametrize("converts", [True, False])
 def test_a_threshold_applies_to_a_sigmoid_for_each_class_as_it_is(client, people, monkeypatch, converts):
     if not converts:
-        monkeypatch.setitem(sys.modules, "assay._convert.referee", None)
+        monkeypatch.setitem(sys.modules, "assay._convert.onnx_runner", None)
     layer = torch.nn.Linear(1, 2)
     layer.load_state_dict({"weight": torch.tensor([[0.0], [0.1]]), "bias": torch.tensor([1.0, -5.0005])})
     module = torch.nn.Sequential(layer, torch.nn.Sigmoid())

@@ -27,7 +27,7 @@ from assay._convert.fairness import _run_module
 from assay._convert.samples import sample_for
 from assay.errors import ConversionError, InputError
 from assay.schemas.fairness import VOTE_ROUNDING, FairnessOptions
-from assay_engine.networks.onnx_file import listed_in_metadata
+from assay_engine.models.onnx_file import listed_in_metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

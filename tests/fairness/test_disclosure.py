@@ -8,7 +8,7 @@ import pytest
 
 from assay.schemas.fairness import FairnessOptions
 from assay_app.reports.render import render
-from assay_engine.datasets.table import Table
+from assay_engine.data.table.table import Table
 from assay_engine.fairness.job import audit_table
 from assay_engine.job import Context
 from tests.fairness.tables import confusion, first, selections, verdicts

@@ -19,9 +19,9 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from assay_engine.errors import InputError
-from assay_engine.fairness import near_pairs
+from assay_engine.fairness.individuals import near_pairs
 from tests.fairness.tables import first
-from tests.networks.models import build
+from tests.models.models import build
 
 
 def applicants(rows=600):

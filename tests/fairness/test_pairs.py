@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from assay_engine.intervals import clopper_pearson, effective_trials
+from assay_engine.stats.intervals import clopper_pearson, effective_trials
 from tests.fairness.tables import confusion, first, selections, verdicts
 
 PARITY = {"max_gap": {"demographic_parity": 0.1}}

@@ -8,9 +8,9 @@ from fairlearn import metrics as fairlearn
 from scipy import stats
 from sklearn.metrics import accuracy_score, precision_score, recall_score, roc_auc_score
 
-from assay_engine.fairness.cells import count_cells
-from assay_engine.fairness.shares import Design
-from assay_engine.intervals import clopper_pearson
+from assay_engine.fairness.groups.cells import count_cells
+from assay_engine.fairness.groups.shares import Design
+from assay_engine.stats.intervals import clopper_pearson
 from tests.fairness.tables import first, verdicts
 
 PEER_RATES = {

@@ -3,7 +3,7 @@
 import pytest
 
 from assay_engine.errors import InputError
-from assay_engine.fairness.unknown import reads_as_unknown
+from assay_engine.fairness.inputs.unknown import reads_as_unknown
 from tests.fairness.tables import first, selections, verdicts
 
 IMPACT = {"favourable": 1, "min_impact_ratio": 0.8}

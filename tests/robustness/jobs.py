@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 
 from assay.schemas.robustness import RobustnessOptions
-from assay_engine.datasets.examples import Examples
+from assay_engine.data.examples.reading import Examples
 from assay_engine.job import Context, InputFile
 from assay_engine.robustness.job import assess, run_robustness
 from benchmarks.reference_models import Reference
+from tests.models.models import build, run_each, saved
 from tests.needs import reference
-from tests.networks.models import build, run_each, saved
 
 
 def run(model, data, device="cpu", **options):

@@ -5,8 +5,8 @@ import pytest
 
 from assay.schemas.limits import Limits
 from assay_engine.errors import InputError
-from assay_engine.networks.loading import import_model
-from tests.networks.models import build
+from assay_engine.models.loading import import_model
+from tests.models.models import build
 from tests.robustness.jobs import run
 
 LINE = np.float32(np.linspace(0.05, 2.95, 30))[:, None], np.ones(30, int)
@@ -156,7 +156,7 @@ def test_each_layout_of_skl2onnx_is_read(options, labels):
     estimator = LogisticRegression().fit(PLANE, np.array(labels)[y])
     model = import_model(to_onnx(estimator, PLANE[:1], options=options), Limits())
     assert model.class_names == tuple(str(label).removesuffix(".0") for label in labels)
-    assert estimator.classes_[model.referee(PLANE)[0]].tolist() == estimator.predict(PLANE).tolist()
+    assert estimator.classes_[model.runner(PLANE)[0]].tolist() == estimator.predict(PLANE).tolist()
     assert not model.unbounded_decision
     assert not model.network.opaque
 

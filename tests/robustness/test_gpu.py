@@ -7,8 +7,8 @@ import torch
 from assay_engine.attack.ball import Ball
 from assay_engine.attack.margins import Margins
 from assay_engine.attack.search import Rows, Search
-from assay_engine.networks.graph import sequential
-from assay_engine.networks.layers import Activation, Dense
+from assay_engine.models.network.graph import sequential
+from assay_engine.models.network.layers import Activation, Dense
 from tests.robustness.jobs import labelled_by, run, small_network
 
 pytestmark = pytest.mark.gpu

@@ -8,12 +8,13 @@ from pydantic import ValidationError
 from scipy.stats import binomtest
 
 from assay.schemas.robustness import RobustnessOptions, RobustnessResult, format_eps
-from assay_engine.certify import certifier, lipschitz
-from assay_engine.certify.margin import MarginStage
-from assay_engine.certify.stage import Proof
 from assay_engine.errors import SoundnessError
 from assay_engine.robustness import plan
-from tests.networks.models import build, run_each
+from assay_engine.verification import certifier
+from assay_engine.verification.lipschitz import global_bound
+from assay_engine.verification.lipschitz.margin import MarginStage
+from assay_engine.verification.stage import Proof
+from tests.models.models import build, run_each
 from tests.robustness.jobs import labelled_by, run, small_network
 
 CURVES = {"l2": [0, 0.02, 0.1, 0.3], "linf": [0, 0.005, 0.02, 0.06]}
@@ -166,7 +167,7 @@ def test_out_of_time(gate, verdict):
 
 def test_weights_that_take_longer_than_the_budget_still_get_their_tight_bound(monkeypatch):
     usual = run(MODEL, (X, Y), eps=[1e-4])
-    monkeypatch.setattr(lipschitz, "norm_seconds", lambda layer, shape: 1e6)
+    monkeypatch.setattr(global_bound, "norm_seconds", lambda layer, shape: 1e6)
     slow = run(MODEL, (X, Y), eps=[1e-4])
     assert slow.result.lipschitz_bound == usual.result.lipschitz_bound
     assert slow.certified == usual.certified > 0

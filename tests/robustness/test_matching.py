@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from assay_engine.datasets.examples import Examples
+from assay_engine.data.examples.reading import Examples
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
-from tests.networks.models import build, run_each
+from tests.models.models import build, run_each
 from tests.robustness.jobs import labelled_by, run, small_network
 
 MEAN, STD = np.array([0.5, 0.47, 0.52]), np.array([0.2, 0.3, 0.1])

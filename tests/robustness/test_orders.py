@@ -9,12 +9,12 @@ from assay._packing import pack_data
 from assay.schemas.limits import Limits
 from assay.schemas.robustness import RobustnessOptions
 from assay.schemas.training import AdversarialOptions, AolOptions
-from assay_engine.datasets.examples import read_examples
+from assay_engine.data.examples.reading import read_examples
 from assay_engine.errors import InputError
 from assay_engine.job import InputFile
-from assay_engine.robustness.matching import match
+from assay_engine.robustness.inputs.matching import match
 from assay_engine.training.job import run_adversarial, run_aol
-from tests.networks.models import build, saved
+from tests.models.models import build, saved
 from tests.training.samples import arrays, context_in, exported, table
 
 TWELVE = [str(number) for number in range(12)]

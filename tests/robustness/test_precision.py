@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from tests.networks.models import build, run_each
+from tests.models.models import build, run_each
 from tests.robustness.jobs import run
 
 KINDS = {np.float16: "float16", np.float32: "float", np.float64: "double"}

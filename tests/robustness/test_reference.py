@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from assay.schemas.limits import Limits
-from assay_engine.robustness.matching import match
+from assay_engine.robustness.inputs.matching import match
 from assay_engine.robustness.plan import Plan
 from benchmarks.reference_models import Reference, catalogue
 from tests.needs import reference

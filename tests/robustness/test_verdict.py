@@ -10,11 +10,11 @@ from sklearn.metrics import balanced_accuracy_score
 from assay_app.reports.document import Bands, Charts, Lines, Table
 from assay_app.reports.kinds.robustness import describe_robustness
 from assay_engine.attack import staged
-from assay_engine.certify.stage import OutOfTimeError
-from assay_engine.datasets.examples import Examples
+from assay_engine.data.examples.reading import Examples
 from assay_engine.robustness import job as robustness_job
-from assay_engine.robustness.chance import measure_skill
-from tests.networks.models import build, run_each
+from assay_engine.robustness.report.chance import measure_skill
+from assay_engine.verification.stage import OutOfTimeError
+from tests.models.models import build, run_each
 from tests.robustness.jobs import labelled_by, run, small_network
 
 MODEL = small_network()
@@ -109,16 +109,16 @@ def test_an_unbounded_decision_is_attacked_by_its_label(monkeypatch, norm):
     match, reason = robustness_job.match, "The label has no bound."
 
     class Banded:
-        def __init__(self, referee):
-            self.referee, self.signature, self.head = referee, referee.signature, referee.head
-            self.decision = referee.decision
+        def __init__(self, runner):
+            self.runner, self.signature, self.head = runner, runner.signature, runner.head
+            self.decision = runner.decision
 
         def __call__(self, x):
-            return ((x[:, 0] > 0) & (x[:, 0] < 3)).astype(np.int64), self.referee(x)[1]
+            return ((x[:, 0] > 0) & (x[:, 0] < 3)).astype(np.int64), self.runner(x)[1]
 
     def banded(*given):
         matched = match(*given)
-        model = replace(matched.model, referee=Banded(matched.model.referee), unbounded_decision=reason)
+        model = replace(matched.model, runner=Banded(matched.model.runner), unbounded_decision=reason)
         return replace(matched, model=model)
 
     monkeypatch.setattr(robustness_job, "match", banded)

@@ -13,7 +13,7 @@ import pytest
 from onnx import TensorProto, helper, load_from_string
 
 from assay.service import embedded
-from tests.datasets.files import npz, zipped
+from tests.data.files import npz, zipped
 from tests.service.calls import TABLE, Project, corners, identity_model
 from tests.service.processes import begin_upload, eventually
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from assay_engine.sources import distances
-from assay_engine.sources.adversaries import attack
-from assay_engine.sources.distances import cayley, distance_matrices, solve_pairs
-from assay_engine.sources.published import flea, icml2020, icml2020_thresholds
-from assay_engine.sources.sample import Sample, clean_votes
+from assay_engine.sources.attacks.adversaries import attack
+from assay_engine.sources.features.sample import Sample, clean_votes
+from assay_engine.sources.published import distances
+from assay_engine.sources.published.distances import cayley, distance_matrices, solve_pairs
+from assay_engine.sources.published.rules import flea, icml2020, icml2020_thresholds
 from benchmarks.sources_data import sample_of
 from benchmarks.sources_speed import pair_distances
 from tests.sources.bundles import loans

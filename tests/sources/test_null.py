@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import hypergeom, ncx2
 
-from assay_engine.sources.hypergeometric import log_tail
-from assay_engine.sources.null import fit_null
+from assay_engine.stats.hypergeometric import log_tail
+from assay_engine.stats.permutation_test import fit_null
 
 ROWS, DRAWS = 4_000, 20_000
 POOLS = {

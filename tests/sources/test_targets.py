@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from assay_engine.job import InputFile
-from assay_engine.sources.adversaries import STRONG
+from assay_engine.sources.attacks.adversaries import STRONG
 from benchmarks.sources_data import adult, bundled, compas, deal, sample_of, table
 from benchmarks.sources_paper import worst_cases
 from benchmarks.sources_trust import false_alarm_rate, flipped_rates, rejection_rates

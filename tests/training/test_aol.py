@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from assay_engine.networks.layers import Conv, Dense
+from assay_engine.models.network.layers import Conv, Dense
 from assay_engine.training import aol, blocks, defaults
 from assay_engine.training.data import Statistics
 from assay_engine.training.layers import MaxMin

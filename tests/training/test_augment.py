@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from assay_engine.training.augment import augmented
+from assay_engine.training.learning.augment import augmented
 
 
 def test_without_augmentation_pixels_are_only_scaled():

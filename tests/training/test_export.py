@@ -6,9 +6,9 @@ import torch
 
 from assay.schemas.limits import Limits
 from assay_engine.job import InputFile
-from assay_engine.networks import layers
-from assay_engine.networks.graph import Node, connect, sequential
-from assay_engine.networks.loading import import_model, load_model
+from assay_engine.models.loading import import_model, load_model
+from assay_engine.models.network import layers
+from assay_engine.models.network.graph import Node, connect, sequential
 from assay_engine.training.export import PLAIN_ACTIVATIONS, to_onnx
 from assay_engine.training.standardisation import Standardisation
 from tests.needs import reference

@@ -16,8 +16,8 @@ from assay.schemas.robustness import RobustnessOptions
 from assay.schemas.training import AdversarialOptions, AolOptions
 from assay_engine.errors import InputError
 from assay_engine.robustness.job import run_robustness
-from assay_engine.training import loop
 from assay_engine.training.job import run_adversarial, run_aol
+from assay_engine.training.learning import loop
 from tests.training.samples import arrays, context_in, digits, exported, predictions, table
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -7,7 +7,7 @@ from tests.training.samples import digits
 # Loaded by each job's process: it saves checkpoints at once, and the first to reach step 20 is killed.
 SITECUSTOMIZE = """
 import os, pathlib, signal
-from assay_engine.training import loop
+from assay_engine.training.learning import loop
 
 loop.CHECKPOINT_SECONDS = 0
 step, killed = loop.Loop._step, pathlib.Path(__file__).with_name("killed")

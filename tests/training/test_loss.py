@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from assay_engine.training.loss import MarginLoss
+from assay_engine.training.learning.loss import MarginLoss
 
 
 def test_two_classes_give_a_softplus_of_the_missing_lead():

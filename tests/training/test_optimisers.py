@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from assay_engine.training.optimisers import Adam, OrthogonalDescent
+from assay_engine.training.learning.optimisers import Adam, OrthogonalDescent
 
 
 def test_adam_agrees_with_its_definition_on_transposed_gradients():

@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from assay.schemas.training import AdversarialRequest, AolOptions
-from assay_engine.training.schedule import schedule_for
+from assay_engine.training.learning.schedule import schedule_for
 
 
 def test_the_rate_is_a_triangle_that_peaks_at_the_one_given():

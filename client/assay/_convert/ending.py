@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from assay_engine.networks.outputs.kinds import ANY, UNIT, Span
+from assay_engine.models.outputs.kinds import ANY, UNIT, Span
 
 SPANS: dict[str, Span] = {
     "sigmoid": UNIT, "special_expit": UNIT, "hardsigmoid": UNIT, "softmax": UNIT, "tanh": (-1, 1),

@@ -45,7 +45,7 @@ def convert_estimator(
 ) -> bytes:
     """`predicted` saves a caller who has `predictions_of` these features a second run."""
     from assay._convert.exporter import export, parts_of
-    from assay._convert.referee import check_decisions, check_scores, check_threshold, run_onnx
+    from assay._convert.onnx_runner import check_decisions, check_scores, check_threshold, run_onnx
 
     expected = predicted or predictions_of(estimator, features)
     assert expected.decisions is not None

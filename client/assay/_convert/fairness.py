@@ -17,7 +17,7 @@ from assay.errors import ConversionError, InputError
 from assay.schemas.fairness import FairnessOptions
 from assay.schemas.model_reading import SingleOutput
 from assay_engine.errors import EngineError
-from assay_engine.networks.outputs.kinds import class_probabilities, lone_score_kind, several_kind
+from assay_engine.models.outputs.kinds import class_probabilities, lone_score_kind, several_kind
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -80,7 +80,7 @@ def scores_of(module: torch.nn.Module, batch: Any) -> NDArray[Any]:
 
 
 def convert_module(module: torch.nn.Module, example: Any) -> bytes:
-    from assay._convert.referee import check_scores, run_onnx
+    from assay._convert.onnx_runner import check_scores, run_onnx
 
     module = frozen_copy(module)
     batch = as_input(module, example)

@@ -89,8 +89,8 @@ class AdversarialOptions(ModelOptions, TrainingOptions):
         return self.evaluation().radii[-1] if self.steps else 0.0
 
     def evaluation(self) -> RobustnessOptions:
-        of_the_given_model = {"mean": [], "std": [], "single_output": None, "use_output": None}
-        return super().evaluation().model_copy(update=of_the_given_model)
+        unset: dict[str, object] = {"mean": [], "std": [], "single_output": None, "use_output": None}
+        return super().evaluation().model_copy(update=unset)
 
 
 class AolRequest(AolOptions):
@@ -119,7 +119,8 @@ class AdversarialRequest(AdversarialOptions):
         described = self.mean or self.std or self.layout or self.single_output or self.use_output
         if self.model_id is None and described:
             raise ValueError(
-                "--mean, --std, --layout and --single-output describe --model; a preset needs none"
+                "--mean, --std, --layout, --single-output and --use-output describe --model; a preset "
+                "needs none"
             )
         return self
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from assay_engine.attack.ball import length
-from assay_engine.certify.region import Region
+from assay_engine.attack.region import Region
 
 # Past this many bytes, counterexamples are still confirmed and counted, but not kept.
 KEPT_BYTES = 2**30

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from assay_engine.attack.transposed import Transposed, channels_last, transposed
-from assay_engine.networks.graph import Network, Node
-from assay_engine.networks.layers import Conv, Dense, GroupSort, Layer, MaxPool, Shape
+from assay_engine.models.network.graph import Network, Node
+from assay_engine.models.network.layers import Conv, Dense, GroupSort, Layer, MaxPool, Shape
 
 
 def for_cpu(network: Network) -> Network:

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from assay_engine.attack.fast_layers import for_cpu
-from assay_engine.networks.graph import Network
-from assay_engine.networks.layers import Activation, Conv, Layer
+from assay_engine.models.network.graph import Network
+from assay_engine.models.network.layers import Activation, Conv, Layer
 
 # Activations of one pass. On a CPU they then stay in cache; a GPU wants enough to fill it.
 PASS_ELEMENTS = {"cpu": 2**22, "cuda": 2**28}

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from assay_engine.attack.ball import Ball
-from assay_engine.certify.region import Region
+from assay_engine.attack.region import Region
 
 
 def pgd(

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from assay_engine.networks.bfloat16 import has_bfloat16
-from assay_engine.networks.layers import Conv, Shape
+from assay_engine.models.network.bfloat16 import has_bfloat16
+from assay_engine.models.network.layers import Conv, Shape
 
 Transposed = Callable[[Tensor], Tensor]
 """From the gradient at a convolution's output to the gradient at its input."""

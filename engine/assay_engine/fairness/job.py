@@ -9,25 +9,25 @@ import pyarrow
 
 from assay.schemas.base import Check
 from assay.schemas.fairness import LEAST_SHOWN, Attribute, FairnessOptions, FairnessResult
-from assay_engine.datasets.names import listing
-from assay_engine.datasets.table import Table
-from assay_engine.datasets.tables import read_table
+from assay_engine.data.names import listing
+from assay_engine.data.table.reading import read_table
+from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
-from assay_engine.fairness import proxies
-from assay_engine.fairness.baseline import open_baseline
-from assay_engine.fairness.decisions import record_decisions
-from assay_engine.fairness.features import (
+from assay_engine.fairness.explanations import proxies
+from assay_engine.fairness.gates.baseline import open_baseline
+from assay_engine.fairness.gates.decisions import record_decisions
+from assay_engine.fairness.groups.group_audit import audit_groups, with_findings
+from assay_engine.fairness.individuals.individual import ModelRun, audit_individuals, flip_rate
+from assay_engine.fairness.inputs.features import (
     MOST_FEATURES,
     counts_rows,
     other_columns,
     read_features,
     sample_rows,
 )
-from assay_engine.fairness.group_audit import audit_groups, with_findings
-from assay_engine.fairness.grouping import Grouping, read_groupings
-from assay_engine.fairness.individual import ModelRun, audit_individuals, flip_rate
-from assay_engine.fairness.outcomes import Outcomes, read_outcomes
-from assay_engine.fairness.ranking import rank
+from assay_engine.fairness.inputs.grouping import Grouping, read_groupings
+from assay_engine.fairness.inputs.outcomes import Outcomes, read_outcomes
+from assay_engine.fairness.scores.ranking import rank
 from assay_engine.fairness.summary import headline, row_notes, write_group_table
 from assay_engine.job import Context, InputFile, Outcome
 
@@ -130,8 +130,8 @@ def audit_table(
 def _run_model(
     file: InputFile, table: Table, protected: Sequence[str], options: FairnessOptions, context: Context
 ) -> tuple[ModelRun, list[str]]:
-    from assay_engine.fairness.model import load_table_model
-    from assay_engine.fairness.model_inputs import read_values
+    from assay_engine.fairness.inputs.model import load_table_model
+    from assay_engine.fairness.inputs.model_inputs import read_values
 
     model = load_table_model(file, table, options, context.limits)
     values, notes = read_values(model.proto, model.inputs, table, protected)

@@ -8,8 +8,8 @@ import numpy as np
 
 from assay.schemas.base import Check, Interval, overall_verdict
 from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group
-from assay_engine.datasets.writing import Column, write_csv
-from assay_engine.fairness.disclosure import WITHHELD
+from assay_engine.data.table.writing import Column, write_csv
+from assay_engine.fairness.groups.disclosure import WITHHELD
 from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
 
 EXCLUDABLE_SHARE = 0.02

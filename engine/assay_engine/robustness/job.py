@@ -9,18 +9,19 @@ import numpy as np
 import torch
 
 from assay.schemas.robustness import ModelSummary, RobustnessOptions, RobustnessResult
-from assay_engine.certify.certifier import ARITHMETIC
-from assay_engine.datasets.examples import Examples, read_examples
+from assay_engine.data.examples.reading import Examples, read_examples
 from assay_engine.errors import check_limit
 from assay_engine.job import Context, InputFile, Outcome
-from assay_engine.networks.layers import Conv, Dense
-from assay_engine.networks.loading import Model
-from assay_engine.robustness import tally, threat, verdict
-from assay_engine.robustness.artefacts import write_artefacts
-from assay_engine.robustness.chance import measure_skill
-from assay_engine.robustness.gallery import gallery
-from assay_engine.robustness.matching import match
+from assay_engine.models.loading import Model
+from assay_engine.models.network.layers import Conv, Dense
+from assay_engine.robustness.inputs import threat
+from assay_engine.robustness.inputs.matching import match
 from assay_engine.robustness.plan import Findings, Plan
+from assay_engine.robustness.report import tally, verdict
+from assay_engine.robustness.report.artefacts import write_artefacts
+from assay_engine.robustness.report.chance import measure_skill
+from assay_engine.robustness.report.gallery import gallery
+from assay_engine.verification.certifier import ARITHMETIC
 
 USUAL_ADVICE = verdict.Advice()
 

@@ -17,17 +17,17 @@ from torch import Tensor
 from assay.schemas.robustness import RobustnessOptions
 from assay_engine.attack.counterexamples import Counterexamples
 from assay_engine.attack.margins import Margins
+from assay_engine.attack.region import Region
 from assay_engine.attack.search import Search
 from assay_engine.attack.staged import INSIDE, Attack
-from assay_engine.certify.certifier import Certifier
-from assay_engine.certify.region import Region
-from assay_engine.certify.stage import OutOfTimeError, Stage, check_deadline
 from assay_engine.errors import SoundnessError
 from assay_engine.job import Context
-from assay_engine.networks.graph import Network
-from assay_engine.robustness.file_precision import FilePrecision
-from assay_engine.robustness.file_rounding import ATTACK_SLACK, NEGLIGIBLE, PROOF_SLACK
-from assay_engine.robustness.matching import Matched
+from assay_engine.models.network.graph import Network
+from assay_engine.robustness.inputs.matching import Matched
+from assay_engine.robustness.precision.file_precision import FilePrecision
+from assay_engine.robustness.precision.file_rounding import ATTACK_SLACK, NEGLIGIBLE, PROOF_SLACK
+from assay_engine.verification.certifier import Certifier
+from assay_engine.verification.stage import OutOfTimeError, Stage, check_deadline
 
 BLOCK_ELEMENTS = 2**24
 BLOCK_ROWS = {"cpu": 2_000, "cuda": 20_000}

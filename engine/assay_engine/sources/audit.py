@@ -15,17 +15,18 @@ from assay.schemas.sources import (
     SourcesResult,
     SourceVerdict,
 )
-from assay_engine.datasets.bundles import Bundle
+from assay_engine.data.bundles import Bundle
 from assay_engine.job import Context
-from assay_engine.sources.calibrated import Calibrated, calibrate
-from assay_engine.sources.camps import why_undecided
-from assay_engine.sources.distances import Matrices, distance_matrices
-from assay_engine.sources.flags import flag_sources
-from assay_engine.sources.prepared import Prepared, prepare
-from assay_engine.sources.reasons import Explainer
-from assay_engine.sources.restated import has_no_common_rule, is_disputed
+from assay_engine.sources.consensus.calibrated import Calibrated, calibrate
+from assay_engine.sources.consensus.camps import why_undecided
+from assay_engine.sources.features.prepared import Prepared, prepare
+from assay_engine.sources.features.restated import has_no_common_rule, is_disputed
+from assay_engine.sources.features.sample import Ints, Mask, Sample, some_rows
+from assay_engine.sources.published.distances import Matrices, distance_matrices
+from assay_engine.sources.report.flags import flag_sources
+from assay_engine.sources.report.reasons import Explainer
 from assay_engine.sources.rules import Rule
-from assay_engine.sources.sample import Floats, Ints, Mask, Sample, some_rows
+from assay_engine.stats import Floats
 
 # Three matrices of this side are about 60 kB of JSON, and still a heat map that can be read.
 SHOWN_SOURCES = 60

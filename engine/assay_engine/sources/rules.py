@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.schemas.sources import DEFAULT_TOLERANCE, SourcesMethod
-from assay_engine.sources.calibrated import calibrate
-from assay_engine.sources.distances import Matrices, distance_matrices
-from assay_engine.sources.published import Selection, flea, icml2020, icml2020_thresholds
-from assay_engine.sources.sample import Floats, Mask, Sample, clean_votes
+from assay_engine.sources.consensus.calibrated import calibrate
+from assay_engine.sources.features.sample import Mask, Sample, clean_votes
+from assay_engine.sources.published.distances import Matrices, distance_matrices
+from assay_engine.sources.published.rules import Selection, flea, icml2020, icml2020_thresholds
+from assay_engine.stats import Floats
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from assay.schemas.training import AdversarialOptions, OrdinaryPreset
 from assay_engine.attack.pgd import pgd
-from assay_engine.certify.region import Region
+from assay_engine.attack.region import Region
 from assay_engine.errors import InputError
-from assay_engine.networks.graph import Network, sequential
-from assay_engine.networks.layers import Activation, Affine, Conv, Dense, Layer, Shape
-from assay_engine.networks.simplify import with_input
+from assay_engine.models.network.graph import Network, sequential
+from assay_engine.models.network.layers import Activation, Affine, Conv, Dense, Layer, Shape
+from assay_engine.models.network.simplify import with_input
 from assay_engine.training.data import Statistics
-from assay_engine.training.hardware import working_dtype
-from assay_engine.training.optimisers import Adam, Optimiser
+from assay_engine.training.learning.hardware import working_dtype
+from assay_engine.training.learning.optimisers import Adam, Optimiser
 from assay_engine.training.standardisation import Standardisation
 
 PRESET_RATE = 5e-3

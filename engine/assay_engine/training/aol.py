@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from assay.schemas.training import AolPreset
-from assay_engine.networks.graph import Network, sequential
-from assay_engine.networks.layers import Dense, Layer, Shape
+from assay_engine.models.network.graph import Network, sequential
+from assay_engine.models.network.layers import Dense, Layer, Shape
 from assay_engine.training.blocks import Block, Convolutions, Narrowing, Patches
 from assay_engine.training.data import Statistics
-from assay_engine.training.hardware import working_dtype
-from assay_engine.training.loss import MarginLoss
-from assay_engine.training.optimisers import Adam, Optimiser, OrthogonalDescent, straighten
+from assay_engine.training.learning.hardware import working_dtype
+from assay_engine.training.learning.loss import MarginLoss
+from assay_engine.training.learning.optimisers import Adam, Optimiser, OrthogonalDescent, straighten
 from assay_engine.training.standardisation import Standardisation
 
 GRID = 8

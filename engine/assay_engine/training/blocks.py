@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from assay_engine.networks.layers import Conv, Dense, GroupSort, Layer, Pad, Pair, Shape
-from assay_engine.training.hardware import can_compile
+from assay_engine.models.network.layers import Conv, Dense, GroupSort, Layer, Pad, Pair, Shape
 from assay_engine.training.layers import initial_matrix, rescale_kernel, rescale_matrix
+from assay_engine.training.learning.hardware import can_compile
 
 
 class Block:

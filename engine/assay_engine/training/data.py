@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from assay.schemas.training import TrainingOptions
-from assay_engine.datasets.examples import Examples, read_examples
-from assay_engine.datasets.names import listing, name_key
+from assay_engine.data.examples.reading import Examples, read_examples
+from assay_engine.data.names import listing, name_key
 from assay_engine.errors import InputError
 from assay_engine.job import Context, InputFile
-from assay_engine.networks.layers import Shape
+from assay_engine.models.network.layers import Shape
 
 MOST_HELD_OUT = 10_000
 """Enough for an accuracy within a point at 95%; the rest is better spent on training."""

@@ -6,7 +6,7 @@ import torch
 
 from assay.schemas.training import AolPreset, Augmentation, OrdinaryPreset, TrainingOptions
 from assay_engine.errors import InputError
-from assay_engine.networks.layers import Shape
+from assay_engine.models.network.layers import Shape
 
 BATCH_VALUES = 2**25
 """The most input values in a default batch, which keeps large images within memory."""

@@ -10,9 +10,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from assay_engine.networks import layers
-from assay_engine.networks.graph import Network, Node
-from assay_engine.networks.layers import Shape
+from assay_engine.models.network import layers
+from assay_engine.models.network.graph import Network, Node
+from assay_engine.models.network.layers import Shape
 from assay_engine.training.standardisation import Standardisation
 
 OPSET = 20

@@ -17,22 +17,22 @@ from assay.schemas.training import (
     TrainingOptions,
     TrainingResult,
 )
-from assay_engine.certify.region import Region
-from assay_engine.datasets.writing import write_csv
+from assay_engine.attack.region import Region
+from assay_engine.data.table.writing import write_csv
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import Context, InputFile, Outcome
-from assay_engine.networks.graph import Network
-from assay_engine.networks.simplify import with_input
+from assay_engine.models.network.graph import Network
+from assay_engine.models.network.simplify import with_input
+from assay_engine.robustness.inputs.matching import match
+from assay_engine.robustness.inputs.threat import EVERY_OTHER, allowed_region
 from assay_engine.robustness.job import assess
-from assay_engine.robustness.matching import match
-from assay_engine.robustness.threat import EVERY_OTHER, allowed_region
-from assay_engine.robustness.verdict import Advice
+from assay_engine.robustness.report.verdict import Advice
 from assay_engine.training import adversarial, aol, defaults
 from assay_engine.training.data import Split, read_split, statistics
 from assay_engine.training.export import to_onnx
-from assay_engine.training.hardware import training_state
-from assay_engine.training.loop import History, Learner, Loop
-from assay_engine.training.schedule import schedule_for
+from assay_engine.training.learning.hardware import training_state
+from assay_engine.training.learning.loop import History, Learner, Loop
+from assay_engine.training.learning.schedule import schedule_for
 
 TRAINING_SHARE = 0.9
 """Of the progress bar; the held-out test takes the rest."""

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from assay_engine.datasets.arrow import from_numpy
-from assay_engine.datasets.examples import as_floats
-from assay_engine.datasets.table import Table
-from assay_engine.sources.sample import Floats, Ints
+from assay_engine.data.examples.reading import as_floats
+from assay_engine.data.table.arrow import from_numpy
+from assay_engine.data.table.table import Table
+from assay_engine.sources.features.sample import Ints
+from assay_engine.stats import Floats
 
 EXAMPLES = "x"
 

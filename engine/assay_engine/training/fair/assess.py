@@ -8,14 +8,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from assay.schemas.fairness import FairnessOptions, FairnessResult
-from assay_engine.datasets.arrow import from_numpy, from_texts
-from assay_engine.datasets.names import name_key
-from assay_engine.datasets.table import Table
+from assay_engine.data.names import name_key
+from assay_engine.data.table.arrow import from_numpy, from_texts
+from assay_engine.data.table.table import Table
 from assay_engine.errors import SoundnessError
 from assay_engine.fairness.job import audit_table
 from assay_engine.job import Context, InputFile, Outcome
-from assay_engine.networks.onnx_file import open_session, read_model, run_session
-from assay_engine.sources.sample import Floats, Ints
+from assay_engine.models.onnx_file import open_session, read_model, run_session
+from assay_engine.sources.features.sample import Ints
+from assay_engine.stats import Floats
 from assay_engine.training.fair.arrays import example_shape, examples
 from assay_engine.training.fair.export import write_onnx
 from assay_engine.training.fair.model import Model

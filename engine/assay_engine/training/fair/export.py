@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from assay.schemas.fair_training import ModelInput
-from assay_engine.sources.sample import Floats
+from assay_engine.stats import Floats
 from assay_engine.training.fair.model import Model
 from assay_engine.training.fair.terms import Levels, Linear, Ramps, Term
 

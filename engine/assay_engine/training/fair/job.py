@@ -9,10 +9,10 @@ from pathlib import Path
 
 from assay.schemas.fair_training import Comparison, FairOptions, FairResult
 from assay.schemas.fairness import FairnessOptions, FairnessResult
-from assay_engine.datasets.names import quoted
+from assay_engine.data.names import quoted
 from assay_engine.errors import InputError
 from assay_engine.job import Context, InputFile, Outcome
-from assay_engine.sources.sample import Ints
+from assay_engine.sources.features.sample import Ints
 from assay_engine.training.fair.assess import assess, assess_decisions
 from assay_engine.training.fair.export import model_inputs
 from assay_engine.training.fair.model import Trained, train

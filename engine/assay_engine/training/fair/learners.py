@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from assay_engine.sources.sample import Floats
+from assay_engine.stats import Floats
 from assay_engine.training.fair.objectives import Task, credence, cross_entropy, softmax, with_gap, worst_cell
 from assay_engine.training.fair.solver import Solver
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from assay.schemas.fair_training import FairOptions, FairStep
 from assay.schemas.sources import LeftOutColumn
-from assay_engine.datasets.table import Table
+from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
-from assay_engine.sources.columns import Feature, beside_examples, choose_features
-from assay_engine.sources.restated import Finder
-from assay_engine.sources.sample import Floats, Ints
+from assay_engine.sources.features.columns import Feature, beside_examples, choose_features
+from assay_engine.sources.features.restated import Finder
+from assay_engine.sources.features.sample import Ints
+from assay_engine.stats import Floats
 from assay_engine.training.fair import learners
 from assay_engine.training.fair.arrays import example_shape
 from assay_engine.training.fair.objectives import Task, cross_entropy, softmax

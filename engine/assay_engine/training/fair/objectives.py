@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.special import logsumexp
 
 from assay.schemas.fair_training import Constraint
-from assay_engine.sources.sample import Floats, Ints
+from assay_engine.sources.features.sample import Ints
+from assay_engine.stats import Floats
 
 Objective = Callable[[Floats], tuple[float, Floats]]
 

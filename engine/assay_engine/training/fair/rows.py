@@ -7,21 +7,27 @@ import numpy as np
 from assay.schemas.fair_training import FairOptions
 from assay.schemas.limits import Limits
 from assay.schemas.sources import SourcesResult
-from assay_engine.datasets.archives import unzipped
-from assay_engine.datasets.arrays import array_headers
-from assay_engine.datasets.blobs import recognise, upload_blob
-from assay_engine.datasets.bundles import Bundle, form, load_source, read_bundle
-from assay_engine.datasets.categories import Categories
-from assay_engine.datasets.header import Request
-from assay_engine.datasets.names import listing, quoted
-from assay_engine.datasets.table import Table
-from assay_engine.datasets.tables import read_table
+from assay_engine.data.bundles import Bundle, form, load_source, read_bundle
+from assay_engine.data.examples.arrays import array_headers
+from assay_engine.data.formats.archives import unzipped
+from assay_engine.data.formats.blobs import recognise, upload_blob
+from assay_engine.data.names import listing, quoted
+from assay_engine.data.table.categories import Categories
+from assay_engine.data.table.header import Request
+from assay_engine.data.table.reading import read_table
+from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
 from assay_engine.job import Context, InputFile
-from assay_engine.sources import summary
 from assay_engine.sources.audit import audit
-from assay_engine.sources.prepared import label_name, named_columns, read_label, read_protected, role_columns
-from assay_engine.sources.sample import Ints, Mask
+from assay_engine.sources.features.prepared import (
+    label_name,
+    named_columns,
+    read_label,
+    read_protected,
+    role_columns,
+)
+from assay_engine.sources.features.sample import Ints, Mask
+from assay_engine.sources.report import summary
 from assay_engine.training.fair.arrays import EXAMPLES, with_examples
 from assay_engine.training.fair.model import Target
 

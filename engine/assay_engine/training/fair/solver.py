@@ -10,7 +10,8 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 from scipy.optimize import OptimizeResult, minimize
 
-from assay_engine.sources.sample import Floats, some_rows
+from assay_engine.sources.features.sample import some_rows
+from assay_engine.stats import Floats
 from assay_engine.training.fair.objectives import Objective
 
 STEPS = 300

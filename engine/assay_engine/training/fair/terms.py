@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from assay_engine.datasets.arrow import encode
-from assay_engine.datasets.categories import Categories, value_key
-from assay_engine.datasets.table import Table
-from assay_engine.sources.columns import Feature, Numbers
-from assay_engine.sources.components import in_chunks, principal_axes, workable_width
-from assay_engine.sources.sample import Floats, Ints
+from assay_engine.data.table.arrow import encode
+from assay_engine.data.table.categories import Categories, value_key
+from assay_engine.data.table.table import Table
+from assay_engine.sources.features.columns import Feature, Numbers
+from assay_engine.sources.features.components import in_chunks, principal_axes, workable_width
+from assay_engine.sources.features.sample import Ints
+from assay_engine.stats import Floats
 from assay_engine.training.fair.arrays import EXAMPLES, examples
 
 # Wide tables get fewer segments and levels a column, to stay near this many coefficients.

@@ -1,0 +1,63 @@
+"""ARFF, the format of Weka and OpenML, dense or sparse, read by liac-arff."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import arff
+
+from assay_engine.data.formats.blobs import Blob
+from assay_engine.data.formats.values import concatenate, from_values
+from assay_engine.data.table.header import Request, column_names
+from assay_engine.data.table.numbers import Notation
+from assay_engine.data.table.table import Table
+from assay_engine.errors import InputError, check_limit
+
+_BATCH_CELLS = 2**18
+_DECLARATION = re.compile(r"(?im)^[ \t]*(@relation|@attribute)[ \t]+")
+_ATTRIBUTE = r"""(?im)^(@attribute (?:'[^'\n]*'|"[^"\n]*"|\S+))[ \t]+"""
+
+
+def read_arff(blob: Blob, content: bytes, request: Request) -> Table:
+    text = _DECLARATION.sub(r"\1 ", b"\n".join(content.splitlines()).decode())
+    # The library knows no dates, and would cut off the decimals that Weka allows in an `integer`.
+    text = re.sub(_ATTRIBUTE + r"date\b.*", r"\1 string", text)
+    text = re.sub(_ATTRIBUTE + r"(integer|real|numeric)\b.*", r"\1 real", text)
+    try:
+        parsed = arff.loads(text, return_type=arff.DENSE_GEN)
+    except (arff.ArffException, ValueError) as error:
+        raise InputError(f"The header of {blob.name} is not valid ARFF. {_reason(error)}") from error
+    names = column_names([name for name, _ in parsed["attributes"]], blob)
+    if not names:
+        raise InputError(f"{blob.name} declares no @attribute.")
+    records = islice(_records(parsed["data"], blob), request.max_rows)
+    batches, rows = [], 0
+    while batch := list(islice(records, 1 + _BATCH_CELLS // len(names))):
+        rows += len(batch)
+        check_limit(blob.limits, "rows", rows, "rows")
+        blob.budget.spend(8 * len(names) * len(batch))  # A sparse row takes a dense one's memory.
+        batches.append([from_values(column, None) for column in zip(*batch, strict=True)])
+    if not rows:
+        raise InputError(f"{blob.name} has a header but no rows.")
+    columns = {
+        name: concatenate([batch[index] for batch in batches], None) for index, name in enumerate(names)
+    }
+    return Table(blob.name, columns, rows, notation=Notation("."))
+
+
+def _records(data: Iterable[list[Any]], blob: Blob) -> Iterator[list[Any]]:
+    number = 1
+    try:
+        for record in data:
+            yield record
+            number += 1
+    except (arff.ArffException, ValueError, IndexError) as error:
+        raise InputError(
+            f"In {blob.name}, data row {number:,} is not valid ARFF. {_reason(error)}"
+        ) from error
+
+
+def _reason(error: Exception) -> str:
+    """Not `str(error)`, which fails on a `%` in the file's text and has no line number for rows."""
+    return re.sub(r",? (at|in) line %d", "", str(getattr(error, "message", error)))[:200]

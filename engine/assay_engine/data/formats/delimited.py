@@ -1,0 +1,173 @@
+"""CSV and its relatives, parsed by Arrow into text columns."""
+
+import csv
+import io
+from collections import Counter
+from itertools import chain, islice
+
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from assay_engine.data.formats.aligned import without_alignment
+from assay_engine.data.formats.blobs import Blob, reading
+from assay_engine.data.formats.text import NOT_A_TABLE
+from assay_engine.data.names import quoted
+from assay_engine.data.table.arrow import CODED
+from assay_engine.data.table.header import Request, column_names, extent
+from assay_engine.data.table.header_rows import find_header
+from assay_engine.data.table.non_data_rows import without_blanks_and_headers, without_footer
+from assay_engine.data.table.numbers import notation_of
+from assay_engine.data.table.remarks import MOST_FOOTER_ROWS, filled, footer_notes, is_captioned, is_remark
+from assay_engine.data.table.table import Table
+from assay_engine.errors import InputError, check_limit
+
+_LINE_CHARS = 2**20
+_SNIFFED_CHARS = 3000
+_TAIL_BYTES = 2**18
+_BLOCK_BYTES = 2**20
+_BLOCK_COLUMNS = 256
+"""Each column of a block has a fixed cost, so a wider table takes larger blocks."""
+_END = "\x00end\x00"
+
+
+def read_delimited(blob: Blob, content: bytes, request: Request) -> Table:
+    lines = _first_lines(blob, content, request.head_rows)
+    stated = request.options.delimiter
+    if stated == "space":
+        with reading(blob.name, csv.Error):
+            content, delimiter = without_alignment(content, lines)
+        lines = _first_lines(blob, content, request.head_rows)
+    elif stated:
+        delimiter = "\t" if stated == "tab" else stated
+    else:
+        delimiter = request.delimiters[lines[0]] = request.delimiters.get(lines[0]) or _sniff(lines)
+    reader = csv.reader(lines, delimiter=delimiter)
+    rows, last_lines = [], [0]
+    with reading(blob.name, csv.Error):
+        for row in reader:
+            rows.append(row)
+            last_lines.append(reader.line_num)
+    check_limit(blob.limits, "columns", max(map(len, rows)), "columns")
+    found = find_header(rows, request, blob.name)
+    header = found.cells
+    body = [row for row in rows[found.data_start :] if extent(row) and not is_captioned(row)]
+    # Some programs end the header with a delimiter but not the rows, or the other way round.
+    width = Counter(map(len, body)).most_common(1)[0][0] if body else len(header)
+    if width < extent(header) or any(extent(row) > len(header) for row in body):
+        width = len(header)
+    header = [*header, *[""] * width][:width]
+    body = [row for row in body if len(row) == width]
+    # A column whose values repeat takes less memory and time as a dictionary.
+    types = {
+        name: CODED if 2 * len({row[index] for row in body}) <= len(body) else pa.string()
+        for index, name in enumerate(column_names(header, blob))
+    }
+    start = len("".join(lines[: last_lines[found.data_start]]).encode())
+    # A preview does not reach the footer.
+    footer_rows = (
+        0 if request.max_rows and content.count(b"\n") > request.max_rows else request.options.footer_rows
+    )
+    end, footer = _find_footer(content, start, delimiter, width, footer_rows)
+    parsed = _parse(blob.name, memoryview(content)[start:end], delimiter, types, request.max_rows)
+    notation = notation_of(chain(*body), request.options.decimal, semicolons=delimiter == ";")
+    notes = (*found.notes, *footer_notes(footer, blob.name))
+    table = Table(blob.name, dict(zip(types, parsed.columns, strict=True)), len(parsed), notes, notation)
+    table = without_blanks_and_headers(table, header if found.in_file else None)
+    return without_footer(table, None) if footer_rows is None else table
+
+
+def _find_footer(
+    content: bytes, start: int, delimiter: str, width: int, stated: int | None
+) -> tuple[int, list[list[str]]]:
+    """Where the rows end, and what is below: `stated` lines, or else remarks that lack a row's `width`."""
+    end = position = len(content)
+    lines = content[max(start, end - _TAIL_BYTES) :].splitlines(keepends=True)
+    rows: list[list[str]] = []
+    count = 0
+    for line in reversed(lines[1:]):
+        position -= len(line)
+        # A line with an odd quote is part of a longer cell.
+        if len(rows) == (MOST_FOOTER_ROWS if stated is None else stated) or (
+            line.count(b'"') % 2 and not stated
+        ):
+            break
+        row = next(csv.reader([line[:_SNIFFED_CHARS].decode(errors="ignore")], delimiter=delimiter), [])
+        if not extent(row):
+            continue
+        if stated is None and len(filled(row)) > 1 and not is_captioned(row):
+            break
+        rows.append(row)
+        if stated or (len(row) != width and is_remark(row)):
+            end, count = position, len(rows)
+    return end, rows[:count][::-1]
+
+
+def _first_lines(blob: Blob, content: bytes, count: int) -> list[str]:
+    stream = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+    lines = list(islice(iter(lambda: stream.readline(_LINE_CHARS), ""), count)) or [""]
+    if "\x00" in lines[0]:
+        raise InputError(f"{blob.name} {NOT_A_TABLE} If it is UTF-16 text, give --encoding utf-16-le.")
+    if any(len(line) == _LINE_CHARS for line in lines):
+        raise InputError(
+            f"{blob.name} has a line of more than a megabyte. A table may have {blob.limits.columns:,} "
+            "columns (ASSAY_LIMITS__COLUMNS), and each row needs a line of its own."
+        )
+    return lines
+
+
+def _sniff(lines: list[str]) -> str:
+    """On ten lines that lie below any title. Commas come last, since they also mark decimals."""
+    rows = [line for line in lines if line.strip() and not is_captioned([line])]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list("\t;|,")
+    sample = "".join(rows[len(rows) // 3 :][:10])[:_SNIFFED_CHARS]
+    try:
+        return sniffer.sniff(sample.rpartition("\n")[0] or sample, "\t;|,").delimiter
+    except csv.Error:
+        return ","
+
+
+def _parse(
+    file: str, body: memoryview, delimiter: str, types: dict[str, pa.DataType], max_rows: int | None
+) -> pa.Table:
+    """Every row. Arrow lets an unclosed quote take the rest of a file, so a last row is added as a check."""
+    # Copied to Arrow's memory: a thread of its own that frees a Python object can abort the interpreter.
+    text = pa.BufferOutputStream()
+    text.write(body)
+    text.write(f"\n{delimiter.join([_END] * len(types))}\n".encode())
+    buffer, block = text.getvalue(), _BLOCK_BYTES * (1 + len(types) // _BLOCK_COLUMNS)
+    invalid_rows: list[arrow_csv.InvalidRow] = []
+
+    def on_invalid_row(row: arrow_csv.InvalidRow) -> str:
+        if not invalid_rows and row.text.strip(f' \t"{delimiter}') and _END not in row.text:
+            invalid_rows.append(row)
+        return "skip"
+
+    def read(*, threads: bool) -> pa.Table:
+        handler = None if threads else on_invalid_row
+        return arrow_csv.read_csv(
+            pa.BufferReader(buffer),
+            arrow_csv.ReadOptions(column_names=list(types), block_size=block, use_threads=threads),
+            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=handler),
+            arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+        )
+
+    try:
+        table = read(threads=True)
+    except pa.ArrowInvalid:
+        try:
+            table = read(threads=False)  # Only on one thread does Arrow number the rows.
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{file} has a quote that is never closed, or a row of megabytes.") from error
+    if invalid_rows:
+        raise InputError(
+            f"In {file}, data row {invalid_rows[0].number:,} has {invalid_rows[0].actual_columns:,} cells "
+            f"where the header has {len(types):,}: {quoted(invalid_rows[0].text)}. Mend that row, or "
+            "if the file was misread, set --delimiter, --header-row or --footer-rows."
+        )
+    closed = len(table) and table.column(len(types) - 1)[-1].as_py() == _END
+    if not closed and not (max_rows and len(table) > max_rows):  # A preview may end inside a quoted cell.
+        raise InputError(
+            f"{file} has a quote that is never closed, at or below data row {len(table) or 1:,}."
+        )
+    return table[:-1]

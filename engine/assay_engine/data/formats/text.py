@@ -1,0 +1,48 @@
+"""A file's bytes as text."""
+
+import re
+
+import charset_normalizer
+
+from assay_engine.data.formats.blobs import Blob
+from assay_engine.errors import InputError
+
+NOT_A_TABLE = "is not a table in a supported format (CSV, TSV, JSON Lines, ARFF, Parquet, xlsx, xls, ods)."
+# What Excel and Notepad write. A wider choice would garble names where it now gives a clear message.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_PREVIEW_BYTES = 2**21
+
+
+def decoded(content: bytes, encodings: list[str]) -> charset_normalizer.CharsetMatch | None:
+    """None if the content is text in none of the encodings."""
+    # Tables and file names are not prose, so the library is to judge what decodes, and not how it reads.
+    return charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=1, threshold=100, cp_isolation=encodings, preemptive_behaviour=False
+    ).best()
+
+
+def read_utf8(blob: Blob, encoding: str | None, *, preview: bool) -> tuple[bytes, list[str]]:
+    """The text as UTF-8, and notes for the report. A preview gets only the first lines."""
+    content = blob.head(_PREVIEW_BYTES) if preview else blob.read()
+    if cut_short := preview and len(content) == _PREVIEW_BYTES:
+        # No character is split after an aligned pair of ASCII bytes.
+        content = b"".join(re.findall(rb"(?s)\A(?:..)*[\0-\x7f]{2}", content))
+    notes = []
+    if encoding:
+        try:
+            text = content.decode(encoding)
+        except UnicodeError as error:
+            raise InputError(f"{blob.name} is not {encoding} text throughout. Check --encoding.") from error
+    elif (match := decoded(content, _ENCODINGS)) is None:
+        raise InputError(
+            f"{blob.name} {NOT_A_TABLE} If it is in another encoding, name that with --encoding."
+        )
+    else:
+        text = str(match)
+        if match.encoding == "cp1252":
+            notes = [
+                f"{blob.name} is not UTF-8 and was read as Windows-1252. If names look wrong, set --encoding."
+            ]
+    if cut_short:
+        text = text[: max(text.rfind("\n"), text.rfind("\r"))]
+    return text.removeprefix("\ufeff").encode(errors="replace"), notes

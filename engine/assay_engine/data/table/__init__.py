@@ -1,0 +1,1 @@
+"""A table: finding its header and rows, casting its columns, and writing one."""

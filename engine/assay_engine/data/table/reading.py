@@ -1,0 +1,84 @@
+"""Reading one table, whatever its format."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from assay.schemas.limits import Limits
+from assay.schemas.reading import ReadingOptions
+from assay_engine.data.examples.arrays import array_table
+from assay_engine.data.formats.archives import unzipped
+from assay_engine.data.formats.blobs import Blob, gunzipped, in_memory, recognise, upload_blob
+from assay_engine.data.formats.delimited import read_delimited
+from assay_engine.data.formats.json_lines import read_json_lines
+from assay_engine.data.formats.text import read_utf8
+from assay_engine.data.names import listing
+from assay_engine.data.table.header import Request
+from assay_engine.data.table.non_data_rows import without_blanks_and_headers, without_total_and_index
+from assay_engine.data.table.table import Table
+from assay_engine.errors import InputError, check_limit
+from assay_engine.job import InputFile
+
+
+def read_table(
+    file: InputFile, options: ReadingOptions, limits: Limits, *, expected: Sequence[str] = ()
+) -> Table:
+    """Every row that is not blank. `expected` names columns that the job needs."""
+    return load_table(upload_blob(file, limits), Request(options, expected))
+
+
+def load_table(blob: Blob, request: Request, *, is_member: bool = False) -> Table:
+    table = _by_format(blob, request, is_member)
+    if request.max_rows is not None and table.rows > request.max_rows:
+        table = table.take(np.arange(request.max_rows))
+    check_limit(blob.limits, "rows", table.rows, "rows")
+    if table.rows and table.columns:
+        table = without_total_and_index(table)
+    if not table.rows or not table.columns:
+        raise InputError(f"{blob.name} has a header but no rows.")
+    return replace(table, notation=replace(table.notation, percent=request.options.percent))
+
+
+def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
+    found = recognise(blob)
+    if found == "gzip":
+        blob = gunzipped(blob)
+        if recognise(blob) != "text" or blob.head(262).endswith(b"ustar"):
+            raise InputError(
+                f"{blob.name} is not a gzipped CSV, JSON Lines or ARFF file. For a folder, use zip."
+            )
+    if found in ("gzip", "text"):
+        return _read_text(blob, request)
+    if is_member:
+        blob = in_memory(blob)
+    if found == "parquet":
+        from assay_engine.data.formats.parquet import read_parquet
+
+        return without_blanks_and_headers(read_parquet(blob, request), None)
+    from assay_engine.data.formats.workbooks import read_workbook
+
+    if found == "xls":
+        return read_workbook(blob, None, request)
+    with unzipped(blob) as archive:
+        if archive.layout == "workbook":
+            return read_workbook(blob, archive, request)
+        if archive.layout == "arrays":
+            return array_table(archive, request)
+        if is_member or len(archive.files) > 1:
+            raise InputError(f"{blob.name} is an archive of {listing(archive.members)}, not one table.")
+        return load_table(archive.files[archive.members[0]], request, is_member=True)
+
+
+def _read_text(blob: Blob, request: Request) -> Table:
+    content, notes = read_utf8(blob, request.options.encoding, preview=request.max_rows is not None)
+    if re.match(rb'(?:\s++|(?:#|//|```)[^\r\n]*+)*+(\{\s*["}]|\[\s*\{)', content):
+        table = without_blanks_and_headers(read_json_lines(blob, content, request), None)
+    elif re.match(rb"(?i)(?:\s++|%[^\r\n]*+)*+@relation\s", content):
+        from assay_engine.data.formats.arff import read_arff
+
+        table = read_arff(blob, content, request)
+    else:
+        table = read_delimited(blob, content, request)
+    return replace(table, notes=(*notes, *table.notes))

@@ -1,0 +1,1 @@
+"""Verdicts on the gaps, alone or against a baseline."""

@@ -1,0 +1,95 @@
+"""An earlier job's report, read back as rates that can be compared with this job's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.base import Interval
+from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group, Watched
+from assay_engine.data.table.categories import value_key
+from assay_engine.errors import InputError
+from assay_engine.fairness.gates.decisions import earlier_decisions
+from assay_engine.fairness.groups.gaps import Compared
+from assay_engine.fairness.groups.shares import Floats, Mask, Shares
+from assay_engine.fairness.inputs.classes import class_index
+from assay_engine.fairness.inputs.grouping import Grouping
+from assay_engine.fairness.inputs.outcomes import Outcomes
+from assay_engine.fairness.inputs.unknown import UnknownValues
+from assay_engine.stats.intervals import effective_trials
+
+DEFAULT_TOLERANCE = 0.05
+
+GroupKey = frozenset[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    result: FairnessResult
+    tolerances: dict[Watched, float]
+    predicted: Mask | None
+    """Its decisions, if it saw the same rows."""
+    unknown: UnknownValues
+    """This job's. The baseline may have had some of them as groups."""
+
+    def attribute(self, columns: Sequence[str]) -> Attribute | None:
+        wanted = _folded(columns)
+        return next((each for each in self.result.attributes if _folded(each.columns) == wanted), None)
+
+    def rates(self, earlier: Attribute, keys: Sequence[GroupKey], like: Compared) -> Compared:
+        """The baseline's side of `like`, for these groups. Undefined where its report lacks the rate."""
+        label = like.label
+        by_class = {value_key(audit.label): audit.groups for audit in earlier.classes}
+        lines = by_class.get(value_key(label), []) if label and by_class else earlier.groups
+        by_key = {group_key(earlier, group.values): group for group in lines}
+        groups = [by_key.get(key) for key in keys]
+
+        def rate(group: Group) -> Interval | None:
+            own = group.rates.get(like.rate)
+            if label is None or by_class:
+                return own
+            # The rate of a favourable class that is not the positive one.
+            if len(self.result.classes) == 2:
+                return own and Interval(value=1 - own.value, low=1 - own.high, high=1 - own.low)
+            return group.favourable_rate if class_index(label, (self.result.favourable or "",)) == 0 else None
+
+        stated = [rate(group) if group else None for group in groups]
+        value, low, high = np.reshape(
+            [(it.value, it.low, it.high) if it else (0, 0, 1) for it in stated], (-1, 3)
+        ).T
+        size = np.where([each is not None for each in stated], effective_trials(value, low, high), 0.0)
+        missing = np.array(
+            [group.missing_predictions + group.withheld_rows if group else 0 for group in groups], np.float64
+        )
+
+        def shares(hits: Floats, total: Floats) -> Shares:
+            return Shares(hits, total, total, np.ones(len(total)))
+
+        hits = value * size
+        filled = shares(hits, size + missing), shares(hits + missing, size + missing)
+        return Compared(like.rate, shares(hits, size), *filled, label)
+
+
+def _folded(names: Sequence[str]) -> list[str]:
+    return sorted(name.casefold() for name in names)
+
+
+def group_key(attribute: Attribute, values: Sequence[str]) -> GroupKey:
+    """Equal for one group in two jobs, in whatever order they name the columns."""
+    return frozenset(zip(map(str.casefold, attribute.columns), map(value_key, values), strict=True))
+
+
+def open_baseline(
+    result: FairnessResult, outcomes: Outcomes, singles: Sequence[Grouping], options: FairnessOptions
+) -> Baseline:
+    if class_index(result.positive or "", (outcomes.positive_name or "",)) is None:
+        raise InputError(
+            f"The baseline's positive class is {result.positive}, and this job's is "
+            f"{outcomes.positive_name}. Gaps can only be compared for the same class."
+        )
+    usual: list[Watched] = ["demographic_parity"]
+    if outcomes.labelled or result.labelled:
+        usual.append("equalized_odds")
+    tolerances = options.max_regression or dict.fromkeys(usual, DEFAULT_TOLERANCE)
+    predicted = earlier_decisions(result.decisions, outcomes, singles)
+    return Baseline(result, tolerances, predicted, UnknownValues.of(options))

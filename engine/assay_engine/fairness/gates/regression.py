@@ -1,0 +1,234 @@
+"""The regression gate: how far any two groups' gap has grown, or their ratio fallen, since an earlier job.
+
+A pair's limits are those of its two gaps, subtracted whole, which holds even if the jobs share some people.
+As for a gap, the limit that can pass the gate needs no correction for the number of pairs, and the limit
+that can fail it divides α among them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.schemas.base import Check, Verdict
+from assay.schemas.fairness import Attribute, Change, Watched
+from assay_engine.fairness.gates.baseline import Baseline, group_key
+from assay_engine.fairness.gates.gates import (
+    Evidence,
+    against_tolerance,
+    left_out,
+    verdict_on,
+    withheld_groups,
+    withheld_remark,
+)
+from assay_engine.fairness.groups import gaps, pairs
+from assay_engine.fairness.groups.cells import METRIC_RATES, RATES
+from assay_engine.fairness.groups.gaps import Compared, Limits
+from assay_engine.fairness.groups.shares import Codes, Floats, Mask, estimate, quotient
+from assay_engine.fairness.inputs.outcomes import Outcomes
+from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
+
+Changes = dict[Watched, Change | None]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One attribute in two jobs."""
+
+    group: Codes
+    """Each row's."""
+    outcomes: Outcomes
+    baseline: Baseline
+
+    def obstacle(self, attribute: Attribute) -> str | None:
+        """Why none of its regression gates can pass."""
+        earlier = self.baseline.attribute(attribute.columns)
+        if earlier is None:
+            return f"The baseline did not audit {attribute_name(attribute)}."
+        compared = {group_key(attribute, group.values) for group in attribute.groups if not group.excluded}
+        gone = [
+            group_name(group.values)
+            for group in earlier.groups
+            if group.rows
+            and not group.excluded
+            and group_key(earlier, group.values) not in compared
+            and not any(value in self.baseline.unknown for value in group.values)
+        ]
+        return f"The baseline also compared {listed(gone)}, which this job does not." if gone else None
+
+    def caveat(self, attribute: Attribute) -> str | None:
+        earlier = self.baseline.attribute(attribute.columns)
+        if earlier is None or not (withheld := withheld_groups(earlier)):
+            return None
+        return f"The baseline withholds the outcomes of {listed(withheld)}, so any are allowed for."
+
+    def changes(self, attribute: Attribute, evidence: Evidence, included: Mask, *, partial: bool) -> Changes:
+        """Among the `included` groups. If those are only some of the gate's, no upper limit holds."""
+        watched: dict[Watched, list[Compared]] = {}
+        watched.update(evidence.metrics.items())
+        changes: Changes = dict.fromkeys(METRIC_RATES)
+        if evidence.favourable is not None:
+            watched["impact_ratio"] = [evidence.favourable]
+        earlier = self.baseline.attribute(attribute.columns)
+        if earlier is None:
+            return changes | dict.fromkeys(watched)
+        keys = [group_key(attribute, values) for values in evidence.values]
+        known = {group_key(earlier, group.values) for group in earlier.groups if group.rows}
+        new = np.array([key not in known for key in keys], bool)
+        namer = pairs.Namer(evidence.values, self.outcomes)
+        unbounded = partial or self.obstacle(attribute) is not None
+        for metric, parts in watched.items():
+            before = [self.baseline.rates(earlier, keys, part) for part in parts]
+            change = self._change(metric, before, parts, new, included, namer)
+            changes[metric] = change.model_copy(update={"high": 1.0}) if change and unbounded else change
+        return changes
+
+    def _change(
+        self,
+        metric: Watched,
+        before: Sequence[Compared],
+        after: Sequence[Compared],
+        new: Mask,
+        included: Mask,
+        namer: pairs.Namer,
+    ) -> Change | None:
+        if len(new) < 2:
+            return None
+        ratio = metric == "impact_ratio"
+        measure = pairs.shortfalls if ratio else pairs.differences
+        paired = self.baseline.predicted is not None and metric != "predictive_parity"
+        divided = gaps.divided_alpha(after)
+        own: list[Limits] = []
+        figures: list[tuple[float, float, float]] = []
+        lows = []
+        for was, now in zip(before, after, strict=True):
+            earlier, later = _with_new_groups(measure(was), new), measure(now)
+            value, low, high = _subtract(later, earlier)
+            if paired:
+                moved = self._moved(now, included)
+                high = np.fmin(
+                    high, np.fmax(value, _paired_fall(moved, was, now) if ratio else _paired_growth(moved))
+                )
+            # Two groups that are not compared now could be any distance apart.
+            high = np.where(np.isnan(later[0]), 1.0, high)
+            np.fill_diagonal(value, np.nan)
+            own.append((value, low, high))
+            if not np.isnan(value).all():
+                at = np.unravel_index(np.nanargmax(value), value.shape)
+                figures.append((value[at], earlier[0][at], later[0][at]))
+                strict = _subtract(measure(now, divided), _with_new_groups(measure(was, divided), new))
+                lows.append(gaps.distinct_pairs(strict[1]).max())
+        if not figures:
+            return None
+        growth, first, last = max(figures)
+        return Change(
+            value=growth,
+            low=min(growth, max(lows)),
+            high=max(gaps.distinct_pairs(high).max() for _, _, high in own),
+            before=1 - first if ratio else first,
+            after=1 - last if ratio else last,
+            paired=paired,
+            clearest=namer.clearest(after, own),
+        )
+
+    def _moved(self, part: Compared, included: Mask) -> Limits:
+        """Each group's change δ in a rate, from the rows whose decision changed.
+
+        δ is the share of rows gained minus the share lost, so it is known far better than either rate. The
+        difference is taken by MOVER, with the two shares' correlation of −√(gl / ((1 − g)(1 − l))).
+        """
+        outcomes, before = self.outcomes, self.baseline.predicted
+        assert before is not None
+        actual, after = outcomes.label == outcomes.positive, outcomes.prediction == outcomes.positive
+        (was_hit, among), (is_hit, _) = (RATES[part.rate](actual, each) for each in (before, after))
+        rows = among & ((outcomes.label >= 0) | (part.rate == "selection_rate"))
+        moves = [is_hit & ~was_hit, was_hit & ~is_hit]
+        # Of two classes, a rate has a label only if it is the negative class's, which gains what is lost.
+        (gained, gained_low, gained_high), (lost, lost_low, lost_high) = (
+            gaps.with_limits(estimate(self.group, len(included), moved, rows, outcomes.design).take(included))
+            for moved in (moves if part.label is None else moves[::-1])
+        )
+        opposed = np.sqrt(quotient(gained * lost, (1 - gained) * (1 - lost), 0.0))
+        down, up = (
+            np.sqrt(one**2 + other**2 + 2 * opposed * one * other)
+            for one, other in (
+                (gained - gained_low, lost_high - lost),
+                (gained_high - gained, lost - lost_low),
+            )
+        )
+        shift = gained - lost
+        return shift, shift - down, shift + up
+
+
+def _subtract(later: Limits, earlier: Limits) -> Limits:
+    # Rounded, so that rates read back from a report do not differ from themselves.
+    return (later[0] - earlier[0]).round(12) + 0.0, later[1] - earlier[2], later[2] - earlier[1]
+
+
+def _with_new_groups(earlier: Limits, new: Mask) -> Limits:
+    """A pair that the baseline did not have is held to the baseline's widest."""
+    if (~new).sum() < 2:
+        return earlier
+    old = np.outer(~new, ~new)
+    known = old & ~np.eye(len(new), dtype=bool)
+    value, low, high = (np.where(old, each, np.fmax.reduce(each[known])) for each in earlier)
+    return value, low, high
+
+
+def _paired_growth(moved: Limits) -> Floats:
+    """If group i's rate moved by δᵢ, the gap between i and j grew by at most |δᵢ − δⱼ|."""
+    high = gaps.difference_high(gaps.column(moved), moved)
+    limit: Floats = np.maximum(high, high.T)
+    return limit
+
+
+def _paired_fall(moved: Limits, before: Compared, after: Compared) -> Floats:
+    """With pᵢ ≤ pⱼ now, and r = pᵢ / pⱼ before, their ratio fell by at most (r·δⱼ − δᵢ) / pⱼ.
+
+    That is exact for r ≤ 1, and r is cut to 1 otherwise, which only adds. It is linear in r, so it is taken
+    at both of r's limits; and pⱼ is taken at its lower one. Either group may be the lower.
+    """
+    was = gaps.with_limits(before.seen)
+    ratios = gaps.ratio_low(gaps.column(was), was), gaps.ratio_high(gaps.column(was), was)
+    tops = [
+        gaps.difference_high((ratio * moved[0], ratio * moved[1], ratio * moved[2]), gaps.column(moved))
+        for ratio in (np.fmin(np.nan_to_num(ratios[0]), 1), np.fmin(ratios[1], 1))
+    ]
+    fall = quotient(np.maximum(0, np.maximum(*tops)), after.seen.limits()[0][None, :], 1.0)
+    limit: Floats = np.maximum(fall, fall.T)
+    return limit
+
+
+def regression_check(
+    attribute: Attribute, changes: Mapping[Watched, Change | None], metric: Watched, tolerance: float
+) -> Check:
+    """`changes` count every group and decide it. The figures are the attribute's, which may be shown."""
+    change, shown, name = changes.get(metric), attribute.changes.get(metric), attribute_name(attribute)
+    what, moved = (
+        ("impact ratio", "fallen") if metric == "impact_ratio" else (f"{spoken(metric)} gap", "grown")
+    )
+    verdict: Verdict = verdict_on(change.low, change.high, tolerance) if change else "inconclusive"
+    subject = f"The most that the {what} by {name} has {moved} between any two groups"
+    withheld = withheld_groups(attribute)
+    if withheld:
+        sentences = [f"{subject} is {against_tolerance(verdict, tolerance)}."]
+    elif shown is None:
+        sentences = [f"The {what} by {name} is undefined here or in the baseline."]
+    else:
+        sentences = [f"{subject} is {span(shown)}: {against_tolerance(verdict, tolerance)}."]
+    if shown and shown.clearest:
+        sentences.append(
+            f"Now {contrast(shown.clearest)}, and their {what} has {moved} by {span(shown.clearest)}."
+        )
+    if verdict == "inconclusive":
+        smallest = sorted(
+            (group.rows, group_name(group.values)) for group in attribute.groups if not group.excluded
+        )
+        causes = [attribute.reasons[field] for field in ("changes", metric) if field in attribute.reasons]
+        sentences += causes or [
+            f"The smallest group is {group} ({plural(rows, 'row')})." for rows, group in smallest[:1]
+        ]
+    if withheld:
+        sentences.append(withheld_remark(attribute))
+    detail = " ".join([*sentences, *left_out(attribute, metric)])
+    return Check(name=f"{metric} regression by {name}", verdict=verdict, detail=detail)

@@ -1,0 +1,151 @@
+"""Protected columns as groups: categories, bands of a number, and intersections."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise, product
+
+import numpy as np
+
+from assay.schemas.fairness import FairnessOptions
+from assay.schemas.limits import Limits
+from assay_engine.data.names import listing, quoted
+from assay_engine.data.table.categories import Categories, keep_values, value_key
+from assay_engine.data.table.table import Table
+from assay_engine.errors import InputError
+from assay_engine.fairness.groups.shares import Codes, renumber
+from assay_engine.fairness.inputs.columns import few_categories
+from assay_engine.fairness.inputs.unknown import DOUBTFUL, UnknownValues, reads_as_unknown
+from assay_engine.fairness.wording import group_name
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One attribute. Its groups are every combination of its columns' values, in order."""
+
+    parts: tuple[Categories, ...]
+    positions: tuple[int, ...]
+    """Of the parts among the protected columns."""
+    values: list[list[str]]
+    reference: int | None
+
+    @property
+    def columns(self) -> list[str]:
+        return [part.column for part in self.parts]
+
+    @property
+    def codes(self) -> Codes:
+        """Each row's group, or -1."""
+        return self.combine([part.codes for part in self.parts])
+
+    def combine(self, codes: Sequence[Codes]) -> Codes:
+        group = codes[0]
+        for own, part in zip(codes[1:], self.parts[1:], strict=True):
+            group = np.where((group < 0) | (own < 0), -1, group * len(part.labels) + own)
+        return group
+
+
+def read_groupings(
+    table: Table, options: FairnessOptions, limits: Limits
+) -> tuple[list[Grouping], list[str]]:
+    """Each protected column, each two, and all together; and notes on how they were read."""
+    names = [table.resolve(name) for name in options.protected]
+    if len(set(names)) < len(names):
+        raise InputError("A protected column is named twice.")
+    bands = {table.resolve(name): cuts for name, cuts in options.bands.items()}
+    references = {table.resolve(name): value for name, value in options.reference.items()}
+    if strays := [name for name in (*bands, *references) if name not in names]:
+        raise InputError(
+            f"--bands and --reference are for protected columns, and {quoted(strays[0])} is not one."
+        )
+
+    def check(column: Categories) -> None:
+        if refusal := limits.breach(
+            "groups", len(column.labels), f"groups in column {quoted(column.column)}"
+        ):
+            raise InputError(f"{refusal} A numeric column can be cut with --bands.")
+
+    unknown = UnknownValues.of(options)
+    written = [
+        _banded(table, name, bands[name], unknown) if name in bands else few_categories(table, name, check)
+        for name in names
+    ]
+    parts = [keep_values(part, [label not in unknown for label in part.labels]) for part in written]
+    notes = _unknown_notes(written, unknown, options)
+    for part in parts:
+        if not part.labels:
+            raise InputError(
+                f"The protected column {quoted(part.column)} is empty, or holds only values that stand for "
+                "unknown. Name any that is a group with --keep-group."
+            )
+    reference = {
+        part.column: part.find(references[part.column], "--reference")
+        for part in parts
+        if part.column in references
+    }
+
+    groupings = []
+    for size in sorted({1, 2, len(parts)}):
+        for positions in combinations(range(len(parts)), size):
+            own = tuple(parts[position] for position in positions)
+            shape = [len(part.labels) for part in own]
+            name = group_name([part.column for part in own])
+            if refusal := limits.breach("groups", math.prod(shape), f"groups in {name}"):
+                if options.gate_intersections:
+                    raise InputError(refusal)
+                notes.append(f"{refusal} That intersection is not audited.")
+                continue
+            grouping = Grouping(
+                own, positions, [list(each) for each in product(*(part.labels for part in own))], None
+            )
+            if all(column in reference for column in grouping.columns):
+                index = np.ravel_multi_index([reference[column] for column in grouping.columns], shape)
+                grouping = replace(grouping, reference=int(index))
+            groupings.append(grouping)
+    return groupings, notes
+
+
+def _unknown_notes(
+    written: Sequence[Categories], unknown: UnknownValues, options: FairnessOptions
+) -> list[str]:
+    present = {value_key(label) for part in written for label in part.labels}
+    # One that reads as unknown may just be absent from this table. Any other is misspelt.
+    for value in options.keep_group:
+        if value_key(value) not in present | DOUBTFUL and not reads_as_unknown(value):
+            raise InputError(f"--keep-group {quoted(value)} does not occur in any protected column.")
+    notes = []
+    for part in written:
+        if dropped := [label for label in part.labels if label in unknown]:
+            notes.append(
+                f"{listing(dropped)} in column {part.column} counts as unknown. If it is a group, name it "
+                "with --keep-group."
+            )
+        undecided = DOUBTFUL - unknown.added - unknown.kept
+        if doubtful := [label for label in part.labels if value_key(label) in undecided]:
+            notes.append(
+                f"{listing(doubtful)} in column {part.column} counts as a group. If it marks an unknown "
+                "value, name it with --unknown."
+            )
+    return notes
+
+
+def _banded(table: Table, name: str, cuts: Sequence[float], unknown: UnknownValues) -> Categories:
+    """The bands that have rows, then any values that stand for unknown."""
+    edges = [f"{cut:.15g}" for cut in cuts]
+    labels = [
+        f"under {edges[0]}",
+        *(f"{low} to under {high}" for low, high in pairwise(edges)),
+        f"{edges[-1]} and over",
+    ]
+    codes, column = np.full(table.rows, -1, np.int32), table.select([name])
+    if unknown.added or not table.is_numeric(name):
+        values = table.categories(name)
+        marks = keep_values(values, [label in unknown for label in values.labels])
+        codes = np.where(marks.codes < 0, codes, marks.codes + len(labels))
+        column = column.take(codes < 0)
+        labels += marks.labels
+    numbers = column.numbers(name)
+    codes[codes < 0] = np.where(np.isnan(numbers), -1, np.searchsorted(cuts, numbers, "right"))
+    filled = codes >= 0
+    codes[filled], held = renumber(codes[filled])
+    return Categories(name, codes, tuple(labels[band] for band in held))

@@ -1,0 +1,1 @@
+"""Audits of scores: ranking, calibration and other thresholds."""

@@ -1,0 +1,65 @@
+"""The scored rows, sorted once and cut into bins, for every analysis of scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay_engine.fairness.groups.cells import Cells, count_cells
+from assay_engine.fairness.groups.shares import Codes, Design, Floats
+from assay_engine.fairness.inputs.outcomes import Outcomes
+
+BINS = 50
+"""Fine enough that a bin's scores are nearly equal, and that a threshold can be chosen among the edges."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Arrays are [scored rows], by rising score, but for `edges`."""
+
+    rows: Codes
+    """Positions in the table."""
+    score: Floats
+    actual: Codes
+    """1 for the positive class, 0 for another, -1 for no label."""
+    design: Design
+    edges: Floats
+    """The least score of each bin."""
+    bin: Codes
+    median: float
+
+    def cells(self, group: Codes, groups: int) -> Cells:
+        """Counted by group, bin and `actual`."""
+        return count_cells([group, self.bin, self.actual], [groups, len(self.edges), 2], self.design)
+
+
+def rank(outcomes: Outcomes, threshold: float | None) -> Ranking | None:
+    if outcomes.score is None or outcomes.positive is None:
+        return None
+    # NaN sorts last, and would also keep NumPy from its fast sort.
+    missing = np.isnan(outcomes.score)
+    scored = len(missing) - int(missing.sum())
+    if not scored:
+        return None
+    rows = np.argsort(np.where(missing, np.inf, outcomes.score) if scored < len(missing) else outcomes.score)
+    rows = rows[:scored].astype(np.int32)
+    score, design = outcomes.score[rows], outcomes.design.take(rows)
+    actual = np.where(outcomes.label < 0, np.int8(-1), outcomes.label == outcomes.positive)[rows]
+
+    rises = np.flatnonzero(score[1:] > score[:-1]) + 1
+    starts = np.append(0, rises) if len(rises) < BINS else np.arange(BINS) * scored // BINS
+    in_use = [threshold] if threshold is not None and score[0] < threshold <= score[-1] else []
+    edges = np.unique(np.append(score[starts], in_use))
+    sizes = np.diff(np.searchsorted(score, edges), append=scored)
+    bins = np.repeat(np.arange(len(edges), dtype=np.int8), sizes)
+    return Ranking(rows, score, actual, design, edges, bins, _median(score, design.weight))
+
+
+def _median(score: Floats, weight: Floats | None) -> float:
+    """Midway between the lowest and the highest score with half of the weight on each side."""
+    if weight is None:
+        lower, upper = (len(score) - 1) // 2, len(score) // 2
+    else:
+        below = np.cumsum(weight)
+        lower = int(np.searchsorted(below, below[-1] / 2, "left"))
+        upper = min(int(np.searchsorted(below, below[-1] / 2, "right")), len(score) - 1)
+    return float(score[lower] / 2 + score[upper] / 2)

@@ -1,0 +1,49 @@
+"""The uploaded file as onnxruntime runs it: the judge of every prediction that a report states."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from assay_engine.errors import InputError
+from assay_engine.models.network.tracing import Array
+from assay_engine.models.onnx_file import run_session
+from assay_engine.models.outputs.decision import Decision
+from assay_engine.models.outputs.heads import Head
+from assay_engine.models.signature import Signature
+
+
+@dataclass(frozen=True)
+class OnnxRunner:
+    session: onnxruntime.InferenceSession
+    signature: Signature
+    decision: Decision
+    rows: int
+    """The batch size to use where the file leaves it open."""
+
+    @property
+    def head(self) -> Head:
+        return self.decision.head
+
+    def __call__(self, x: Array) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Classes (n,) and logits (n, classes) for n ≥ 1 inputs. The class of a NaN score is -1.
+
+        Where the file gives a label, that is the class.
+        """
+        count, filled = len(x), x.astype(self.signature.dtype, copy=False)
+        step = self.rows if self.signature.batch == 0 else self.signature.batch or 1
+        if self.signature.batch and count % step:
+            filled = np.concatenate([filled, filled[:1].repeat(-count % step, axis=0)])
+        names = self.decision.tensors
+        outputs = []
+        for start in range(0, count, step):
+            batch = filled[start : start + step]
+            feed = {self.signature.name: batch.reshape(self.signature.batched(len(batch)))}
+            results = run_session(self.session, names, feed)
+            if any(result.size % len(batch) for result in results):
+                raise InputError("The model does not give one row of scores for each example of a batch.")
+            outputs.append([result.reshape(len(batch), -1) for result in results])
+        joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
+        given = dict(zip(names, joined, strict=True))
+        return self.decision.classify(given), given[self.decision.logits].astype(np.float64)

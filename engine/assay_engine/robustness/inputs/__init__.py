@@ -1,0 +1,1 @@
+"""Fitting the data to the model, and the threat model."""

@@ -1,0 +1,1 @@
+"""What the file's own arithmetic takes from a certificate."""

@@ -1,0 +1,122 @@
+"""From proofs about the network in exact arithmetic to certificates about the file and the user's values.
+
+Three things lie between them: the cast of the input, the rounding inside the file, and its overflow.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from assay_engine.attack.region import Region
+from assay_engine.models.network.graph import Network
+from assay_engine.robustness.inputs.matching import Matched
+from assay_engine.robustness.precision.casting import InputCast
+from assay_engine.robustness.precision.file_rounding import NEGLIGIBLE, PROOF_SLACK, FileRounding
+from assay_engine.verification.overflow import Overflow
+from assay_engine.verification.stage import Proof, Stage
+
+# A local proof cannot give up a share of its gap, so it takes twice that share more of eps, up to this share.
+MOST_LOST = 1e-2
+
+
+class FilePrecision:
+    def __init__(
+        self, matched: Matched, network: Network, region: Region, curve: Sequence[float], *, proofs: bool
+    ) -> None:
+        """`curve` ascends from above 0."""
+        self.matched, self.curve = matched, curve
+        self.cast = InputCast(matched, region)
+        self.rounding = FileRounding(
+            matched, network, self.cast, min(curve, default=torch.inf), proofs=proofs
+        )
+        count = len(matched.examples.y)
+        self.lost = torch.zeros(count, dtype=torch.float64)
+        """The share of each example's gap that its own rounding may take, found in the first stage."""
+        self.may_overflow = torch.zeros(count, dtype=torch.bool)
+        """The examples that lost a certificate at an eps of the curve to overflow."""
+
+    def prove(
+        self, stage: Stage, index: Tensor, proved: Tensor, ceiling: Tensor, deadline: float, *, first: bool
+    ) -> Proof:
+        """The stage's proofs for these examples, made round their casts and at a wider eps.
+
+        The `first` stage gives radii of its own, and the others prove the eps of the curve.
+        """
+        examples = self.matched.examples
+        x = torch.from_numpy(examples.floats(index.numpy())).reshape(len(index), -1)
+        y, (seen, always) = torch.from_numpy(examples.y[index.numpy()]), self.cast.around(x)
+        if first:
+            self.lost[index] = self.rounding.lost_share(x, y)
+        lost, stretch = self.lost[index], 1 + self.cast.unit
+        on_curve = self._widening_on_curve(x, seen, always)
+        if first:
+            proof = stage.prove(seen, y, self.curve, torch.zeros_like(proved), ceiling, deadline)
+            # Only these radii reach the very edge of a gap, where a small share of it counts.
+            wide = proof.radius * (1 - lost.clamp(min=PROOF_SLACK * self.rounding.sample.share))
+            found = torch.maximum(
+                (wide - always) / stretch, ((wide - on_curve) / stretch).clamp(max=max(self.curve, default=0))
+            )
+            found, finished = found.nan_to_num(0.0).clamp(min=0), proof.finished
+        else:
+            on_curve = (on_curve + 2 * lost * self.curve[-1]).where(lost < MOST_LOST, torch.inf)
+            found, finished = self._along_curve(stage, seen, y, on_curve, proved, ceiling, deadline)
+        return Proof(torch.maximum(proved, self._short_of_overflow(index, x, always, found)), finished)
+
+    def _widening_on_curve(self, x: Tensor, seen: Tensor, always: Tensor) -> Tensor:
+        widening = always.clone()
+        if self.curve and (large := always > NEGLIGIBLE * self.curve[0]).any():
+            widening[large] = self.cast.widening(
+                x[large].double(), seen[large].double(), within=self.curve[-1]
+            )
+        return widening
+
+    def _along_curve(
+        self,
+        stage: Stage,
+        seen: Tensor,
+        y: Tensor,
+        widening: Tensor,
+        proved: Tensor,
+        ceiling: Tensor,
+        deadline: float,
+    ) -> tuple[Tensor, bool]:
+        """Examples whose widenings are within a factor of 2 share the largest, and so one curve."""
+        curve, found = torch.tensor([0.0, *self.curve], dtype=torch.float64), torch.zeros_like(proved)
+        levels = (widening / (NEGLIGIBLE * self.curve[0])).clamp(min=1).log2().ceil()
+        for level in levels[levels.isfinite()].unique():
+            group = (levels == level).nonzero()[:, 0]
+            stretch, added = 1 + self.cast.unit, widening[group].max()
+            wide, start, end = (part * stretch + added for part in (curve[1:], proved[group], ceiling[group]))
+            proof = stage.prove(seen[group], y[group], wide.tolist(), start, end, deadline)
+            reached = curve[torch.searchsorted(wide, proof.radius, right=True)]
+            found[group] = reached.where(proof.radius > start, 0)
+            if not proof.finished:
+                return found, False
+        return found, True
+
+    def _short_of_overflow(self, index: Tensor, x: Tensor, widening: Tensor, radius: Tensor) -> Tensor:
+        stretch = 1 + self.cast.unit
+        doubtful = (radius > 0) & ~(radius * stretch + widening <= self._safe_for_all)
+        if not doubtful.any():
+            return radius
+        safe = self._overflow.radius(self.cast.fed(x[doubtful].double())[:, self.matched.order])
+        cut = radius.clone()
+        cut[doubtful] = radius[doubtful].minimum((safe - widening[doubtful]) / stretch).clamp(min=0)
+        curve = radius.new_tensor(self.curve)
+        before, after = (torch.searchsorted(curve, part, right=True) for part in (radius, cut))
+        self.may_overflow[index] |= after < before
+        return cut
+
+    @cached_property
+    def _overflow(self) -> Overflow:
+        model, cast = self.matched.model, self.cast
+        reach = (cast.movable / cast.std)[self.matched.order]
+        return Overflow(model.network, float(np.finfo(model.precision).max), cast.region.norm, reach)
+
+    @cached_property
+    def _safe_for_all(self) -> float:
+        largest = self.cast.fed(self.rounding.extremes).abs().amax(0)
+        return self._overflow.radius_for_all(largest[self.matched.order])

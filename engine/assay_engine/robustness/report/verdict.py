@@ -1,0 +1,168 @@
+"""What a robustness result says in words: its gate, its headline and its caveats."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from assay.schemas.base import Check, Verdict, overall_verdict
+from assay.schemas.robustness import CurvePoint, RobustnessOptions, RobustnessResult, format_eps
+from assay_engine.robustness.inputs.matching import Matched
+from assay_engine.robustness.plan import Findings
+from assay_engine.robustness.report.chance import Skill, gives_another_class
+
+NORM_NAMES = {"l2": "L2", "linf": "L∞"}
+ONE_CLASS = "the model gives every example the same class"
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What the report tells its reader to do, which depends on the command that asked for it."""
+
+    near_chance_aside: str = " (check the normalisation and the layout)"
+    near_chance: str = "Does it expect another normalisation (--mean and --std), layout or order of classes?"
+    out_of_time: str = "Raise --budget."
+    little_proved: str = (
+        "Ordinary networks are hard to certify: try a smaller --eps or, for L2, assay train aol."
+    )
+
+
+def gate(result: RobustnessResult, minimum: float | None, flaw: str | None) -> list[Check]:
+    """`flaw` is why robustness would show nothing about this model."""
+    if minimum is None:
+        return []
+    checks = []
+    for point in result.curve:
+        verdict: Verdict = "pass" if point.certified_accuracy.value >= minimum else "fail"
+        detail = (
+            f"{point.certified:,} of {result.examples:,} examples ({point.certified_accuracy.value:.1%}) "
+            f"are certified, and the gate asks for {minimum * 100:g}%"
+        )
+        if verdict == "fail" and result.timed_out and point.unbroken_accuracy.value >= minimum:
+            verdict = "inconclusive"
+            detail += f"; time ran out with {point.unknown:,} unknown, which could meet it"
+        if verdict == "pass" and flaw:
+            verdict = "inconclusive"
+            detail += f", but {flaw}, so that shows nothing"
+        checks.append(
+            Check(name=f"certified at eps {format_eps(point.eps)}", verdict=verdict, detail=f"{detail}.")
+        )
+    return checks
+
+
+def lack_of_skill(skill: Skill, result: RobustnessResult, matched: Matched) -> str | None:
+    """Why the model cannot pass, however robust it is."""
+    if skill.only_class is not None and (
+        skill.classes > 1 or not (result.curve[-1].broken or gives_another_class(matched, skill.only_class))
+    ):
+        return ONE_CLASS
+    if skill.at_chance:
+        return f"the model is at chance ({_against_chance(skill)})"
+    return None
+
+
+def _against_chance(skill: Skill) -> str:
+    measure = "a balanced accuracy" if skill.classes > 1 else "an accuracy"
+    return f"{measure} of {skill.balanced_accuracy:.1%}, where guessing gives {skill.chance:.1%}"
+
+
+def _first_change(result: RobustnessResult) -> CurvePoint:
+    return next((point for point in result.curve if point.eps), result.curve[0])
+
+
+def headline(
+    result: RobustnessResult,
+    findings: Findings,
+    skill: Skill,
+    flaw: str | None,
+    checks: list[Check],
+    advice: Advice,
+) -> str:
+    """It speaks of the eps that decided the gate, or else of the smallest that allows a change."""
+    point = _first_change(result)
+    if checks:
+        verdicts = [check.verdict for check in checks]
+        worst = overall_verdict(verdicts)
+        point = result.curve[verdicts.index(worst) if worst in ("fail", "inconclusive") else -1]
+    clean = f"{result.accuracy.value:.1%} of {result.examples:,} examples are classified correctly"
+    if skill.near_chance:
+        clean = f"{clean}, which is near chance{advice.near_chance_aside}"
+    if flaw == ONE_CLASS:
+        clean = f"{clean}, and {flaw}"
+    proved = f"{point.certified_accuracy.value:.1%} are proved to stay so"
+    if result.only == "certify":
+        finding = f"{proved}, and the attack was not run"
+    elif result.only == "attack":
+        finding = f"{_attack_finding(point)}, and the proofs were not run"
+    elif findings.radii:
+        finding = f"{proved} and {_attack_finding(point)}"
+    else:
+        finding = f"{_attack_finding(point)}, and nothing is proved"
+    finding += ", as far as the time allowed" if result.timed_out else ""
+    return f"{clean}; at {NORM_NAMES[result.norm]} eps {format_eps(point.eps)}, {finding}."
+
+
+def _attack_finding(point: CurvePoint) -> str:
+    if point.not_attacked:
+        return f"{point.broken:,} are broken with {point.not_attacked:,} not attacked"
+    return f"{point.unbroken_accuracy.value:.1%} withstand the attack"
+
+
+def caveats(
+    result: RobustnessResult,
+    findings: Findings,
+    skill: Skill,
+    matched: Matched,
+    options: RobustnessOptions,
+    advice: Advice,
+) -> Iterator[str]:
+    examples, model = matched.examples, matched.model
+    if skill.near_chance:
+        yield f"The model is near chance, with {_against_chance(skill)}. {advice.near_chance}"
+    yield from _work_not_done(result, options, advice)
+    yield from _lost_to_precision(findings, model.precision)
+    if cause := findings.obstacle or findings.limitation:
+        yield cause
+    elif not (result.only or result.timed_out) and 2 * _first_change(result).unknown > result.correct:
+        yield f"Most examples are unknown: neither proved nor broken. {advice.little_proved}"
+    if undefined := int((findings.predicted < 0).sum()):
+        yield f"The model gives NaN for {undefined:,} examples, which count as misclassified."
+    if model.single_logit:
+        yield f"The model has one output, which was read as class 1 above {model.runner.head.threshold:g}."
+    unranged_images = examples.x.ndim > 2 and not examples.pixels and not options.range
+    if unranged_images and examples.x.min() >= 0 and examples.x.max() <= 1:
+        yield "The data are floats, so changes were not kept in [0, 1]. For pixels, add --range '*=0:1'."
+    if findings.radius.any() and not result.self_checked:
+        yield "The attack on the narrowest certificates, which checks them, did not finish in its time."
+    if (kept := len(findings.counterexamples.inputs)) < result.curve[-1].broken:
+        yield f"adversarial.npz holds {kept:,} of the {result.curve[-1].broken:,} counterexamples."
+    yield from examples.notes
+
+
+def _work_not_done(result: RobustnessResult, options: RobustnessOptions, advice: Advice) -> Iterator[str]:
+    if result.timed_out:
+        yield (
+            f"Time ran out after {options.budget:g} s, and what was undecided is unknown. "
+            + advice.out_of_time
+        )
+    missed = max(result.curve, key=lambda point: point.not_attacked)
+    if result.only == "certify":
+        yield "The attack was not run, so an example that is not certified is unknown."
+    elif missed.not_attacked:
+        yield (
+            f"{missed.not_attacked:,} examples were not attacked at eps {format_eps(missed.eps)}, and count "
+            "as unknown."
+        )
+    if result.only == "attack":
+        yield "The proofs were not run, so an example that is not broken is unknown."
+
+
+def _lost_to_precision(findings: Findings, precision: str) -> Iterator[str]:
+    if findings.may_overflow:
+        yield (
+            f"The model's {precision} might overflow within eps of {findings.may_overflow:,} examples, so "
+            "they are not certified there. Export it with a wider type."
+        )
+    if findings.imprecise:
+        yield (
+            f"{findings.imprecise:,} examples hold values so large that rounding in {precision} could change "
+            "their class, so they are not certified. Centre the features, or export with a wider type."
+        )

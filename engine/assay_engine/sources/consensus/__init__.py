@@ -1,0 +1,1 @@
+"""Which sources form the majority, and the calibrated verdict on the rest."""

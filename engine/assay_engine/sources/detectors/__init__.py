@@ -1,0 +1,1 @@
+"""Tests of one source against a pool of others."""

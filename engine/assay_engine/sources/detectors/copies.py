@@ -1,0 +1,122 @@
+"""Sources that share more rows than chance explains. They are taken for one supplier, with one vote."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from assay_engine.sources.features.columns import Feature, Numbers
+from assay_engine.sources.features.sample import Ints, Mask, bounds_of, distinct_values
+
+# A row that occurs more often than this is a common kind of row, and says nothing of copying.
+MOST_REPEATS = 100
+LEAST_SHARED = 5
+# Of the rare rows that chance would leave unshared.
+LEAST_SHARE = 0.2
+SIGMAS, PAIR_SIGMAS = 5, 4
+# Two samples with this many kinds of row never hold each kind equally often by chance.
+LEAST_KINDS = 32
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Copy:
+    other: int
+    shared: int
+    """Distinct rows that both hold, common kinds of row apart."""
+    expected: float | None
+    """What chance would give. None where the two hold exactly the same rows."""
+
+
+@dataclass(frozen=True)
+class Copies:
+    links: Mask | None
+    """(sources, sources), or None if there are no copies."""
+    closest: dict[int, Copy]
+    """For each source that has a copy, the one with which it shares most."""
+    contained: Mask | None
+    """Of the links, those whose first source has no rare row that the second lacks."""
+
+
+def column_keys(features: Sequence[Feature], groups: Ints) -> Ints:
+    """A 64-bit hash of each row. The label is left out: a copy with its labels changed is still a copy."""
+    keys = groups.astype(np.uint64)
+    for feature in features:
+        values = feature.values if isinstance(feature, Numbers) else feature.codes
+        keys = (keys ^ np.nan_to_num(values + 0.0, nan=np.inf).astype(np.float64).view(np.uint64)) * _MIXER
+        keys ^= keys >> np.uint64(29)
+    return keys
+
+
+def array_keys(x: NDArray[Any], order: Ints) -> Ints:
+    return np.fromiter((hash(x[row].tobytes()) for row in order), np.int64, len(order))
+
+
+def find_copies(keys: Ints, sizes: Ints) -> Copies:
+    """The pairs of sources that hold the same rows, or share rare rows far beyond chance.
+
+    Dealt at random, a row that occurs c times is in both i and j with probability
+    1 − (1 − s_i)^c − (1 − s_j)^c + (1 − s_i − s_j)^c, where s are the sources' shares of all rows.
+    Tables of a few coarse columns repeat rows all the time, and that is what this expects of them.
+    """
+    kinds = distinct_values(keys)[1]
+    repeats = np.bincount(kinds)
+    rare = repeats <= min(MOST_REPEATS, 4 * len(sizes))
+    counts = csr_array((np.ones(len(keys), np.float32), kinds, bounds_of(sizes)), (len(sizes), len(repeats)))
+    counts.sum_duplicates()
+    distinct = np.diff(counts.indptr)
+    counts.data *= rare[counts.indices]
+    counts.eliminate_zeros()
+    holds = counts.sign()
+    shared, held = (holds @ holds.T).toarray(), np.diff(holds.indptr)
+    fewer = np.minimum(held[:, None], held)
+    first, second = np.nonzero(np.triu(shared >= np.maximum(LEAST_SHARE * fewer, LEAST_SHARED), 1))
+    own, other = sizes[first] / sizes.sum(), sizes[second] / sizes.sum()
+    mean, variance = np.zeros((2, len(first)))
+    for times, count in zip(*np.unique(repeats[rare], return_counts=True), strict=True):
+        chance = np.clip(1 - (1 - own) ** times - (1 - other) ** times + (1 - own - other) ** times, 0, 1)
+        mean, variance = mean + count * chance, variance + count * chance * (1 - chance)
+    needed = np.maximum(
+        LEAST_SHARE * (fewer[first, second] - mean), LEAST_SHARED + SIGMAS * np.sqrt(variance)
+    )
+    beyond, expected = np.zeros(shared.shape, bool), np.zeros_like(shared)
+    beyond[first, second], expected[first, second] = shared[first, second] - mean >= needed, mean
+    if beyond.any():
+        beyond[beyond] = _repeat_across(counts, *np.nonzero(beyond))
+    contents = np.add.reduceat(keys.view(np.uint64), bounds_of(sizes)[:-1])
+    same = (contents[:, None] == contents) & (distinct >= LEAST_KINDS)
+    links = beyond | beyond.T | same
+    np.fill_diagonal(links, False)
+    closest = {}
+    for source in np.flatnonzero(links.any(1)).tolist():
+        partner = int(np.where(links[source], shared[source] + same[source] * len(keys), -1).argmax())
+        by_chance = (
+            None if same[source, partner] else float(expected[source, partner] + expected[partner, source])
+        )
+        closest[source] = Copy(partner, int(shared[source, partner]), by_chance)
+    if not closest:
+        return Copies(None, closest, None)
+    return Copies(links, closest, links & (same | (shared == held[:, None])))
+
+
+def _repeat_across(counts: csr_array, first: Ints, second: Ints) -> Mask:
+    """Whether equal rows lie across each of these pairs of sources more often than within its two members.
+
+    No third source enters, so one with unusual rows cannot make honest ones look alike. Let a kind of row
+    occur c times in the pair, and deal the rows out in shares p and q. Each of the T = Σc(c − 1)/2 couples of
+    equal rows is split with probability s = 2pq, and their number has variance Ts(1 − s) + pq(p − q)²·Σc(c −
+    1)(c − 2).
+    """
+    counts = counts.astype(np.float64)
+    rows, products, skewed = counts.sum(1), counts @ counts.T, counts.power(2) @ counts.T
+    products, skewed = products.toarray(), skewed.toarray()
+    total, split = rows[first] + rows[second], products[first, second]
+    squares = products[first, first] + 2 * split + products[second, second]
+    cubes = skewed[first, first] + 3 * (skewed + skewed.T)[first, second] + skewed[second, second]
+    couples, triples = (squares - total) / 2, cubes - 3 * squares + 2 * total
+    chance = 2 * rows[first] * rows[second] / total**2
+    variance = chance * (couples * (1 - chance) + triples * (0.5 - chance))
+    return np.asarray(split - couples * chance >= PAIR_SIGMAS * np.sqrt(variance))

@@ -1,0 +1,69 @@
+"""Free text as features: which words a row holds."""
+
+import re
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import chdtri, kl_div
+
+from assay.schemas.fairness import LEAST_SHOWN
+from assay_engine.data.table.categories import Categories
+from assay_engine.sources.features.sample import Ints, Mask, some_rows
+
+# So many words get a feature each, and the others share so many. Together they fit the encoding's width.
+BUCKETS = 32
+# Thai, kana and Han are written without spaces, so each character counts as a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+"
+_NEXT_WORD = re.compile(rf"[^\W\d_]\S*\s+\S*?[^\W\d_]|[{_UNSPACED}]{{2}}")
+
+
+@dataclass(frozen=True)
+class Word:
+    column: str
+    word: str | None
+    """None for a bucket of hashed words."""
+    holds: Mask
+    is_feature: bool = True
+    """Otherwise it is only searched as a trigger."""
+
+
+def is_free_text(column: Categories) -> bool:
+    """Whether it has many values, most of them of several words."""
+    if len(column.labels) <= BUCKETS:
+        return False
+    drawn = some_rows(np.arange(len(column.labels)), 1_000)
+    return 2 * sum(bool(_NEXT_WORD.search(column.labels[code][:200])) for code in drawn) > len(drawn)
+
+
+def words_of(column: Categories, labels: Ints) -> list[Word]:
+    """The words that go most with a label, each alone, and all others hashed into buckets.
+
+    The choice never sees which source a row is from, so like sources stay exchangeable. Only a word whose
+    G-test passes Bonferroni's correction is a feature: one chosen by chance would seem to tell the label.
+    """
+    # Imported here: it takes a second, and most bundles have no text.
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    vectoriser = CountVectorizer(token_pattern=_WORD, binary=True, dtype=np.float32)
+    every = csr_array(vectoriser.fit_transform([*column.labels, ""]))[column.codes]
+    vocabulary = vectoriser.get_feature_names_out()
+    counts = every.sum(0)
+    common = np.flatnonzero(counts >= LEAST_SHOWN)
+    holds, vocabulary, counts = every[:, common].tocsc(), vocabulary[common], counts[common]
+    deviances, shares = np.zeros(len(common)), np.bincount(labels) / len(labels)
+    for label in np.flatnonzero(shares):
+        hits, share = (labels == label).astype(np.float32) @ holds, shares[label]
+        deviances += 2 * kl_div(hits, share * counts)
+        deviances += 2 * kl_div(np.sum(labels == label) - hits, share * (len(labels) - counts))
+    telling = deviances > chdtri(max(int(np.count_nonzero(shares)) - 1, 1), 0.01 / max(len(common), 1))
+    chosen = np.argsort(-deviances, kind="stable")[:BUCKETS]
+    buckets = np.array([zlib.crc32(word.encode()) % BUCKETS for word in vocabulary], int)
+    buckets[chosen[telling[chosen]]] = -1
+    own = [Word(column.column, vocabulary[k], holds[:, [k]].sum(1) > 0, bool(telling[k])) for k in chosen]
+    return own + [
+        Word(column.column, None, holds[:, np.flatnonzero(buckets == bucket)].sum(1) > 0)
+        for bucket in np.unique(buckets[buckets >= 0])
+    ]

@@ -1,0 +1,1 @@
+"""The published rules: FLEA and discrepancy weighting."""

@@ -1,0 +1,1 @@
+"""Local certificates: interval bounds, CROWN and α-CROWN."""

@@ -1,0 +1,94 @@
+"""Intervals for every neuron of a batch of examples, each with its own eps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from assay_engine.verification.bounds.ellipsoids import Gain
+from assay_engine.verification.bounds.relaxations import Lines, output_range, relax
+from assay_engine.verification.lipschitz.norms import ROUND_UP
+from assay_engine.verification.program.program import Block, Program
+
+
+@dataclass(eq=False)
+class Boxes:
+    """Block by block, tensors of (neurons, examples). The pre-activation z moves by d in [low, high].
+
+    For block 0 that is the room each input has. In L2, the input also moves by at most `eps` in all.
+    """
+
+    eps: Tensor
+    z: list[Tensor]
+    low: list[Tensor]
+    high: list[Tensor]
+    lines: dict[int, Lines]
+    gains: list[Gain] | None
+    """In L2 only."""
+    head: Tensor | None
+    """In L2, G such that c·logits moves by at most eps·√(cᵀGc): one matrix, or one for each example."""
+    middles: list[Tensor] = field(default_factory=list)
+    radii: list[Tensor] = field(default_factory=list)
+    """A block's output moves by its middle ± its radius."""
+
+
+Ends = list[tuple[Tensor, Tensor]]
+"""Each block's low and high ends."""
+
+
+class Intervals:
+    """Interval arithmetic through a program, within what is `known` from a larger eps."""
+
+    def __init__(self, program: Program, boxes: Boxes, known: Ends | None) -> None:
+        self.program, self.boxes, self.known = program, boxes, known
+        self._keep(boxes.low[0], boxes.high[0])
+
+    def __iter__(self) -> Iterator[int]:
+        """Fills in the boxes, and stops at each block so that the caller can narrow it before it is used."""
+        for position in range(1, len(self.program.blocks)):
+            self._open(position)
+            yield position
+            self._close(position)
+
+    def _open(self, position: int) -> None:
+        """Bound the next block by W·middle ± |W|·radius, and in L2 by its reach."""
+        block, boxes = self.program.blocks[position], self.boxes
+        middle, radius = (
+            block.linear(boxes.middles),
+            self.program.absolute.blocks[position].linear(boxes.radii),
+        )
+        low, high = middle - radius, middle + radius
+        if boxes.gains:
+            fall, rise = self._first_reach(block) if position == 1 else 2 * [boxes.gains[position].reach]
+            low, high = torch.maximum(low, -fall * boxes.eps), torch.minimum(high, rise * boxes.eps)
+        if self.known:
+            low, high = low.clamp(min=self.known[position][0]), high.clamp(max=self.known[position][1])
+        widen = radius * (ROUND_UP - 1)
+        boxes.low.append(low - widen)
+        boxes.high.append(high + widen)
+
+    def _close(self, position: int) -> None:
+        activation = self.program.blocks[position].activation
+        z, low, high = self.boxes.z[position], self.boxes.low[position], self.boxes.high[position]
+        if activation:
+            self.boxes.lines[position] = relax(activation, z, low, high)
+            clean = activation.forward(z)
+            low, high = (end - clean for end in output_range(activation, z + low, z + high))
+        self._keep(low, high)
+
+    def _keep(self, low: Tensor, high: Tensor) -> None:
+        self.boxes.middles.append((low + high) / 2)
+        self.boxes.radii.append((high - low) / 2)
+
+    def _first_reach(self, block: Block) -> tuple[Tensor, Tensor]:
+        """The norm of each row over just the inputs that have room to move the way it needs."""
+        down, up = (self.boxes.low[0] < 0).to(block.bias), (self.boxes.high[0] > 0).to(block.bias)
+        falls, rises = [], []
+        for _, operator in block.terms:
+            plus = operator.mapped(lambda weight: weight.clamp(min=0).square())
+            minus = operator.mapped(lambda weight: weight.clamp(max=0).square())
+            falls.append((plus.apply(down) + minus.apply(up)).sqrt())
+            rises.append((plus.apply(up) + minus.apply(down)).sqrt())
+        return reduce(torch.add, falls), reduce(torch.add, rises)

@@ -1,0 +1,1 @@
+"""The global Lipschitz bound, and the certificates that it gives."""

@@ -1,0 +1,1 @@
+"""A network as linear maps and activations, the form on which local bounds are computed."""
