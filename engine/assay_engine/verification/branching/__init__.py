@@ -1,0 +1,1 @@
+"""Branch and bound: complete verification of what the bounds leave open."""
