@@ -118,6 +118,9 @@ class Activation(Layer):
                 return x.clamp(self.alpha, self.beta)
             case "gelu_tanh":
                 return F.gelu(x, approximate="tanh")
+            case "softplus":
+                # Past the threshold torch gives x. At its default of 20, that is a jump of 2e-9.
+                return F.softplus(x, threshold=40)
             case "abs":
                 return x.abs()
         function: Callable[[Tensor], Tensor] = getattr(F, self.kind)

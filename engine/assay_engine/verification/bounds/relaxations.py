@@ -1,4 +1,4 @@
-"""Straight lines below and above an activation over an interval.
+"""Linear relaxations: a lower and an upper linear bound on an activation over an interval.
 
 Everything is a deviation from the clean example: with pre-activation z, the input moves by d in [low, high]
 and the output by f(z + d) − f(z). A slope may be chosen by any rule, as its offset is then made to fit.
@@ -10,11 +10,9 @@ import torch
 from torch import Tensor
 
 from assay_engine.models.network.layers import Activation, PRelu
-from assay_engine.verification.program.activations import Nonlinearity, Pool, Relu
+from assay_engine.verification.program.activations import Nonlinearity, Pool, Relu, properties, slope_range
 
 _SAMPLES = 17
-_CURVATURE = 2.0
-"""Bounds |f″| away from its kinks for every sampled function but ELU, whose factor scales it."""
 
 
 class Lines(NamedTuple):
@@ -40,9 +38,11 @@ def relax(activation: Nonlinearity, z: Tensor, low: Tensor, high: Tensor) -> Lin
 
 def output_range(activation: Nonlinearity, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     """The least and the most of f over [low, high], which here are values, not deviations."""
-    if isinstance(activation, Pool | Relu):
+    if isinstance(activation, Pool | Relu) or (
+        isinstance(activation, Activation) and slope_range(activation)[0] >= 0
+    ):
         return activation.forward(low), activation.forward(high)
-    if isinstance(activation, Activation) and activation.kind not in ("sigmoid", "tanh", "clip"):
+    if isinstance(activation, Activation):
         return _extremes(activation, torch.zeros_like(low), low, high)
     ends = activation.forward(low), activation.forward(high)
     middle = activation.forward(torch.zeros_like(low).clamp(low, high))
@@ -126,14 +126,11 @@ def _sampled(activation: Activation, low: Tensor, high: Tensor) -> tuple[_Line, 
 
 
 def _extremes(activation: Activation, slope: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    """Bounds on f(p) − slope·p: between samples h apart, and no kink, it strays by at most h²·max|f″| / 8."""
+    """Bounds on f(p) − slope·p: between kink-free samples h apart, it exceeds them by at most h²·max|f″|/8."""
     step = (high - low) / (_SAMPLES - 1)
-    kinks = {"clip": (activation.alpha, activation.beta), "hardswish": (-3.0, 3.0)}.get(
-        activation.kind, (0.0,)
-    )
+    known = properties(activation)
     points = [low + i * step for i in range(_SAMPLES)]
-    points += [torch.full_like(low, kink).clamp(low, high) for kink in kinks]
+    points += [torch.full_like(low, kink).clamp(low, high) for kink in known.kinks]
     least, most = torch.stack([activation.forward(p) - slope * p for p in points]).aminmax(dim=0)
-    curvature = {"clip": 0.0, "elu": abs(activation.alpha)}.get(activation.kind, _CURVATURE)
-    error = step.square() * (curvature / 8)
+    error = step.square() * (known.curvature / 8)
     return least - error, most + error

@@ -1,26 +1,42 @@
-"""What is known of each elementwise function: the range of its slope."""
+"""What the bounds assume of each activation: its slope range, its kinks and its curvature."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from assay_engine.models.network.layers import Activation, Layer, PRelu
+from assay_engine.models.network.layers import Activation, ActivationKind, Layer, PRelu
 
-# Extremes of the derivative over the whole line, rounded outwards.
-_SLOPES = {
-    "relu": (0.0, 1.0),
-    "abs": (-1.0, 1.0),
-    "clip": (0.0, 1.0),
-    "sigmoid": (0.0, 0.25),
-    "tanh": (0.0, 1.0),
-    "softplus": (0.0, 1.0),
-    "softsign": (0.0, 1.0),
-    "gelu": (-0.129, 1.129),
-    "gelu_tanh": (-0.1291, 1.1291),
-    "silu": (-0.1, 1.1),
-    "mish": (-0.113, 1.089),
-    "hardswish": (-0.5, 1.5),
-    "selu": (0.0, 1.759),
+
+@dataclass(frozen=True)
+class Properties:
+    """Of an activation f over the whole real line, rounded outwards. A default would be unsound."""
+
+    slopes: tuple[float, float]
+    """The least and the greatest f′."""
+    kinks: tuple[float, ...]
+    """Every point at which f′ may jump, in ascending order."""
+    curvature: float
+    """The greatest |f″| away from the kinks."""
+
+
+PROPERTIES: dict[ActivationKind, Callable[[Activation], Properties]] = {
+    "relu": lambda _: Properties((0.0, 1.0), (0.0,), 0.0),
+    "leaky_relu": lambda f: Properties((min(1.0, f.alpha), max(1.0, f.alpha)), (0.0,), 0.0),
+    "abs": lambda _: Properties((-1.0, 1.0), (0.0,), 0.0),
+    "clip": lambda f: Properties((0.0, 1.0), tuple(sorted(filter(math.isfinite, {f.alpha, f.beta}))), 0.0),
+    "elu": lambda f: Properties((min(0.0, f.alpha), max(1.0, f.alpha)), (0.0,), abs(f.alpha)),
+    "selu": lambda _: Properties((0.0, 1.759), (0.0,), 1.759),
+    "hardswish": lambda _: Properties((-0.5, 1.5), (-3.0, 3.0), 0.334),
+    "sigmoid": lambda _: Properties((0.0, 0.25), (), 0.0963),
+    "tanh": lambda _: Properties((0.0, 1.0), (), 0.77),
+    "softplus": lambda _: Properties((0.0, 1.0), (), 0.25),
+    "softsign": lambda _: Properties((0.0, 1.0), (), 2.0),
+    "gelu": lambda _: Properties((-0.129, 1.129), (), 0.798),
+    "gelu_tanh": lambda _: Properties((-0.1291, 1.1291), (), 0.798),
+    "silu": lambda _: Properties((-0.1, 1.1), (), 0.5),
+    "mish": lambda _: Properties((-0.113, 1.089), (), 0.645),
 }
 
 
@@ -54,12 +70,19 @@ class Pool(Layer):
 Nonlinearity = Activation | PRelu | Pool
 
 
+def properties(activation: Activation | PRelu) -> Properties:
+    """For a `PRelu`, those that hold for every neuron."""
+    if isinstance(activation, PRelu):
+        least, greatest = activation.slope.aminmax()
+        return Properties((min(1.0, float(least)), max(1.0, float(greatest))), (0.0,), 0.0)
+    return PROPERTIES[activation.kind](activation)
+
+
 def slope_range(layer: Activation | PRelu) -> tuple[float, float]:
     """Bounds on (f(a) − f(b)) / (a − b) for every neuron and every a ≠ b."""
-    if isinstance(layer, PRelu):
-        return min(1.0, float(layer.slope.min())), max(1.0, float(layer.slope.max()))
-    if layer.kind == "leaky_relu":
-        return min(1.0, layer.alpha), max(1.0, layer.alpha)
-    if layer.kind == "elu":
-        return min(0.0, layer.alpha), max(1.0, layer.alpha)
-    return _SLOPES[layer.kind]
+    return properties(layer).slopes
+
+
+def kinks(activation: Activation | PRelu) -> tuple[float, ...]:
+    """The pre-activations at which the slope jumps, ascending. A smooth function has none."""
+    return properties(activation).kinks

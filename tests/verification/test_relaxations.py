@@ -1,12 +1,16 @@
+from typing import get_args
+
 import pytest
 import torch
 
 from assay_engine.models.network.graph import sequential
+from assay_engine.models.network.layers import Activation, ActivationKind
 from assay_engine.verification.bounds.relaxations import output_range, relax
-from assay_engine.verification.program.activations import Pool, slope_range
+from assay_engine.verification.program.activations import PROPERTIES, Pool, kinks, properties, slope_range
 from tests.verification.networks import ACTIVATIONS, lowered, normal
 
-each_activation = pytest.mark.parametrize("activation", ACTIVATIONS, ids=lambda a: f"{a.kind}-{a.alpha}")
+EVERY = [*ACTIVATIONS, Activation("clip", -torch.inf, 2.0), Activation("elu", 5.0)]
+each_activation = pytest.mark.parametrize("activation", EVERY, ids=lambda a: f"{a.kind}-{a.alpha}")
 
 
 def intervals(count):
@@ -44,6 +48,24 @@ def test_slope_ranges_hold_and_are_tight(activation):
     low, high = slope_range(activation)
     assert low - 1e-9 <= slopes.min() <= low + 0.01
     assert high - 0.01 <= slopes.max() <= high + 1e-9
+
+
+def test_every_kind_of_activation_is_in_the_table_and_tested():
+    assert set(get_args(ActivationKind)) == set(PROPERTIES) == {activation.kind for activation in EVERY}
+
+
+@each_activation
+def test_kinks_and_curvature_match_second_differences(activation):
+    step = 1e-3
+    points = torch.arange(-45_000, 45_000).double() * step + step / 3
+    second = activation.forward(points).diff(n=2).abs() / step**2
+    smooth = torch.ones_like(second, dtype=torch.bool)
+    for kink in kinks(activation):
+        near = (points[1:-1] - kink).abs() < step
+        assert second[near].max() > 10 or (activation.kind, activation.alpha) == ("elu", 1)
+        smooth &= ~near
+    curvature = properties(activation).curvature
+    assert 0.99 * curvature <= second[smooth].max() <= curvature + 1e-7
 
 
 def test_a_pools_lines_enclose_its_maximum():
