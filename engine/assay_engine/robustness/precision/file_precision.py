@@ -65,6 +65,19 @@ class FilePrecision:
             found, finished = self._along_curve(stage, seen, y, on_curve, proved, ceiling, deadline)
         return Proof(torch.maximum(proved, self._short_of_overflow(index, x, always, found)), finished)
 
+    def exact_balls(self, index: Tensor, eps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What to prove in exact arithmetic, to certify each of these examples at its eps of the curve.
+
+        That is a centre, a radius and a logit gap to keep, all float64. The radius is infinite where the file's
+        precision rules out a certificate. The first stage must have been run on them.
+        """
+        x = torch.from_numpy(self.matched.examples.floats(index.numpy())).reshape(len(index), -1)
+        (seen, always), lost = self.cast.around(x), self.lost[index]
+        wide = eps * (1 + self.cast.unit) + self._widening_on_curve(x, seen, always) + 2 * lost * eps
+        possible = (lost < MOST_LOST) & (self._short_of_overflow(index, x, always, eps) >= eps)
+        gap = torch.full_like(eps, PROOF_SLACK * self.rounding.sample.largest)
+        return seen.double(), wide.where(possible, torch.inf), gap
+
     def _widening_on_curve(self, x: Tensor, seen: Tensor, always: Tensor) -> Tensor:
         widening = always.clone()
         if self.curve and (large := always > NEGLIGIBLE * self.curve[0]).any():
