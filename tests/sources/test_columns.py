@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from assay_engine.errors import InputError
 from tests.sources.bundles import audited, flipped, having, loans, zipped
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -118,6 +119,31 @@ def test_amounts_with_a_currency_sign_are_numbers(tmp_path, writers):
     )
     outcome, _ = gated(frame, tmp_path, protected=None)
     assert (having(outcome, "rejected"), outcome.notes) == (["s2"], [])
+
+
+@pytest.mark.parametrize("stray", [False, True])
+@pytest.mark.parametrize(
+    ("usual", "odd", "message"),
+    [
+        ("${:.2f}", "€{:.2f}", r"data row 1,001, column 'income' holds '€.*one unit"),
+        ("{:.0f}%", "{:.0f}", r"data row 1,001, column 'income'.*--percent"),
+    ],
+)
+def test_two_units_in_a_column_are_refused_with_or_without_a_stray_word(tmp_path, usual, odd, message, stray):
+    frame = loans()
+    frame["income"] = (
+        frame["income"].map(odd.format).where(frame["source"] == "s2", frame["income"].map(usual.format))
+    )
+    if stray:
+        frame.loc[7, "income"] = "ask again"
+    with pytest.raises(InputError, match=message):
+        audited(frame, tmp_path)
+
+
+def test_a_sign_in_a_stray_remark_is_no_second_currency(tmp_path):
+    frame = loans().assign(income=lambda frame: frame["income"].map("${:.2f}".format))
+    frame.loc[7, "income"] = "paid in €, ask again"
+    assert gated(frame, tmp_path)[1] == "pass"
 
 
 def test_a_trusted_source_is_told_what_was_compared(tmp_path):

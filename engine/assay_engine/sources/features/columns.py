@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from assay.schemas.sources import LeftOutColumn
 from assay_engine.data.names import name_key
-from assay_engine.data.table.arrow import from_texts
+from assay_engine.data.table.arrow import from_numpy, from_texts
 from assay_engine.data.table.categories import Categories
 from assay_engine.data.table.numbers import parse_numbers
 from assay_engine.data.table.table import Table
@@ -67,12 +69,13 @@ def _read(table: Table, name: str) -> Feature:
     if len(column.labels) <= LEAST_IDS or any(_CODE.fullmatch(label) for label in column.labels):
         return column
     parsed = parse_numbers(from_texts(column.labels), table.notation)
-    readable = np.isfinite(parsed.numbers)
-    if column.counts[readable].sum() < column.counts.sum() / 2:
+    is_number = np.isfinite(parsed.numbers) | parsed.ambiguous
+    if column.counts[is_number].sum() < column.counts.sum() / 2:
         return column
-    return Numbers(
-        name, np.append(np.where(readable, parsed.numbers, np.nan), np.nan)[column.codes], mixed=True
-    )
+    # Without its words it is read like any column of numbers, with the same checks of units and marks.
+    keep = from_numpy(np.append(is_number, False)[column.codes])
+    texts = pc.if_else(keep, table.columns[name].cast(pa.string()), pa.nulls(table.rows, pa.string()))
+    return Numbers(name, replace(table, columns={name: texts}).numbers(name), mixed=True)
 
 
 def _why_not(feature: Feature, source: Ints, *, free_text: bool) -> str | None:
