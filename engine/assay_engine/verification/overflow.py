@@ -76,7 +76,7 @@ class Overflow:
 
 
 def _reached(room: Tensor, move: Tensor) -> Tensor:
-    """The least radius (examples,) at which an entry has used up its room; 0 if it has none, or NaN."""
+    """The least radius (examples,) at which an entry has moved by `room`; 0 if that is negative or NaN."""
     radii = torch.where(move == 0, torch.inf, room / move).where(room >= 0, 0)
     return radii.nan_to_num(nan=0.0, posinf=torch.inf).flatten(1).amin(1)
 

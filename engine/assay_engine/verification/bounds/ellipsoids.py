@@ -3,16 +3,18 @@
 This is ECLipsE-Fast, extended to convolutions and skip connections. The partial sums of all unfinished
 blocks lie together in an ellipsoid {G^½·u : ‖u‖ ≤ 1}. A linear map M takes G to M·G·Mᴴ.
 Images are laid on a torus with a margin of zeros, where convolutions are circular and G splits into one small
-matrix a frequency. Zeroing the margin again is a slope of 0, so it comes free with the activation.
+matrix a frequency. Zeroing the margin again is a slope of 0, so the activation's slope range covers it.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from assay_engine.verification.lipschitz.circular import CircularConv
 from assay_engine.verification.lipschitz.norms import ROUND_UP, SMALLEST_BOUND, top_eigenvalue
 from assay_engine.verification.program.activations import Pool, slope_range
 from assay_engine.verification.program.operators import Convolution, Matrix, Operator, Sparse
@@ -48,7 +50,7 @@ def gains(program: Program) -> tuple[list[Gain], Tensor]:
         size, channels = block.grid.size, block.grid.channels
         low, high = _slopes(block)
         if state is None:
-            radius = sum(op.norm * radii[at] for at, op in block.terms) if position else 1.0
+            radius = sum(_term_radius(program, at, op, radii) for at, op in block.terms) if position else 1.0
             radius = max(radius, SMALLEST_BOUND)
             axes = reach = torch.full((channels,), radius, dtype=torch.float64)
         else:
@@ -59,12 +61,45 @@ def gains(program: Program) -> tuple[list[Gain], Tensor]:
         radii.append(max(radius * max(-low, high), SMALLEST_BOUND))
         if position == len(program.blocks) - 1:
             break
-        if state is not None and SMALLEST_BOUND < radius < 1e100 and not isinstance(block.activation, Pool):
+        if any(_circular(program, position, operator) for _, operator in _readers(program, position)):
+            # An ellipsoid round the padded image would count its borders twice.
+            state = None
+        elif state is not None and SMALLEST_BOUND < radius < 1e100 and not isinstance(block.activation, Pool):
             low = min(low, 0.0) if state.gram.shape[:2] != block.grid[:2] else low
             state = _advance(program, position, _activated(state, axes, low, high))
         else:
             state = _restart(program, position, radii[-1])
     return found, axes.square().diag() if state is None else state.gram.real.mean((0, 1)) * ROUND_UP
+
+
+def _term_radius(program: Program, at: int, operator: Operator, radii: list[float]) -> float:
+    """How far the operator's image of block `at` can move, given the `radii` of the blocks' outputs."""
+    radius = operator.norm * radii[at]
+    if found := _circular(program, at, operator):
+        conv, rows = found
+        source, padding = program.blocks[at].terms[0]
+        assert isinstance(padding, Sparse)
+        unpadded = replace(padding, matrix=padding.matrix[rows.flatten().numpy()])
+        radius = min(radius, conv.norm() * unpadded.norm * radii[source])
+    return radius
+
+
+def _circular(program: Program, at: int, reader: Operator) -> tuple[CircularConv, Tensor] | None:
+    """The reader as a circular convolution, if block `at` is its padding; and the neurons of one period."""
+    block = program.blocks[at]
+    if not isinstance(reader, Convolution) or block.activation or len(block.terms) != 1:
+        return None
+    if not isinstance(padding := block.terms[0][1], Sparse):
+        return None
+    # Equal rows have equal products with any vector. A period that these suggest is then checked exactly.
+    products = padding.matrix @ np.random.default_rng(0).random(padding.source.size)
+    conv = CircularConv.of(reader.layer, torch.from_numpy(products).view(block.grid).permute(2, 0, 1))
+    if conv is None:
+        return None
+    rows = conv.unpadded(torch.arange(block.grid.size).view(block.grid).permute(2, 0, 1))
+    down, across = (torch.arange(block.grid[axis]) % rows.shape[axis + 1] for axis in (0, 1))
+    repeated = rows[:, down][:, :, across].permute(1, 2, 0).flatten().numpy()
+    return None if (padding.matrix[repeated] != padding.matrix).nnz else (conv, rows)
 
 
 def _slopes(block: Block) -> tuple[float, float]:

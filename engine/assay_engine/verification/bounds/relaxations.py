@@ -26,10 +26,10 @@ class Lines(NamedTuple):
 
 def relax(activation: Nonlinearity, z: Tensor, low: Tensor, high: Tensor) -> Lines:
     if isinstance(activation, Pool):
-        return _pooled(activation, z, low, high)
+        return _max_pool(activation, z, low, high)
     if isinstance(activation, PRelu):
-        lines = _kinked(z, z + low, z + high)
-        return lines if isinstance(activation, Relu) else _leaking(lines, activation.slope)
+        lines = _relu(z, z + low, z + high)
+        return lines if isinstance(activation, Relu) else _leaky_relu(lines, activation.slope)
     bound = _s_shaped if activation.kind in ("sigmoid", "tanh") else _sampled
     (slope, least), (upper_slope, most) = bound(activation, z + low, z + high)
     offset = least + slope * z - activation.forward(z)
@@ -49,7 +49,7 @@ def output_range(activation: Nonlinearity, low: Tensor, high: Tensor) -> tuple[T
     return torch.minimum(torch.minimum(*ends), middle), torch.maximum(torch.maximum(*ends), middle)
 
 
-def _kinked(z: Tensor, low: Tensor, high: Tensor) -> Lines:
+def _relu(z: Tensor, low: Tensor, high: Tensor) -> Lines:
     """Above relu is its chord, and below it the nearer of 0 and p."""
     below, above = (-low).relu_(), high.relu()
     tangent = (above > below).to(z.dtype)
@@ -58,7 +58,7 @@ def _kinked(z: Tensor, low: Tensor, high: Tensor) -> Lines:
     return Lines(tangent, at_z - z.relu(), chord - tangent, below.add_(z).mul_(chord).sub_(at_z))
 
 
-def _leaking(lines: Lines, leak: Tensor) -> Lines:
+def _leaky_relu(lines: Lines, leak: Tensor) -> Lines:
     """From relu's lines, those of leak·p + (1 − leak)·relu(p). They change places where 1 − leak < 0."""
     share = 1 - leak
     flipped = share.clamp(max=0)
@@ -70,8 +70,8 @@ def _leaking(lines: Lines, leak: Tensor) -> Lines:
     )
 
 
-def _pooled(pool: Pool, *values: Tensor) -> Lines:
-    """Below a maximum is any mean of its members. Above is the chord of max(leader, runner-up's top)."""
+def _max_pool(pool: Pool, *values: Tensor) -> Lines:
+    """Below a maximum is any mean of its members. Above is the chord of max(highest member, the rest)."""
     z, low, high = map(pool.windows, values)
     clean, middle = z.amax(1, keepdim=True), z + (low + high) / 2
     slope = (middle == middle.amax(1, keepdim=True)).to(z.dtype)
@@ -126,7 +126,7 @@ def _sampled(activation: Activation, low: Tensor, high: Tensor) -> tuple[_Line, 
 
 
 def _extremes(activation: Activation, slope: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    """Bounds on f(p) − slope·p: between kink-free samples h apart, it exceeds them by at most h²·max|f″|/8."""
+    """Bounds on f(p) − slope·p. Between samples h apart, with no kink, a chord errs by h²·max|f″| / 8."""
     step = (high - low) / (_SAMPLES - 1)
     known = properties(activation)
     points = [low + i * step for i in range(_SAMPLES)]

@@ -1,7 +1,7 @@
 """The global Lipschitz bound in L2: each layer's own bound, combined along the graph."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from assay_engine.errors import EngineError
 from assay_engine.models.network import layers
 from assay_engine.models.network.graph import Network
+from assay_engine.verification.lipschitz.circular import circular_conv, selection_norm
 from assay_engine.verification.lipschitz.margin import head_gram, pair_rates
 from assay_engine.verification.lipschitz.norms import (
     ROUND_UP,
@@ -19,53 +20,81 @@ from assay_engine.verification.lipschitz.norms import (
     norm_bracket,
     norm_seconds,
 )
+from assay_engine.verification.lipschitz.skew_series import series_norms
 from assay_engine.verification.program.activations import slope_range
 
 _QUICK_SECONDS, _AFFORDABLE_SECONDS = 0.02, 2
-"""A layer, and a network, that take less get their tight bounds whatever the use of them."""
+"""A layer, and a network, whose tight bounds take less than this always get them."""
 
 
 class NoBoundError(EngineError):
     """The network has a layer whose output we cannot bound. The message names it."""
 
 
-def layer_norms(network: Network, steepest: float = math.inf) -> list[float]:
-    """An upper bound on each node's own Lipschitz constant.
+class LayerNorms(list[float]):
+    """An upper bound on each node's own Lipschitz constant, which holds for any input of that node."""
 
-    Large layers get rough bounds if, even with tight ones, every logit gap could close faster than
-    `steepest`. Lack of time is no reason: one rough layer would cost a Lipschitz network every certificate.
+    def __init__(self, own: Iterable[float], circular: dict[int, float]) -> None:
+        super().__init__(own)
+        self.circular = circular
+        """Of each circular convolution, the norm from one period of its input."""
+
+
+def layer_norms(network: Network, steepest: float = math.inf) -> LayerNorms:
+    """The norms of all layers.
+
+    Large layers get loose bounds if, even with tight ones, every margin's Lipschitz bound would exceed
+    `steepest`. Time alone is no reason: one loose layer would cost a 1-Lipschitz network every certificate.
     """
     if network.opaque:
         raise NoBoundError(f"No bound is known for {', '.join(network.opaque)}, so nothing can be certified.")
-    values, dear = [1.0], {}
+    values, costly = [1.0], {}
     for position, node in enumerate(network.nodes[1:], 1):
         layer, shape = node.layer, network.nodes[node.inputs[0]].shape
         if isinstance(layer, layers.Dense | layers.Conv) and norm_seconds(layer, shape) > _QUICK_SECONDS:
-            dear[position] = layer, shape
-        values.append(math.nan if position in dear else _layer_norm(layer, shape))
+            costly[position] = layer, shape
+        values.append(math.nan if position in costly else _layer_norm(layer, shape))
+    circular = {at: found[0] for at in range(len(values)) if (found := circular_conv(network, at))}
+    quick = {at: conv.norm() for at, conv in circular.items() if at not in costly}
 
-    if steepest < math.inf and sum(norm_seconds(*entry) for entry in dear.values()) > _AFFORDABLE_SECONDS:
+    if steepest < math.inf and sum(norm_seconds(*entry) for entry in costly.values()) > _AFFORDABLE_SECONDS:
         least = values.copy()
-        for position, (layer, _) in dear.items():
+        for position, (layer, _) in costly.items():
             least[position], values[position] = norm_bracket(layer)
-        gram = head_gram(network, node_bounds(network, least))
+        optimistic = LayerNorms(least, {at: least[at] for at in circular} | quick)
+        gram = head_gram(network, node_bounds(network, optimistic))
         if pair_rates(gram, torch.arange(len(gram))).min() > steepest:
-            return values
-    for position, (layer, shape) in dear.items():
+            return LayerNorms(values, quick)
+    for position, (layer, shape) in costly.items():
         values[position] = _layer_norm(layer, shape)
-    return values
+    return LayerNorms(values, quick | {at: conv.norm() for at, conv in circular.items() if at in costly})
 
 
-def node_bounds(network: Network, norms: Sequence[float] | None = None) -> list[float]:
+def node_bounds(network: Network, norms: LayerNorms | None = None) -> list[float]:
     """For every node of a float64 network, an L with ‖f(a) − f(b)‖₂ ≤ L·‖a − b‖₂ for all inputs a and b."""
     norms, bounds = norms or layer_norms(network), [1.0]
-    for node, norm in zip(network.nodes[1:], norms[1:], strict=True):
+    composite = _composite_norms(network, norms)
+    for position, node in enumerate(network.nodes[1:], 1):
         inputs = [bounds[source] for source in node.inputs]
         joined = math.hypot(*inputs) if isinstance(node.layer, layers.Concat) else sum(inputs)
-        if not math.isfinite(bound := joined * norm * ROUND_UP):
+        bound = joined * norms[position]
+        if position in composite:
+            source, norm = composite[position]
+            bound = min(bound, bounds[source] * norm)
+        if not math.isfinite(bound := bound * ROUND_UP):
             raise NoBoundError(f"The bound is not finite at {node.layer.name}, so nothing can be certified.")
         bounds.append(max(bound, SMALLEST_BOUND))
     return bounds
+
+
+def _composite_norms(network: Network, norms: LayerNorms) -> dict[int, tuple[int, float]]:
+    """For a node that ends several layers which are bounded as one: their input node, and their norm."""
+    composite, convolutions = {}, dict(enumerate(norms))
+    for position in range(len(norms)):
+        if found := circular_conv(network, position):
+            convolutions[position] = norms.circular.get(position, math.inf)
+            composite[position] = found[1], found[2] * convolutions[position]
+    return composite | series_norms(network, convolutions)
 
 
 def _layer_norm(layer: layers.Layer, shape: layers.Shape) -> float:
@@ -79,7 +108,7 @@ def _layer_norm(layer: layers.Layer, shape: layers.Shape) -> float:
         case layers.Activation() | layers.PRelu():
             return max(map(abs, slope_range(layer)))
         case layers.Select():
-            return math.sqrt(int(layer.index.bincount().max()))
+            return selection_norm(layer.index)
         case layers.MaxPool():
             # A window's maximum moves no further than its furthest pixel.
             return math.sqrt(most_windows(layer))

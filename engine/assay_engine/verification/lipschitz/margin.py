@@ -1,4 +1,4 @@
-"""The margin certificate: a logit gap over a global bound on how fast it can close."""
+"""The margin certificate: a logit margin divided by its global Lipschitz bound."""
 
 import time
 from collections.abc import Sequence
@@ -37,9 +37,9 @@ def pair_rates(gram: Tensor, y: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class MarginStage:
-    """Certifies x up to min over rivals k of (z_y − z_k) / L_yk, with L_yk² = G_yy + G_kk − 2·G_yk.
+    """Certifies x up to min over other classes k of (z_y − z_k) / L_yk, with L_yk² = G_yy + G_kk − 2·G_yk.
 
-    Under a final ReLU the constant 0 is one more rival.
+    Under a final ReLU the constant 0 counts as one more class.
     """
 
     network: Network

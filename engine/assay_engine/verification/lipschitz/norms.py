@@ -8,6 +8,9 @@ from torch import Tensor
 
 from assay_engine.models.network.layers import Conv, Dense, MaxPool, Pair, Shape
 
+Periods = tuple[int | None, int | None]
+"""After how many rows and columns an input repeats, if it does."""
+
 ROUND_UP = 1 + 1e-9
 """Covers float64 rounding in a Gram matrix and its eigenvalues, about 1e-16 times the dimension."""
 
@@ -84,8 +87,11 @@ def dilated_kernel(layer: Conv) -> Tensor:
     return kernel
 
 
-def convolution_norm(layer: Conv, input_shape: Shape) -> float:
+def convolution_norm(layer: Conv, input_shape: Shape, periods: Periods = (None, None)) -> float:
     """An upper bound on the norm of a zero-padded convolution of a (C, H, W) input.
+
+    With `periods`, the map is from one period of a circularly padded input. Along such an axis the grid below
+    is the period itself, so the bound is exact if the stride divides it and the output covers it once.
 
     Unshuffling the input turns a stride into channels. The result is a block of the circular convolution on
     any grid of at least n + k − 1 points an axis, whose norm is the largest over frequencies ω of the norm of
@@ -94,17 +100,39 @@ def convolution_norm(layer: Conv, input_shape: Shape) -> float:
     1 / cos(π(k − 1) / 2N) (Ehlich and Zeller). The AOL bound, the largest absolute row sum of the kernel's
     autocorrelation, holds at every frequency too, and is exact for AOL and orthogonal layers.
     """
-    kernel = unshuffled(dilated_kernel(layer), layer.stride).flatten(1, 3).unflatten(0, (layer.groups, -1))
-    channels, extents = sorted(kernel.shape[1:3]), kernel.shape[3:]
-    # The phases of one pixel's stride cell can straddle the padding, which takes one more cell.
-    cells = [
-        -(-(n + p % s) // s) for n, p, s in zip(input_shape[1:], layer.padding, layer.stride, strict=True)
-    ]
-    affordable = math.isqrt(int(2 * _CONVOLUTION_WORK / (layer.groups * channels[0] ** 2 * channels[1])))
+    kernel, stride, repeats = dilated_kernel(layer), list(layer.stride), 1
+    exact = []
+    for axis, period in enumerate(periods):
+        size, extent, step = input_shape[axis + 1], kernel.shape[axis + 2], stride[axis]
+        if period:
+            # The outputs are among those of the largest stride that divides the period. Some may repeat.
+            stride[axis] = math.gcd(step, period)
+            exact.append(period // stride[axis])
+            repeats *= -(-((size - extent) // step + 1) // exact[-1])
+            kernel = _wrapped(kernel, axis + 2, period)
+        else:
+            # The phases of one pixel's stride cell can straddle the padding, which takes one more cell.
+            exact.append(-(-(size + layer.padding[axis] % step) // step) + -(-extent // step) - 1)
+    kernel = unshuffled(kernel, (stride[0], stride[1])).flatten(1, 3).unflatten(0, (layer.groups, -1))
+    return _largest_over_frequencies(kernel, exact) * math.sqrt(repeats)
+
+
+def _wrapped(kernel: Tensor, axis: int, period: int) -> Tensor:
+    """Taps that are a whole period apart read the same pixel, so they are added."""
+    if kernel.shape[axis] <= period:
+        return kernel
+    places = torch.arange(kernel.shape[axis]) % period
+    return torch.zeros_like(kernel.narrow(axis, 0, period)).index_add_(axis, places, kernel)
+
+
+def _largest_over_frequencies(kernel: Tensor, exact: list[int]) -> float:
+    """Bounds ‖K(ω)‖ on a grid of `exact` points an axis. The kernel is (groups, out, in, rows, columns)."""
+    groups, channels, extents = len(kernel), sorted(kernel.shape[1:3]), kernel.shape[3:]
+    affordable = math.isqrt(int(2 * _CONVOLUTION_WORK / (groups * channels[0] ** 2 * channels[1])))
     grid, excess = [], 1.0
-    for n, k in zip(cells, extents, strict=True):
-        points = 1 if k == 1 else min(n + k - 1, max(affordable, 2 * k - 1))
-        if k > 1 and points < n + k - 1:
+    for n, k in zip(exact, extents, strict=True):
+        points = 1 if k == 1 else min(n, max(affordable, 2 * k - 1))
+        if k > 1 and points < n:
             excess /= math.cos(math.pi * (k - 1) / (2 * points))
         grid.append(points)
     spectrum = torch.fft.rfft2(kernel, s=grid).permute(3, 4, 0, 1, 2).contiguous()
