@@ -87,11 +87,28 @@ def test_infinite_padding_gets_the_certificates_of_the_pools_own():
 
 
 @pytest.mark.parametrize("low", [-np.inf, np.finfo(np.float32).min])
-def test_a_masked_class_never_wins(low):
-    weights = np.array([[1.0, -1.0, 50.0], [0.0, 0.0, 50.0]])
-    body = "z = MatMul(x, w) y = Where(keep, z, low)"
-    model = build(body, ("N", 2), w=weights, keep=[True, True, False], low=low)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "z = MatMul(x, w) y = Where(keep, z, low)",
+        "z = MatMul(x, w) m = Add(z, mask) y = Softmax(m)",
+        "y = Gemm(x, w, mask)",
+    ],
+)
+def test_a_masked_class_never_wins_and_the_others_are_certified(body, low):
+    weights = np.array([[50.0, 1.0, -1.0], [50.0, 0.0, 0.0]])
+    model = build(body, ("N", 2), w=weights, keep=[False, True, True], low=low, mask=[low, 0.0, 0.0])
     x = np.float32([[0.2, 1], [-0.3, 1], [2, 1], [-3, 1]])
-    job = run(model, (x, np.array([0, 1, 0, 1])), eps=[1])
-    assert job.standing.tolist() == [2]
+    job = run(model, (x, np.array([1, 2, 1, 2])), eps=[1])
+    assert job.standing.tolist() == job.certified.tolist() == [2]
     assert (job.radius <= np.abs(x[:, 0])).all()
+    assert job.radius == pytest.approx(np.abs(x[:, 0]), rel=1e-3)
+
+
+@pytest.mark.parametrize("low", [-np.inf, -1e9, -1e4])
+def test_a_masked_logit_hides_no_difference_in_the_others(low):
+    model = import_model(build("y = MatMul(x, w)", ("N", 2), w=(2, 3)), Limits())
+    theirs = np.array([[1.0, 2.0, low], [0.5, -1.0, low]])
+    assert 1e-5 <= model.discrepancy(theirs + np.array([1e-5, 0, 0]), theirs).largest < 2e-5
+    with pytest.raises(InputError, match=r"differ from onnxruntime's by 0\.1 "):
+        model.discrepancy(theirs + np.array([0.1, 0, 0]), theirs)

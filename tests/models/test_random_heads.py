@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pytest
 
 from assay.schemas.fairness import FairnessOptions
 from assay_engine.errors import InputError
@@ -12,6 +13,8 @@ from tests.models.models import build, saved
 from tests.robustness.jobs import run
 
 SEED, MODELS, ROWS = 0, 40, 24
+ANGLES = np.linspace(0, 2 * np.pi, 90)
+DISC = np.concatenate([share * np.c_[np.cos(ANGLES), np.sin(ANGLES)] for share in (0.3, 0.7, 1)])
 # Each makes `d`, [rows, 1], from `z` and its softmax `p`: first booleans, then numbers of classes.
 TESTS = [
     "c = Gather<axis=1>(p, column) d = {compare}(c, share)",
@@ -45,6 +48,14 @@ EXTRAS = {
     "ranked": "ranked, unused = TopK(z, pair)",
     "logs": "logs = LogSoftmax(z)",
 }
+# Each makes a label of floats from `g`, a score less its threshold, by continuous operators alone.
+STEEP = [
+    "s = Mul(g, huge) label = Clip(s, zero, one)",
+    "s = Mul(g, huge) label = Sigmoid(s)",
+    "s = Mul(g, huge) label = HardSigmoid(s)",
+    "s = Mul(g, huge) t = Tanh(s) label = Relu(t)",
+    "s = Mul(g, huge) t = Relu(s) label = Min(t, one)",
+]
 TYPES = {"int64": 7, "int32": 6, "float": 1, "double": 11}
 
 
@@ -102,8 +113,6 @@ def random_cases(seed, count):
 
 
 def test_every_certificate_holds_for_the_label_of_the_file():
-    angles = np.linspace(0, 2 * np.pi, 90)
-    disc = np.concatenate([share * np.c_[np.cos(angles), np.sin(angles)] for share in (0.3, 0.7, 1)])
     proved = attacked_only = 0
     for model, label_of, x in random_cases(SEED, MODELS):
         y = label_of(x)
@@ -115,7 +124,7 @@ def test_every_certificate_holds_for_the_label_of_the_file():
             continue
         assert found.result.correct == ROWS
         for point, own, radius in zip(x, y, found.radius, strict=True):
-            assert (label_of(point + min(radius, 1e3) * disc) == own).all()
+            assert (label_of(point + min(radius, 1e3) * DISC) == own).all()
         if len(broken := found.adversarial["index"]):
             assert (label_of(found.adversarial["x"]) != y[broken]).all()
         proved += found.certified[0] > 0
@@ -134,3 +143,25 @@ def test_fairness_counts_are_those_of_the_label_of_the_file(tmp_path):
         result = run_fairness(table, options, Context(tmp_path), model=saved(tmp_path, model)).result
         counts = {int(line.values[0]): line.selected for line in result.attributes[0].groups}
         assert counts == {own: np.sum(y[group == own] == y[0]) for own in (0, 1)}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_label_made_by_continuous_operators_is_never_ignored(seed):
+    random = np.random.default_rng(seed)
+    score = random.choice(
+        ["c = Gather<axis=1>(p, second)", "c = Gather<axis=1>(z, second)", "c = ReduceMax(p, second)"]
+    )
+    beside = ["float[N,2] z", "float[N,2] p", "float[N,2] p, int64[N,1] top", "float[N,2] z, float[N,2] p"]
+    body = (
+        f"z = MatMul(x, w) p = Softmax(z) top = ArgMax<axis=1>(z) {score} g = Sub(c, share) {STEEP[seed % 5]}"
+    )
+    constants = {"second": [1], "huge": 1e9, "zero": 0.0, "one": 1.0, "share": random.uniform(0.6, 0.9)}
+    model = build(body, ("N", 2), outputs=f"{beside[seed % 4]}, float[N,1] label", w=np.eye(2), **constants)
+    label_of, x = labeller("label", model), np.float32(random.normal(size=(ROWS, 2)) * 2)
+    y = label_of(x)
+    with pytest.raises(InputError, match=r"'label' may be a decision.*--use-output"):
+        run(model, (x, y), eps=[0.3])
+    found = run(model, (x, y), eps=[0.3], use_output="label")
+    assert found.result.correct == ROWS
+    for point, own, radius in zip(x, y, found.radius, strict=True):
+        assert (label_of(point + min(radius, 1e3) * DISC) == own).all()

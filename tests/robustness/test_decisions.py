@@ -86,6 +86,12 @@ def test_a_threshold_on_a_softmax_is_certified_up_to_its_boundary(label, flipped
         ("at = ArgMax<axis=1>(x) y = Cast<to=1>(at)", "float[N,1] y"),
         ("a = Identity(x) b = Softmax(x)", "float[N,2] a, float[N,2] b"),
         ("a = Identity(x) b = ReduceLogSumExp(x, one)", "float[N,2] a, float[N,1] b"),
+        ("a = Softmax(x) b = Gather<axis=1>(a, one)", "float[N,2] a, float[N,1] b"),
+        ("a = Softmax(x) l = Log(a) t = Mul(a, l) b = ReduceSum(t, one)", "float[N,2] a, float[N,1] b"),
+        (
+            "a = Identity(x) u, v = Split<axis=1, num_outputs=2>(x) b = Sub(v, u)",
+            "float[N,2] a, float[N,1] b",
+        ),
         ("logits = Neg(x) b = MatMul(logits, undo)", "float[N,2] logits, float[N,2] b"),
         ("h = Neg(x) logits = Tanh(h) b = MatMul(h, undo)", "float[N,2] logits, float[N,2] b"),
         ("p = Softmax(x) a, b = Split<axis=1, num_outputs=2>(p)", "float[N,1] b, float[N,1] a"),
@@ -110,6 +116,11 @@ def test_other_outputs_change_no_count(body, outputs):
             "none of the 2",
         ),
         ("y = MatMul(x, w) z = ArgMin<axis=1>(x)", "float[N,2] y, int64[N,1] z", "not made from its scores"),
+        (
+            "y = Softmax(x) t = Sub(y, prior) z = ReduceMax(t, one)",
+            "float[N,2] y, float[N,1] z",
+            "may be a decision",
+        ),
         ("y = Sigmoid(x) z = Round(y)", "float[N,2] y, float[N,2] z", "not one class for each row"),
     ],
 )

@@ -18,6 +18,7 @@ from assay_engine.job import InputFile
 from assay_engine.models.network.graph import Network
 from assay_engine.models.network.importer import Importer
 from assay_engine.models.network.layers import Shape
+from assay_engine.models.network.operators.masks import finite_logits
 from assay_engine.models.network.simplify import simplify
 from assay_engine.models.network.tracing import Traced
 from assay_engine.models.onnx_file import open_session, read_model
@@ -35,6 +36,8 @@ OLDEST_OPSET = 7
 TOLERANCE = {"float16": 3e-2, "float32": 3e-4, "float64": 3e-4}
 # One value rounded the other way moves the logits of a model with steps in it by much more.
 STEP_TOLERANCE = 0.1
+# A logit this many times the size of the leading ones is a mask, such as -1e9, and sets no tolerance.
+MASK_RATIO = 100
 PROBES = 3
 # In the largest activation of one batch in onnxruntime.
 RUNNER_ELEMENTS = 2**22
@@ -61,16 +64,23 @@ class Model:
                 f"Read layer by layer, the model gives {ours.shape[1]:,} scores an example, but in "
                 f"onnxruntime {theirs.shape[1]:,}. Export it with the batch as the first axis."
             )
-        finite = np.isfinite(theirs).all(axis=1)
+        masked = np.isneginf(theirs) & np.isneginf(ours)
+        finite = (np.isfinite(theirs) | masked).all(axis=1) & ~masked.all(axis=1)
         if not finite.any():
             # Nothing shows that the graph is the file's, so no gap is wide enough for a proof.
             return Rounding(0.0, math.inf, 0.0)
-        errors, sizes = np.abs(ours[finite] - theirs[finite]), np.abs(theirs[finite])
-        largest = sizes.max()
+        ours, values = (np.where(masked, 0, each)[finite] for each in (ours, theirs))
+        errors, sizes = np.abs(ours - values), np.abs(values)
+        leading = np.take_along_axis(sizes, np.argsort(theirs[finite], axis=1)[:, -2:], axis=1).max()
+        ordinary = sizes <= MASK_RATIO * leading
+        ordinary[:, self.runner.masked] = False
+        largest = sizes[ordinary].max(initial=0)
+        # The error of a mask is measured against its own size.
+        scaled = errors * np.divide(largest, sizes, out=np.ones_like(sizes), where=sizes > largest)
         error, tolerance = (
-            (np.median(errors.max(axis=1)), STEP_TOLERANCE)
+            (np.median(scaled.max(axis=1)), STEP_TOLERANCE)
             if self.network.stepped
-            else (errors.max(), TOLERANCE[self.precision])
+            else (scaled.max(), TOLERANCE[self.precision])
         )
         if not error <= tolerance * largest + 1e-6:
             raise InputError(
@@ -139,7 +149,7 @@ def _import(
     feed = {signature.name: random.random(signature.batched(rows)).astype(signature.dtype)}
     reading = read_outputs(proto, feed, rows)
     decision = read_decision(reading, single_output)
-    network = _network(importer, reading, decision)
+    network, masked = _network(importer, reading, decision)
     _check_weights(network)
 
     audited = reading.graph.model(decision.tensors)
@@ -147,7 +157,7 @@ def _import(
     rows = max(1, RUNNER_ELEMENTS // max(node.size for node in network.nodes))
     model = Model(
         network,
-        OnnxRunner(session, signature, decision, rows),
+        OnnxRunner(session, signature, decision, rows, masked),
         _precision(proto, signature.dtype),
         _class_names(reading, decision, network.classes),
         single_logit=reading.label is None and reading.graph.width(decision.head.scores) == 1,
@@ -158,8 +168,8 @@ def _import(
     return model
 
 
-def _network(importer: Importer, reading: Reading, decision: Decision) -> Network:
-    """Traces on from what `importer` already holds to the logits of the decision."""
+def _network(importer: Importer, reading: Reading, decision: Decision) -> tuple[Network, tuple[int, ...]]:
+    """Traces on from what `importer` holds to the logits of the decision. Also gives the masked classes."""
     importer.opsets.setdefault("", DEFAULT_OPSET)
     (logits,) = importer.trace(reading.graph.part([decision.logits], importer.values), [decision.logits])
     if not isinstance(logits, Traced):
@@ -171,8 +181,9 @@ def _network(importer: Importer, reading: Reading, decision: Decision) -> Networ
         logits.size,
         "outputs of the model, which should have one for each class",
     )
+    logits, masked = finite_logits(importer.builder, logits)
     output = importer.builder.node(logits, logits.shape)
-    return simplify(importer.builder.nodes, output, final_relu=decision.head.final_relu)
+    return simplify(importer.builder.nodes, output, final_relu=decision.head.final_relu), masked
 
 
 def _class_names(reading: Reading, decision: Decision, classes: int) -> tuple[str, ...] | None:

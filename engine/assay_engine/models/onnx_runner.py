@@ -1,4 +1,4 @@
-"""The uploaded file as onnxruntime runs it: the judge of every prediction that a report states."""
+"""Runs the uploaded file in onnxruntime, which gives every prediction that a report states."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from assay_engine.errors import InputError
+from assay_engine.models.network.operators.masks import MASKED_GAP
 from assay_engine.models.network.tracing import Array
 from assay_engine.models.onnx_file import run_session
 from assay_engine.models.outputs.decision import Decision
@@ -21,6 +22,8 @@ class OnnxRunner:
     decision: Decision
     rows: int
     """The batch size to use where the file leaves it open."""
+    masked: tuple[int, ...] = ()
+    """Classes that the file masks. Their logits are given as the network has them, by `finite_logits`."""
 
     @property
     def head(self) -> Head:
@@ -46,4 +49,7 @@ class OnnxRunner:
             outputs.append([result.reshape(len(batch), -1) for result in results])
         joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
         given = dict(zip(names, joined, strict=True))
-        return self.decision.classify(given), given[self.decision.logits].astype(np.float64)
+        logits = given[self.decision.logits].astype(np.float64)
+        if self.masked:
+            logits[:, self.masked] = np.delete(logits, self.masked, axis=1)[:, :1] - MASKED_GAP
+        return self.decision.classify(given), logits

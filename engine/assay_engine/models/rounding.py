@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# An error stands out at this many times the usual one, and is harmless at this share of its logit's gap.
+# An error is an outlier at this many times the usual one, and is harmless at this share of its logit's gap.
 UNUSUAL, HARMLESS_SHARE = 16, 1e-3
 
 
 @dataclass(frozen=True)
 class Rounding:
-    """Each error seen is at most `largest`, or at most `share` of the gap between its logit and the lead.
+    """Each error seen is at most `largest`, or at most `share` of the gap from its logit to the largest.
 
     So one huge cell in a table, or a class that is masked by -1e9, does not set the slack of every example.
     """

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from assay_engine.models.network.graph import Network, Node
@@ -177,6 +178,11 @@ def _moved(shape: Shape, parent: Node, node: Node) -> Rewrite:
             return node
         case Select(inner):
             return replace(node, layer=selection(inner[index], torch.Size(shape).numel()))
+        case Pad(widths):
+            places = torch.arange(torch.Size(shape).numel())
+            picked = F.pad(places.view(shape), widths, value=-1).flatten()[index]
+            if picked.min() >= 0:
+                return replace(node, layer=selection(picked, len(places)))
         case Dense(weight, bias) if len(node.shape) == 1 and node.size <= 2 * parent.size:
             return replace(node, layer=Dense(weight[index], bias[index]))
         case Affine(scale, shift):

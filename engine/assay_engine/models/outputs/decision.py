@@ -61,9 +61,9 @@ class Decision:
     def _places(self, labels: Array) -> Array:
         values, inverse = np.unique(labels, return_inverse=True)
         places = {value: place for place, value in enumerate(self.classes)}
-        if strangers := [value for value in values.tolist() if value not in places and value == value]:
+        if unknown := [value for value in values.tolist() if value not in places and value == value]:
             raise InputError(
-                f"The model gives the label {class_name(strangers[0])[:80]}, which is none of the "
+                f"The model gives the label {class_name(unknown[0])[:80]}, which is none of the "
                 f"{len(places)} classes that it scores. Export it with a score for each class."
             )
         return np.array([places.get(value, -1) for value in values.tolist()], np.int64)[inverse]

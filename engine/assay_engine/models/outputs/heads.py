@@ -112,7 +112,7 @@ def is_softmax(graph: Graph, name: str) -> bool:
 
 
 def _restates_softmax(graph: Graph, name: str) -> bool:
-    """Whether it rescales a softmax, or guards its logarithm, and leaves the largest alone in the lead."""
+    """Whether it rescales a softmax, or guards its logarithm, and cannot make the largest score tie."""
     node = graph.makers.get(name)
     if node is None or not node.input or graph.operands(name) != node.input[:1]:
         return False

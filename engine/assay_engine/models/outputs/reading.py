@@ -20,7 +20,8 @@ from assay_engine.models.outputs.labels import (
     picks_smallest,
     read_label,
 )
-from assay_engine.models.outputs.scores import candidate_scores, learned_layers
+from assay_engine.models.outputs.scores import candidate_scores, learned_layers, with_columns_joined
+from assay_engine.models.outputs.summaries import favours_a_class, is_piecewise_constant
 
 WHICH_OUTPUT = "Name the one that is acted on with --use-output."
 
@@ -62,7 +63,7 @@ def read_outputs(proto: onnx.ModelProto, feed: Mapping[str, Array], rows: int) -
 
     discrete = [read_label(graph, name) for name in outputs if is_discrete(graph, name)]
     labels = [label for label in discrete if _is_label(graph, label, alone=len(outputs) == 1)]
-    # A label of one class outranks a list of the likeliest.
+    # A single label takes precedence over a ranking of classes.
     label = _one_label(graph, [it for it in labels if graph.width(it.tensor) == 1] or labels)
     steps = [it.tensor for it in discrete if it not in labels]
     if label is None and steps and (len(outputs) > 1 or not graph.is_float(steps[0])):
@@ -72,10 +73,15 @@ def read_outputs(proto: onnx.ModelProto, feed: Mapping[str, Array], rows: int) -
         )
     numbers = [name for name in outputs if graph.is_float(name) and name not in (it.tensor for it in labels)]
     names = _listed_names(graph, label)
+    continuous = [name for name in numbers if name not in steps]
+    scores: str | None
+    classes: tuple[Any, ...]
     if label is None:
-        return Reading(graph, None, _only_scores(candidate_scores(graph, numbers)), (), names)
-    related = _from_same_layers(graph, label, [name for name in numbers if name not in steps])
-    scores, classes = _scores_beside(graph, label, candidate_scores(graph, related))
+        scores, classes = _only_scores(candidate_scores(graph, numbers)), ()
+    else:
+        related = _from_same_layers(graph, label, continuous)
+        scores, classes = _scores_beside(graph, label, candidate_scores(graph, related))
+    _check_unused(graph, continuous, label, scores)
     return Reading(graph, label, scores, classes, names)
 
 
@@ -93,6 +99,23 @@ def keep_output(proto: onnx.ModelProto, name: str | None) -> None:
 def class_name(value: Any) -> str:
     """A label of floats names the same classes as one of integers."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _check_unused(graph: Graph, outputs: Sequence[str], label: Label | None, scores: str | None) -> None:
+    """Asks before it ignores a single number that may be the decision."""
+    for name in with_columns_joined(graph, outputs):
+        if name == scores or graph.width(name) != 1:
+            continue
+        if scores and (graph.column(name) or (name,))[0] == graph.unwrapped(scores):
+            continue
+        if is_piecewise_constant(graph, name) or (
+            scores and not label and favours_a_class(graph, name, scores)
+        ):
+            other = label.tensor if label else scores or ""
+            raise InputError(
+                f"The model's output {name[:80]!r} may be a decision, and may differ from that of "
+                f"{other[:80]!r}. {WHICH_OUTPUT}"
+            )
 
 
 def _is_label(graph: Graph, label: Label, *, alone: bool) -> bool:

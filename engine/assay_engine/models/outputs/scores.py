@@ -11,7 +11,7 @@ from assay_engine.models.outputs.output_range import span
 
 def candidate_scores(graph: Graph, outputs: Sequence[str]) -> list[str]:
     """One tensor for each distinct set of scores among these outputs: its probabilities, if it has them."""
-    tensors = [name for name in _with_columns_joined(graph, outputs) if not _is_ranked(graph, name)]
+    tensors = [name for name in with_columns_joined(graph, outputs) if not _is_ranked(graph, name)]
     if len(tensors) < 2:
         return tensors
     groups = defaultdict(list)
@@ -37,7 +37,7 @@ def learned_layers(graph: Graph, name: str) -> set[str]:
     return {graph.makers[each].output[0] for each in graph.upstream([name]) if graph.op(each) in LEARNED}
 
 
-def _with_columns_joined(graph: Graph, outputs: Sequence[str]) -> list[str]:
+def with_columns_joined(graph: Graph, outputs: Sequence[str]) -> list[str]:
     """skl2onnx can give each class's probability as an output of its own."""
     columns = {name: found for name in outputs if (found := graph.column(name))}
     whole = {
@@ -49,7 +49,7 @@ def _with_columns_joined(graph: Graph, outputs: Sequence[str]) -> list[str]:
 
 
 def _is_ranked(graph: Graph, name: str) -> bool:
-    """The best scores, in their own order, which say nothing of whose they are."""
+    """The top-k scores in sorted order, which do not identify their classes."""
     name = order_source(graph, (graph.column(name) or (name,))[0])[0]
     if graph.op(name) != "TopK":
         return False

@@ -1,4 +1,4 @@
-"""Recognises activations that exporters spell out in several nodes, such as x · sigmoid(x).
+"""Recognises activations that exporters write as several nodes, such as x · sigmoid(x).
 
 A product of two varying factors has no Lipschitz bound, but these do. Most are w · gate(inner(w)), where w is
 linear in some node and `inner` is a polynomial, so the match is exact algebra on coefficients.
@@ -16,7 +16,7 @@ from assay_engine.models.network.tracing import Builder, Traced
 
 # The files hold constants such as √2 in float32.
 TOLERANCE = 1e-6
-# No spelling of these activations is longer.
+# No exporter uses more nodes for one of these activations.
 DEPTH = 8
 # From here on softplus(x) is within 3e-9 of x.
 SOFTPLUS_IS_LINEAR = 20
@@ -52,7 +52,7 @@ def gated_activation(builder: Builder, product: Traced) -> Traced | None:
         if inner_root != root or inner.degree() != pattern.inner.degree():
             continue
         ratio = inner.coef[-1] / pattern.inner.coef[-1]
-        # erf and tanh are odd, so the signs of their argument and their value may both be turned.
+        # erf and tanh are odd, so the signs of their argument and their value may both be flipped.
         for sign in (1, -1) if pattern.outer is HALF else (1,):
             slope = math.copysign(abs(ratio) ** (1 / inner.degree()), sign * ratio)
             w = linear * (slope / linear.coef[1])

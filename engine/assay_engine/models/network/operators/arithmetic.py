@@ -8,7 +8,7 @@ import torch
 from assay_engine.models.network.layers import Activation, ActivationKind, Add, Opaque, PRelu
 from assay_engine.models.network.operators.activation_patterns import gated_activation, softplus, softsign
 from assay_engine.models.network.operators.call import Call, operator
-from assay_engine.models.network.operators.masks import record_mask, shifted
+from assay_engine.models.network.operators.masks import plus_mask
 from assay_engine.models.network.operators.movement import move
 from assay_engine.models.network.operators.sorting import pair_by_relu, sorted_pair
 from assay_engine.models.network.tracing import Array, Builder, Traced, Value
@@ -44,19 +44,10 @@ def scaled(builder: Builder, x: Value, factor: float) -> Value:
     return builder.affine(x, factor) if isinstance(x, Traced) else x.astype(np.float64) * factor
 
 
-def _plus_mask(call: Call, x: Value, mask: Value) -> Traced | None:
-    """x + mask, if the mask is a constant that holds an infinity."""
-    if not isinstance(x, Traced) or isinstance(mask, Traced) or not np.isinf(mask).any():
-        return None
-    result, hidden = shifted(call, x, mask), np.isneginf(mask)
-    record_mask(call.builder, result, shifted(call, x, np.where(hidden, 0, mask)), hidden)
-    return result
-
-
 @operator("Add", "Sum", "Mean")
 def total(call: Call) -> Value:
     first, *rest = sorted(call.given, key=lambda operand: not isinstance(operand, Traced))
-    if call.op == "Add" and (masked := _plus_mask(call, first, rest[0])):
+    if call.op == "Add" and (masked := plus_mask(call, first, rest[0])):
         return masked
     result = reduce(lambda so_far, operand: add(call.builder, so_far, operand), rest, first)
     return scaled(call.builder, result, 1 / len(call.given) if call.op == "Mean" else 1)
@@ -72,7 +63,7 @@ def subtract(call: Call) -> Traced:
     ):
         return least
     negated = scaled(call.builder, second, -1)
-    return _plus_mask(call, first, negated) or add(call.builder, first, negated)
+    return plus_mask(call, first, negated) or add(call.builder, first, negated)
 
 
 @operator("Neg")

@@ -24,7 +24,7 @@ INTEGER_TYPES = (
     TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64,
     TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64,
 )  # fmt: skip
-# onnxruntime hands back no others, or only their raw bytes. UNDEFINED is a type that was not inferred.
+# onnxruntime returns no others, or only their raw bytes. UNDEFINED is a type that was not inferred.
 ARRAY_TYPES = (*FLOAT_TYPES[:3], *INTEGER_TYPES, TensorProto.BOOL, TensorProto.STRING, TensorProto.UNDEFINED)
 
 
@@ -82,7 +82,7 @@ class Call:
         return operand.astype(np.float64) if operand.dtype.kind == "f" else operand
 
     def evaluate(self, operands: Sequence[Array | None]) -> list[Any]:
-        """This node's outputs on arrays, from onnxruntime, which knows every opset's rules."""
+        """This node's outputs on arrays, from onnxruntime, which implements every opset's rules."""
         feed = {f"in{place}": value for place, value in enumerate(operands) if value is not None}
         names = ["" if value is None else f"in{place}" for place, value in enumerate(operands)]
         outputs = [f"out{place}" for place in range(len(self.node.output))]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from assay_engine.models.network.layers import Activation, AvgPool, Conv, Dense, MaxPool, Pad, Pair, Shape
 from assay_engine.models.network.operators.arithmetic import add, scaled
 from assay_engine.models.network.operators.call import Call, operator
-from assay_engine.models.network.operators.masks import without_hidden
+from assay_engine.models.network.operators.masks import is_lowest, plus_mask, without_hidden
 from assay_engine.models.network.operators.sorting import sort_last_axis
 from assay_engine.models.network.operators.windows import as_pair, read_windows, torch_widths, zero_padded
 from assay_engine.models.network.tracing import Array, Builder, Traced, Value, tensor
@@ -68,7 +68,10 @@ def gemm(call: Call) -> Value:
     result = scaled(call.builder, product, call.get("alpha", 1.0))
     if len(call.given) == 2:
         return result
-    return add(call.builder, result, scaled(call.builder, call.given[2], call.get("beta", 1.0)))
+    bias = scaled(call.builder, call.given[2], call.get("beta", 1.0))
+    # A bias may mask some outputs. NaN or +∞ in it is a sign of diverged training, and is refused later.
+    masks = not isinstance(bias, Traced) and (bias < np.inf).all() and not is_lowest(bias).all()
+    return (masks and plus_mask(call, result, bias)) or add(call.builder, result, bias)
 
 
 @operator("LinearClassifier")

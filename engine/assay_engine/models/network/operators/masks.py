@@ -8,7 +8,10 @@ import numpy as np
 import torch
 
 from assay_engine.models.network.operators.call import Call
-from assay_engine.models.network.tracing import Array, Builder, Traced
+from assay_engine.models.network.tracing import Array, Builder, Traced, Value
+
+# How far below a visible logit a masked one is put: far beyond usual gaps, and well within float16.
+MASKED_GAP = 1e4
 
 
 def is_lowest(constants: Array) -> Array:
@@ -23,6 +26,15 @@ def shifted(call: Call, x: Traced, shift: Array) -> Traced:
     if np.isinf(shift).any():
         return call.opaque(torch.add, [x, shift], "infinite mask")
     return call.builder.affine(x, shift=shift)
+
+
+def plus_mask(call: Call, x: Value, mask: Value) -> Traced | None:
+    """x + mask, if the mask is a constant that holds an infinity or the lowest float."""
+    if not isinstance(x, Traced) or isinstance(mask, Traced) or not (np.isinf(mask) | is_lowest(mask)).any():
+        return None
+    result, hidden = shifted(call, x, mask), is_lowest(mask)
+    record_mask(call.builder, result, shifted(call, x, np.where(hidden, 0, mask)), hidden)
+    return result
 
 
 def record_mask(builder: Builder, x: Traced, values: Traced, hidden: Array) -> None:
@@ -47,3 +59,14 @@ def without_hidden(builder: Builder, rows: Traced) -> Traced:
     values, hidden = mask
     visible = np.take_along_axis(values.index, hidden.argmin(axis=1, keepdims=True), axis=1)
     return values.picking(np.where(hidden, visible, values.index))
+
+
+def finite_logits(builder: Builder, logits: Traced) -> tuple[Traced, tuple[int, ...]]:
+    """Flat logits with the same largest class and no mask, and the classes that were masked.
+
+    Each of those becomes the first visible logit less `MASKED_GAP`, so it never leads.
+    """
+    if (mask := unmasked(builder, logits)) is None or mask[1].all() or not mask[1].any():
+        return logits, ()
+    visible = without_hidden(builder, logits.reshape(1, logits.size)).reshape(logits.size)
+    return builder.affine(visible, shift=-MASKED_GAP * mask[1]), tuple(np.flatnonzero(mask[1]).tolist())

@@ -138,7 +138,7 @@ def _cast(call: Call, x: Traced, to: int) -> Traced:
 
 
 def straight_through(value: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """`value` with the gradient of `x`, so that a staircase does not hide the slope beneath it."""
+    """`value` with the gradient of `x`, the straight-through estimator for step functions."""
     return value.detach() + (x - x.detach())
 
 

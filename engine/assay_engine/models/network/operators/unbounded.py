@@ -26,7 +26,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 PREDICATES = (
     "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "And", "Or", "Xor", "Not", "IsNaN", "IsInf",
 )  # fmt: skip
-STAIRCASES = {"Round": torch.round, "Floor": torch.floor, "Ceil": torch.ceil, "Sign": torch.sign}
+STEP_FUNCTIONS = {"Round": torch.round, "Floor": torch.floor, "Ceil": torch.ceil, "Sign": torch.sign}
 REDUCTIONS: dict[str, Callable[[Tensor, tuple[int, ...], bool], Tensor]] = {
     "ReduceL1": lambda x, axes, keep: x.abs().sum(axes, keep),
     "ReduceL2": lambda x, axes, keep: torch.linalg.vector_norm(x, 2, axes, keep),
@@ -47,9 +47,9 @@ def is_infinite(call: Call) -> Traced:
     return call.opaque(lambda x: (x.isposinf() & above) | (x.isneginf() & below))
 
 
-@operator(*STAIRCASES)
+@operator(*STEP_FUNCTIONS)
 def staircase(call: Call) -> Traced:
-    step = STAIRCASES[call.op]
+    step = STEP_FUNCTIONS[call.op]
     return call.opaque(lambda x: straight_through(step(x), x))
 
 

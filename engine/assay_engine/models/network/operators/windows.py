@@ -1,4 +1,4 @@
-"""Where a kernel lands on its input, and the pools."""
+"""The geometry of sliding windows, and the pooling operators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from assay_engine.models.network.tracing import Array, Builder, Traced, compact,
 
 @dataclass(frozen=True)
 class Windows:
-    """Where a kernel lands on each spatial axis."""
+    """The kernel size, stride, dilation and padding on each spatial axis."""
 
     kernel: Shape
     stride: Shape
