@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 from scipy.special import expit, softmax
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -18,10 +19,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from assay._convert.estimator import convert_estimator
+from assay._convert.onnx_runner import run_onnx
+from assay.schemas.limits import Limits
 from assay_engine.errors import InputError
 from assay_engine.fairness.individuals import near_pairs
+from assay_engine.fairness.individuals.lipschitz import certified_bound
 from tests.fairness.tables import first
-from tests.models.models import build
+from tests.models.models import build, saved
 
 
 def applicants(rows=600):
@@ -107,11 +112,41 @@ def test_a_coding_that_the_model_never_saw_cannot_pass(audit):
         audit({"group": "FMFM", "month": "1234"}, model=model)
     with pytest.raises(InputError, match="'month' holds 'a'"):
         audit({"group": ["Female", "Male"] * 3, "month": "abcdef"}, model=model)
-    outcome = audit({"group": ["Female", "Male"], "month": "77"}, model=model)
-    assert (selected(outcome), outcome.notes[0]) == (
-        1,
-        "The model does not know these values of 'month': '7'.",
-    )
+    outcome = audit({"group": ["Female", "Male"] * 3, "month": "777777"}, model=model)
+    assert selected(outcome) == 3
+    assert "The model does not know these values of 'month': '7'." in outcome.notes
+
+
+@pytest.mark.parametrize(
+    ("months", "start"),
+    [
+        ("77777888891", "The model does not know these values of 'month': '7', and 2 other values. Values"),
+        ("11111111119", "The model does not know 1 value of 'month'. Values"),
+    ],
+)
+def test_rare_values_that_the_model_does_not_know_are_only_counted(audit, months, start):
+    frame = pd.DataFrame({"group": ["Female", "Male"] * 30, "month": [*"123456"] * 10}, dtype=object)
+    table = {"group": ["Female", "Male"] * 6, "month": months + "1"}
+    notes = audit(table, model=encoded(frame, (frame["group"] == "Male") * 1)).notes
+    assert any(note.startswith(start) for note in notes)
+    assert not any("'8'" in note or "'9'" in note for note in notes)
+
+
+def test_the_certified_bound_is_that_of_the_output_that_is_named(tmp_path):
+    body = "a = MatMul(x, w) b = MatMul(x, other)"
+    model = build(body, ("N", 2), outputs="float[N,2] a, float[N,2] b", w=(2, 2), other=[[3.0, 0], [0, -4.0]])
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    bound = certified_bound(saved(tmp_path, model), Limits(), np.ones(2), 1, x, expit(x @ [-3, -4]), "b")
+    assert bound == pytest.approx(5 / 4)
+
+
+def test_two_class_lda_is_converted_with_its_own_probabilities():
+    x, _ = measurements()
+    fitted = LinearDiscriminantAnalysis().fit(x, x[:, 0] + x[:, 1] > np.median(x[:, 0]))
+    expected = fitted.predict_proba(x)
+    scores = run_onnx(convert_estimator(fitted, x), [np.float32(x)])[1]
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+    np.testing.assert_array_equal(fitted.predict_proba(x), expected)
 
 
 @pytest.mark.parametrize(("positive", "threshold"), [(1, 0.7), (1, 0.9), (0, 0.3)])

@@ -1,4 +1,4 @@
-"""skl2onnx, mended where its graph would not run, or would treat a missing value in another way."""
+"""skl2onnx, corrected where its graph would not run, or would give other results than the estimator."""
 
 import copy
 import warnings
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from skl2onnx.common import data_types
 from skl2onnx.sklapi import CastTransformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -50,6 +51,10 @@ def export(estimator: Any, feed: Mapping[str, NDArray[Any]]) -> bytes:
     if len(trees) > 1:
         classifier = copy.copy(classifier)
         classifier.estimators_ = trees[:1]
+    if isinstance(classifier, LinearDiscriminantAnalysis) and len(classifier.classes_) == 2:
+        # skl2onnx writes softmax(−z, z), which is sigmoid(2z), where scikit-learn gives sigmoid(z).
+        classifier = copy.copy(classifier)
+        classifier.coef_, classifier.intercept_ = classifier.coef_ / 2, classifier.intercept_ / 2
     model = _convert(steps, classifier, feed)
     if in_float64:
         _impute_in_float64(model.graph)

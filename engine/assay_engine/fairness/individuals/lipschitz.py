@@ -8,17 +8,24 @@ from assay.schemas.limits import Limits
 from assay_engine.errors import InputError
 from assay_engine.fairness.groups.shares import Floats
 from assay_engine.job import InputFile
-from assay_engine.models.loading import TOLERANCE, Model, load_model
+from assay_engine.models.loading import TOLERANCE, Model, import_model
 from assay_engine.models.network.graph import Network, Node
 from assay_engine.models.network.layers import Affine, Dense, Shape
 from assay_engine.models.network.simplify import simplify, with_input
+from assay_engine.models.onnx_file import read_model
 from assay_engine.models.outputs.kinds import UnknownKindError
 from assay_engine.verification.lipschitz.global_bound import NoBoundError, node_bounds
 from assay_engine.verification.lipschitz.norms import ROUND_UP
 
 
 def certified_bound(
-    file: InputFile, limits: Limits, deviations: Floats, positive: int | None, inputs: Floats, scores: Floats
+    file: InputFile,
+    limits: Limits,
+    deviations: Floats,
+    positive: int | None,
+    inputs: Floats,
+    scores: Floats,
+    use_output: str | None = None,
 ) -> float | str:
     """A μ that holds for all inputs, measured in `deviations` [columns]; or why there is none.
 
@@ -27,7 +34,7 @@ def certified_bound(
     logits. That the audited `scores` [rows] are this function of `inputs` [rows, columns] is checked.
     """
     try:
-        model = _load(file, limits, deviations.shape)
+        model = _load(file, limits, deviations.shape, use_output)
         if model.unbounded_decision:
             return "The model's decision is not its highest score, so no bound on its score is known."
         scale = torch.from_numpy(deviations)
@@ -46,12 +53,12 @@ def certified_bound(
     return margin / (1 if positive is None else 4)
 
 
-def _load(file: InputFile, limits: Limits, shape: Shape) -> Model:
+def _load(file: InputFile, limits: Limits, shape: Shape, use_output: str | None) -> Model:
     try:
-        return load_model(file, limits, shape)
+        return import_model(read_model(file, limits), limits, shape, None, use_output)
     except UnknownKindError:
         # The kind only places the boundary between the classes, on which the bound does not depend.
-        return load_model(file, limits, shape, "logit")
+        return import_model(read_model(file, limits), limits, shape, "logit", use_output)
 
 
 def _margin_bound(network: Network, chosen: int) -> float:

@@ -1,6 +1,7 @@
 """Feeding a table's columns to an ONNX model."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from assay.schemas.fairness import FairnessOptions
+from assay.schemas.fairness import LEAST_SHOWN, FairnessOptions
 from assay_engine.data.names import listing, name_key, quoted
 from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
@@ -97,7 +98,12 @@ def _matrix_columns(width: int | None, table: Table, options: FairnessOptions) -
 
 
 def read_values(
-    model: onnx.ModelProto, inputs: Sequence[Input], table: Table, protected: Sequence[str] = ()
+    model: onnx.ModelProto,
+    inputs: Sequence[Input],
+    table: Table,
+    protected: Sequence[str] = (),
+    *,
+    show_rows: bool = False,
 ) -> tuple[Values, list[str]]:
     """The model's columns, and notes on values that it has never seen."""
     texts = {each.name: each.columns for each in inputs if each.dtype.kind == "O"}
@@ -112,8 +118,25 @@ def read_values(
             vocabulary = vocabularies.get(column, [])
             values[column], unseen = read_texts(table, column, vocabulary, protected=column in protected)
             if unseen:
-                notes.append(f"The model does not know these values of {quoted(column)}: {listing(unseen)}.")
+                notes.append(_unseen_note(column, unseen, values[column], show_rows=show_rows))
     return values, notes
+
+
+def _unseen_note(column: str, unseen: list[str], texts: NDArray[Any], *, show_rows: bool) -> str:
+    """A value that few rows have may be one person's, so by default it is only counted."""
+    counts = Counter(texts.tolist())
+    shown = [text for text in unseen if show_rows or counts[text] >= LEAST_SHOWN]
+    rare = len(unseen) - len(shown)
+    start = f"The model does not know these values of {quoted(column)}: {listing(shown)}"
+    if not rare:
+        return f"{start}."
+    values = "value" if rare == 1 else "values"
+    start = (
+        f"{start}, and {rare:,} other {values}"
+        if shown
+        else f"The model does not know {rare:,} {values} of {quoted(column)}"
+    )
+    return f"{start}. Values that fewer than {LEAST_SHOWN} rows have are listed only with --show-rows."
 
 
 def _numbers(table: Table, name: str, dtype: np.dtype[Any]) -> NDArray[np.float64]:
