@@ -10,7 +10,7 @@ import numpy as np
 
 from assay.schemas.sources import DEFAULT_TOLERANCE, SourceStatus
 from assay_engine.sources.consensus.camps import TIPPED, even_split, rests_on_chance, why_undecided
-from assay_engine.sources.consensus.pools import APPEAL_ROUNDS, drifts, find_majority, removable
+from assay_engine.sources.consensus.pools import find_majority, removable
 from assay_engine.sources.detectors.conjunctions import Counts, count_conjunctions
 from assay_engine.sources.detectors.directional_test import LEVEL, accomplices
 from assay_engine.sources.detectors.evidence import ALPHA, STRONG_EFFECT, Evidence, examine
@@ -28,6 +28,7 @@ SHARED_DRIFT_FACTOR = 1.5
 LOCAL_FACTOR = 3
 # By default, a class may lack 60% of its expected rows before that alone rejects a source.
 SHORTFALL_FACTOR = 6
+APPEAL_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def calibrate(
     if small.any() and votes.sum() > LEAST_SOURCES - ROUNDING:
         # If the sources that can be judged all agree, they are the standard.
         evidence = test(~small)
-        if not drifts(evidence).any() or evidence.effects[~small].max() <= tolerance:
+        if not evidence.drifts.any() or evidence.effects[~small].max() <= tolerance:
             return decide(evidence, np.arange(sample.sources), votes, votes.sum() - ROUNDING)
     statuses: list[SourceStatus] = ["too_small" if each else "undecided" for each in small]
     nobody = np.zeros(sample.sources, bool)
@@ -127,11 +128,11 @@ def _decide(
     clean: float,
 ) -> Calibrated:
     """From the evidence against a majority: reject, in this order, those beyond tolerance."""
-    consistent, own = not drifts(evidence).any(), np.zeros(len(evidence.blocks))
-    if drifting := bool(drifts(evidence)[:-1].any()):
+    consistent, own = not evidence.drifts.any(), np.zeros(len(evidence.blocks))
+    if drifting := bool(evidence.drifts[:-1].any()):
         evidence = test(evidence.pool, drifting=True)
     for appeals_left in range(0 if consistent else APPEAL_ROUNDS, -1, -1):
-        own = np.maximum(own, np.median(evidence.effects[evidence.pool], axis=0) * drifts(evidence))
+        own = np.maximum(own, np.median(evidence.effects[evidence.pool], axis=0) * evidence.drifts)
         tolerances = _tolerances(own, tolerance)
         excess = np.where(evidence.significant, evidence.effects / np.maximum(tolerances, 1e-9), -1)
         differs, beyond = evidence.significant.any(1), excess.max(1) > 1

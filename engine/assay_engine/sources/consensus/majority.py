@@ -12,8 +12,6 @@ from assay_engine.stats import Floats
 
 FAR_Z = 3.5
 FINDINGS = 4
-# Where a source's own rows cannot say which camp it is in, that with a trigger is the less likely.
-TRIGGER_LOG_ODDS = 3
 # A source's own variance is trusted over the pool's once it has more rows than this.
 PRIOR_ROWS = 10
 
@@ -57,8 +55,7 @@ def majority_order(sample: Sample, evidence: Evidence, clean: float) -> tuple[In
     far = distance > FAR_Z
     # A small source is near to everyone, so it can lend a bad pair a majority. Its leaning tells more.
     outvoted = _smaller_camp(blocks, findings, scores, sample, ~far)
-    opposed = (scores > FAR_Z) @ sample.votes
-    return np.lexsort((-distance, -opposed, ~outvoted, -distance * far)), far | outvoted
+    return np.lexsort((-distance, ~outvoted, -distance * far)), far | outvoted
 
 
 def _views(sample: Sample, evidence: Evidence) -> list[_View]:
@@ -130,8 +127,7 @@ def _log_odds(finding: Finding, camps: Mask) -> Floats:
     own = finding.hits, finding.met - finding.hits
     hits, misses = ((camps @ count)[:, None] - camps * count + 0.5 for count in own)
     first, second = betaln(hits + own[0], misses + own[1]) - betaln(hits, misses)
-    purer = np.sign(np.diff(camps @ own[0] / np.maximum(camps @ finding.met, 1)))
-    return np.asarray(second - first - TRIGGER_LOG_ODDS * finding.is_backdoor * purer)
+    return np.asarray(second - first)
 
 
 def _distance_to(view: _View, sizes: Ints, camp: Mask) -> Floats:

@@ -48,6 +48,11 @@ class Evidence:
     def significant(self) -> Mask:
         return self.p_values < self.level
 
+    @property
+    def drifts(self) -> Mask:
+        """The blocks in which the pool is inconsistent: a member of it differs from the rest."""
+        return np.asarray(self.significant[self.pool].any(0))
+
 
 def _level(p_values: Floats) -> float:
     """Bonferroni's, over the sources and every block but the scan's."""
@@ -73,12 +78,9 @@ def examine(
         sums = block.sums(sample) @ null.whitener
         means.append(sums / sizes[:, None])
         nulls.append(null)
-        # Rows that a fit or a whitening has not seen come out longer than those that it has.
-        unseen = null.powers[1] * (1 / len(null.rows) - pool / total)
-        unseen += 1 / total + ~pool * (block.name != "cells") * 2 * len(design.gram) / total
         differences = means[-1] - (sums[pool].sum(0) - sums * pool[:, None]) / rest[:, None]
-        p_values[:, index] = null.p_values(differences / np.sqrt(1 + unseen)[:, None], effective)
-        noise = null.powers[0] * (1 + unseen) / effective
+        p_values[:, index] = null.p_values(differences, effective)
+        noise = null.powers[0] / effective
         effects[:, index] = np.sqrt(np.maximum(np.sum(differences**2, axis=1) - noise, 0))
         if block.leverage is not None:
             effects[:, index] /= block.leverage

@@ -18,7 +18,6 @@ from assay_engine.sources.detectors.triggers import (
     LEAST_HITS,
     Trigger,
     find_triggers,
-    log_choices,
     log_p_of_having,
     nominate,
 )
@@ -119,7 +118,8 @@ class Scanner:
             cell, rest = self._cell(embedding, trigger.label, trigger.pair, pool), pool & ~trigger.members
             if (shared := _judge(cell, trigger, rest)) is None:
                 continue
-            having = self._having(trigger, pool, asked, pooled, level / tests, drifting=drifting)
+            limit = level / tests if drifting else FOLLOWING_LEVEL / len(pool)
+            having = asked & (log_p_of_having(self._counts, trigger, pool) < log(limit))
             explained |= having
             for source in np.flatnonzero(having).tolist():
                 own = cell.finding(source, rest, shared.p_value, UNEXPLAINED_Z) if drifting else shared
@@ -133,16 +133,6 @@ class Scanner:
             for trigger in find_triggers(self._counts, each, pool, asked, pooled, level)
         ]
         return sorted(triggers, key=lambda trigger: trigger.p_value)
-
-    def _having(
-        self, trigger: Trigger, pool: Mask, asked: Mask, pooled: Floats, level: float, *, drifting: bool
-    ) -> Mask:
-        """Those whose own rows show the trigger at `level`, or follow others' in showing it."""
-        log_p = log_p_of_having(self._counts, trigger, pool)
-        having, following = log_p < log(level), log(FOLLOWING_LEVEL / len(pool))
-        if not drifting and (log_p[asked & ~having] < following).any():
-            having |= log_p + log_choices(self._counts, trigger, pool, pooled, log_p) < following
-        return np.asarray(asked & having)
 
     def _cell(self, embedding: Embedding, label: int, pair: int, pool: Mask | None = None) -> _Cell:
         """Given the `pool`, under a fit that has not seen these rows: it would have learnt a rare trigger."""

@@ -18,7 +18,6 @@ from assay_engine.stats import Floats
 from assay_engine.stats.hypergeometric import log_chance, log_tail
 
 LEAST_HITS = 3
-CANDIDATES = 2
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def find_triggers(
     )
     near = np.flatnonzero(log_p < log(level / (1 if backdoor.purity == 1 else cells)))
     near = near[members[:, near][asked].any(0)]
-    for cell in _few_for_each_source(near[np.argsort(log_p[near], kind="stable")], members):
+    for cell in _best_of_each_source(near[np.argsort(log_p[near], kind="stable")], members):
         label, pair = int(coalitions.labels[cell]), int(coalitions.pairs[cell])
         coalition, rest = sample.without_copies(members[:, cell]), pool & ~members[:, cell]
         (hits, draws), both = _counted(counts, backdoor, label, pair), coalition | rest
@@ -101,14 +100,11 @@ def find_triggers(
             return
 
 
-def _few_for_each_source(cells: Ints, members: Mask) -> Iterator[int]:
-    """These cells in turn, but for those of a source that has had its CANDIDATES."""
-    tried = np.zeros(len(members), int)
+def _best_of_each_source(cells: Ints, members: Mask) -> Iterator[int]:
+    """These cells in turn, but for those that share a source with an earlier one."""
     while len(cells):
-        yield (cell := int(cells[0]))
-        tried += members[:, cell]
-        spent = members[:, cell] & (tried == CANDIDATES)
-        cells = cells[1:][~members[spent][:, cells[1:]].any(0)]
+        yield int(cells[0])
+        cells = cells[~members[members[:, cells[0]]][:, cells].any(0)]
 
 
 def log_p_of_having(counts: Counts, trigger: Trigger, pool: Mask) -> Floats:
@@ -118,33 +114,6 @@ def log_p_of_having(counts: Counts, trigger: Trigger, pool: Mask) -> Floats:
     met = counts.met[:, trigger.pair]
     log_p = log_tail(hits, draws, hits @ rest + hits * ~rest, draws @ rest + draws * ~rest)
     return np.where(hits >= trigger.backdoor.purity * met, log_p, 0)
-
-
-def log_choices(counts: Counts, trigger: Trigger, pool: Mask, pooled: Floats, log_p: Floats) -> Floats:
-    """For each source, ln of the factor by which its `log_p` must pay for the choice of this trigger.
-
-    A source with flipped labels is pure in thousands of cells, and in one of them an honest source is too.
-    So the members are split in two, and each half pays r² if this is the other half's r-th surest cell.
-    """
-    members, factors = np.flatnonzero(trigger.members), np.zeros(len(pool))
-    if len(members) == 1:
-        halves = [(members, ~trigger.members)]
-    else:
-        surest = members[np.argsort(log_p[members], kind="stable")]
-        first = np.isin(np.arange(len(pool)), surest[::2])
-        halves = [(surest[::2], ~first), (surest[1::2], first)]
-    rest = pooled - counts.hits[trigger.members & pool].sum(0)
-    for half, paying in halves:
-        hits, met = counts.hits[half].sum(0), counts.met[half].sum(0)
-        labels, pairs = np.nonzero(hits >= np.maximum(trigger.backdoor.purity * met, LEAST_HITS))
-        draws, others = met[pairs], rest.sum(0)[pairs]
-        if trigger.backdoor.planted:
-            draws, others = (counts.sample.sizes[each].sum() for each in (half, pool & ~trigger.members))
-        tails = log_tail(hits[labels, pairs], draws, (hits + rest)[labels, pairs], draws + others)
-        own = tails[(labels == trigger.label) & (pairs == trigger.pair)]
-        rank = 1 + int(np.count_nonzero(tails < own - 1e-6))
-        factors[paying] = log(min(rank**2, counts.tests(pooled)))
-    return factors
 
 
 def _counted(counts: Counts, backdoor: Backdoor, label: int, pair: int) -> tuple[Floats, Floats]:

@@ -12,7 +12,6 @@ MAX_CLASSES = 128
 MAX_GROUPS = 16
 MAX_CELLS = 128
 RIDGE_ROWS, RIDGE_SHARE = 2, 1e-3
-NORM_CAP = 3
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,6 @@ class Design:
     label_width: int
     cells: Floats
     """Indicators of (group, label)."""
-    caps: Floats
-    """Factors that cap each row's squared norm at NORM_CAP times the mean."""
     means: Floats
     """(sources, columns)."""
     gram: Floats
@@ -58,8 +55,6 @@ def design_of(sample: Sample) -> Design:
     labels, groups = fold(sample.labels, MAX_CLASSES), fold(sample.groups, MAX_GROUPS)
     label_columns = one_hot(labels)
     roles = np.hstack([label_columns, np.ones((len(labels), 1), np.float32), one_hot(groups)])
-    norms = np.einsum("rw,rw->r", sample.features, sample.features) + np.einsum("rw,rw->r", roles, roles)
-    caps = np.sqrt(np.minimum(1, NORM_CAP * norms.mean() / norms))[:, None]
     cells = one_hot(fold(labels * MAX_GROUPS + groups, MAX_CELLS))
     width = sample.features.shape[1] + roles.shape[1]
     gram, sums = np.zeros((width, width)), np.empty((sample.sources, width))
@@ -67,7 +62,7 @@ def design_of(sample: Sample) -> Design:
         gram += own
         sums[source] = own[sample.features.shape[1] + label_columns.shape[1]]
     means = sums / sample.sizes[:, None]
-    return Design(sample.features, roles, label_columns.shape[1], cells, caps, means, gram)
+    return Design(sample.features, roles, label_columns.shape[1], cells, means, gram)
 
 
 def gram_of(features: Floats, roles: Floats, rows: slice | Ints) -> Floats:

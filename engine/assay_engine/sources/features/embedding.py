@@ -98,7 +98,7 @@ def embed(sample: Sample, design: Design, pool: Mask) -> Embedding:
             moments[np.ix_(inputs, inputs)], moments[design.constant, inputs], design.means[:, inputs], sample
         )
         right = (design.features, design.roles[:, given])
-        blocks.append(Block(f"{name} features", residuals * design.caps, right, leverage))
+        blocks.append(Block(f"{name} features", residuals, right, leverage))
     return Embedding([block for block in blocks if block.width], predictions["label"], design, gram)
 
 
