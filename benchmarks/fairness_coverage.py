@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from assay.schemas.fairness import FairnessOptions
+from assay.schemas.fairness import DECISIONS_FILE, Decisions, FairnessOptions
 from assay_engine.data.table.table import Table
 from assay_engine.fairness.groups import gaps
-from assay_engine.fairness.groups.gaps import Compared
+from assay_engine.fairness.groups.gaps import GroupRates
 from assay_engine.fairness.groups.heavy_rows import heaviest_rows
 from assay_engine.fairness.groups.shares import Design, Shares, estimate
 from assay_engine.fairness.job import audit_table
@@ -37,12 +37,12 @@ DESIGNS = {
 def truths(groups):
     """Fair models; then gaps of exactly the tolerance, where a gate is most often wrong."""
     one_pair = np.append([0.55, 0.45], np.full(groups - 2, 0.5))
-    two_camps = np.resize([0.55, 0.45], groups)
-    return [np.full(groups, 0.5), np.full(groups, 0.1), one_pair, two_camps, two_camps - 0.4]
+    two_levels = np.resize([0.55, 0.45], groups)
+    return [np.full(groups, 0.5), np.full(groups, 0.1), one_pair, two_levels, two_levels - 0.4]
 
 
 def compared(shares):
-    return Compared("selection_rate", shares, shares, shares)
+    return GroupRates("selection_rate", shares, shares, shares)
 
 
 def binomial(rng, sizes, rates):
@@ -203,7 +203,9 @@ def regression(name, size, same_rows, trials):
         context = Context(Path(folder))
         for _ in range(trials):
             merit = rng.random(len(group))
-            baseline = audit_table(table(merit < np.take(before, group)), options, context).result
+            earlier = audit_table(table(merit < np.take(before, group)), options, context, standalone=True)
+            decisions = Decisions.model_validate_json(Path(folder, DECISIONS_FILE).read_bytes())
+            baseline = earlier.result.model_copy(update={"decisions": decisions})
             # Other rows come in another order, or they would be paired by position.
             order = slice(None) if same_rows else rng.permutation(len(group))
             merit = merit if same_rows else rng.random(len(group))

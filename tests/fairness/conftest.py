@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from assay.schemas.fairness import FairnessOptions
+from assay.schemas.fairness import DECISIONS_FILE, Decisions, FairnessOptions
 from assay_engine.fairness.job import run_fairness
 from assay_engine.job import Context, InputFile
 
@@ -15,7 +15,7 @@ def audit(tmp_path):
 
     Most tables here are tiny, so rows are shown. `shared` is the same with the product's default.
     """
-    numbers = count()
+    numbers, earlier = count(), []
 
     def run(data, *, model=None, baseline=None, limits=None, **options):
         folder = tmp_path / str(next(numbers))
@@ -31,6 +31,11 @@ def audit(tmp_path):
         if model is not None:
             (folder / "model.onnx").write_bytes(model.SerializeToString())
             model = InputFile(folder / "model.onnx", "model.onnx")
+        # As the worker does, hand over the baseline's artefact with its result.
+        for result, file in earlier:
+            if result is baseline and file.exists():
+                decisions = Decisions.model_validate_json(file.read_bytes())
+                baseline = result.model_copy(update={"decisions": decisions})
         run.output = folder / "output"
         context = Context(run.output, **({"limits": limits} if limits else {}))
         outcome = run_fairness(
@@ -42,6 +47,7 @@ def audit(tmp_path):
         )
         # NaN and infinity would come back as null, and so as a different result.
         assert type(outcome.result).model_validate_json(outcome.result.model_dump_json()) == outcome.result
+        earlier.append((outcome.result, run.output / DECISIONS_FILE))
         return outcome
 
     return run

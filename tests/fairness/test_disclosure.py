@@ -1,14 +1,20 @@
 """By default, a report holds no one person's values."""
 
 import base64
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from assay.schemas.fairness import FairnessOptions
+from assay.schemas.fairness import Decisions, FairnessOptions
 from assay_app.reports.render import render
 from assay_engine.data.table.table import Table
+from assay_engine.fairness.disclosure import differencing
+from assay_engine.fairness.disclosure.plan import plan_disclosure
+from assay_engine.fairness.groups.counts import count_table
+from assay_engine.fairness.inputs.grouping import read_groupings
+from assay_engine.fairness.inputs.outcomes import read_outcomes
 from assay_engine.fairness.job import audit_table
 from assay_engine.job import Context
 from tests.fairness.tables import confusion, first, selections, verdicts
@@ -82,36 +88,112 @@ def test_curves_step_by_five_rows_or_more(shared):
     table = {"group": "ab" * 15, "label": [0, 0, 1] * 10, "score": np.arange(30) / 30}
     attribute = first(shared(table, threshold=0.5))
     assert [round(point.selection_rate * 30) for point in attribute.thresholds] == [25, 20, 15, 10, 5]
-    assert [group.calibration.bins for group in attribute.groups] == [[], []]
+    for group in attribute.groups:
+        rows = [each.rows for each in group.calibration.bins]
+        assert (min(rows) >= 5, sum(rows)) == (True, 15)
+        assert sum(each.rows * each.observed.value for each in group.calibration.bins) == pytest.approx(5)
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_no_sum_of_shown_groups_gives_away_a_small_intersection(tmp_path, seed):
-    """Were its rows' indicator a linear combination of the shown groups', so would its counts be."""
+@pytest.mark.parametrize("rows", [1, 30])
+def test_no_step_or_bin_is_one_person(shared, audit, rows):
+    table = people(400) | {"group": ["a", "b"] * 200, "person": range(400)}
+    table["score"] = np.random.default_rng(1).random(400) * 0.8
+    extra = {"group": "a", "account": 1, "label": 1, "score": 0.987654, "person": 999}
+    table = {name: [*own, *[extra[name]] * rows] for name, own in table.items()}
+    options = {"threshold": 0.5, "max_gap": {"demographic_parity": 0.1}}
+    attribute = first(shared(table, **options))
+    assert "0.98765" not in attribute.model_dump_json()
+    assert rows == 1 or "0.98765" in first(audit(table, **options)).model_dump_json()
+    score, person = np.array(table["score"]), np.array(table["person"])
+    steps = [point.threshold for point in attribute.thresholds]
+    assert not {*steps, *(each.threshold for each in attribute.remedy.thresholds)} & set(score)
+    assert [point.selection_rate for point in attribute.thresholds] == pytest.approx(
+        [(score >= step).mean() for step in steps]
+    )
+    between = np.searchsorted(steps, score, "right")
+    assert min(len(set(person[between == at])) for at in range(len(steps) + 1)) >= 5
+
+
+@pytest.mark.parametrize("lacking", ["label", "prediction", "score", "weight"])
+@pytest.mark.parametrize("others", [1, 5])
+def test_a_figure_needs_five_rows_of_its_own(shared, lacking, others):
+    """Row 0 alone has the value, or alone lacks it, in a group of six. Nothing shown depends on it."""
+    seen = []
+    for outcome in (0, 1):
+        table = {name: list(own) for name, own in people(200).items()} | {"weight": [1] * 200}
+        table["prediction"] = [int(score >= 0.5) for score in table["score"]]
+        table["group"][:6] = ["few"] * 6
+        table["label"][0] = table["prediction"][0] = outcome
+        for row in range(1, 6) if others == 5 else [0]:
+            table[lacking][row] = 0 if lacking == "weight" else ""
+        seen.append(first(shared(table, favourable=1, ignore=["account"])))
+    assert seen[0] == seen[1]
+    assert (seen[0].groups[2].rows, seen[0].groups[2].withheld_rows) == (6, 1)
+
+
+def test_a_figure_needs_five_people_of_its_own(shared):
+    table = confusion(a=(20, 5, 5, 20), b=(10, 0, 0, 10)) | {"person": [*range(60), *[60] * 10]}
+    table["label"][50:60] = [""] * 10
+    group = first(shared(table)).groups[1]
+    assert (group.tp, group.rates["accuracy"], group.withheld_rows) == (0, None, 10)
+    assert "--show-rows" in group.reasons["accuracy"]
+
+
+@pytest.mark.parametrize("format", ["json", "html", "markdown", "junit", "text"])
+@pytest.mark.parametrize(("group", "column"), [("c", "label"), ("c", "prediction"), ("a", "label")])
+def test_one_person_s_class_is_not_named(shared, audit, format, group, column):
+    table = {"group": ["a", "b"] * 90 + [group]}
+    table |= {name: ["flu", "cold", "well"] * 60 + ["flu"] for name in ("label", "prediction")}
+    table[column][-1] = "measles"
+    assert "measles" in audit(table).result.classes
+    outcome = shared(table, max_gap={"equalized_odds": 0.1}, allow_perfect=True)
+    checks = [check.model_dump() for check in outcome.checks]
+    page = render(report("fairness", outcome.result, checks=checks, notes=outcome.notes), format)
+    assert "measles" not in page + outcome.headline + (audit.output / "groups.csv").read_text()
+    assert {"flu", "cold", "well", "withheld class 1"} == set(outcome.result.classes)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_linear_combination_of_shown_counts_is_of_under_five_rows(tmp_path, seed):
+    """A combination is 0 outside a set of strata exactly if taking those out lowers the totals' rank."""
     rng = np.random.default_rng(seed)
-    shape = rng.integers(2, 6, 2) if seed % 2 else rng.integers(2, 4, 3)
-    sizes = rng.choice([0, 1, 3, 12, 20, 40], shape.prod(), p=[0.05, 0.1, 0.05, 0.3, 0.3, 0.2])
+    shape = rng.integers(2, 5, 2) if seed % 2 else rng.integers(2, 4, 3)
+    sizes = rng.choice([0, 1, 3, 12, 20, 40], shape.prod(), p=[0.05, 0.15, 0.1, 0.25, 0.25, 0.2])
+    names = np.array(["a", "b", "Unknown" if seed % 4 < 2 else "c", "d"])
     codes = np.unravel_index(np.repeat(np.arange(shape.prod()), sizes), shape)
-    columns = dict(zip("uvw", codes, strict=False))
-    options = FairnessOptions(protected=list(columns), prediction="prediction")
-    columns["prediction"] = rng.integers(2, size=sizes.sum())
-    table = Table("", {name: pa.chunked_array([own]) for name, own in columns.items()}, int(sizes.sum()))
-    shown, small, omitted = [], [], np.zeros(table.rows, bool)
-    for own in codes:
-        omitted |= np.bincount(own)[own] < 5
-    for attribute in audit_table(table, options, Context(tmp_path)).result.attributes:
-        for group in attribute.groups:
-            rows = np.all(
-                [columns[c] == int(v) for c, v in zip(attribute.columns, group.values, strict=True)], 0
-            )
-            if group.selected is not None:
-                shown.append(rows & ~omitted if group.withheld_rows else rows)
-                assert group.selected == columns["prediction"][shown[-1]].sum()
-            if 0 < rows.sum() < 5:
-                small.append(rows)
-    shown, small = np.array(shown, float).T, np.array(small, float).reshape(-1, table.rows).T
-    residuals = small - shown @ np.linalg.lstsq(shown, small, rcond=None)[0]
-    assert (np.abs(residuals).max(0) > 1e-6).all()
+    columns = {name: names[own] for name, own in zip("uvw", codes, strict=False)}
+    options = FairnessOptions(protected=list(columns), prediction="prediction", label="label")
+    selected, labelled = rng.integers(2, size=sizes.sum()), rng.random(sizes.sum()) > 0.02 * (seed % 3 == 0)
+    label = np.where(labelled, rng.choice(["0", "1"], sizes.sum()), "")
+    arrays = columns | {"prediction": selected, "label": label}
+    table = Table("", {name: pa.chunked_array([own]) for name, own in arrays.items()}, int(sizes.sum()))
+
+    context = Context(tmp_path)
+    groupings = read_groupings(table, options, context.limits)[0]
+    counts = count_table(groupings[: len(columns)], read_outcomes(table, options, context.limits, None))
+    withheld = counts.rows_in(plan_disclosure(groupings, counts).withheld_cells)
+    totals = []
+    for attribute in audit_table(table, options, context).result.attributes:
+        for group in (group for group in attribute.groups if not group.withheld):
+            rows = np.all([columns[c] == v for c, v in zip(attribute.columns, group.values, strict=True)], 0)
+            rows &= np.logical_not(withheld)
+            assert (group.selected, group.tp + group.fp) == (selected @ rows, selected @ (rows & labelled))
+            totals += [rows, rows & labelled]
+    strata, rows = np.unique(np.array(totals, float), axis=1, return_counts=True)
+    rank = np.linalg.matrix_rank(strata)
+    for size in range(1, 5):
+        for chosen in map(list, combinations(np.flatnonzero(rows < 5), size)):
+            if rows[chosen].sum() < 5:
+                assert np.linalg.matrix_rank(np.delete(strata, chosen, 1)) == rank
+
+
+@pytest.mark.parametrize("most_totals", [0, 1000])
+def test_one_unknown_row_is_in_no_figure(shared, monkeypatch, most_totals):
+    monkeypatch.setattr(differencing, "MOST_TOTALS", most_totals)
+    for decision in (0, 1):
+        table = selections(a=(50, 100), b=(50, 100), Unknown=(decision, 1)) | {"sex": "fm" * 100 + "f"}
+        sex = shared(table, protected=["group", "sex"]).result.attributes[1]
+        assert [(own.selected, own.withheld_rows) for own in sex.groups] == [(50, 1), (50, 0)]
 
 
 def test_another_column_s_total_does_not_give_a_small_group_away(shared, audit):
@@ -131,23 +213,25 @@ def test_another_column_s_total_does_not_give_a_small_group_away(shared, audit):
     assert (check.verdict, "counts 1 withheld row" in check.detail) == ("inconclusive", True)
 
 
-def test_decisions_are_sealed_and_still_pair(shared, audit):
+def test_decisions_are_an_artefact_and_pair_the_next_job(shared, audit):
     table, options = people(), {"threshold": 0.5, "min_group": 30}
-    bits = np.packbits(table["score"] >= 0.5).tobytes()
-    plain, sealed = (run(table, **options).result for run in (audit, shared))
-    assert base64.b64decode(plain.decisions.predictions) == bits
-    assert not sealed.decisions.predictions
-    assert bits[:8] not in base64.b64decode(sealed.decisions.sealed)
-    outcomes = [shared(table, baseline=each, **options | {"threshold": 0.505}) for each in (plain, sealed)]
-    assert first(outcomes[0]).changes == first(outcomes[1]).changes
-    assert first(outcomes[1]).changes["demographic_parity"].paired
-    assert verdicts(outcomes[1])[0] == "pass"
+    baseline = shared(table, **options).result
+    kept = Decisions.model_validate_json((audit.output / "decisions.json").read_bytes())
+    assert base64.b64decode(kept.predictions) == np.packbits(table["score"] >= 0.5).tobytes()
+    assert baseline.decisions is None
+
+    def compared(baseline):
+        outcome = shared(table, baseline=baseline, **options | {"threshold": 0.505})
+        return first(outcome).changes["demographic_parity"].paired, verdicts(outcome)[0]
+
+    older_report, without_artefact = baseline.model_copy(update={"decisions": kept}), baseline.model_copy()
+    assert compared(baseline) == compared(older_report) == (True, "pass")
+    assert compared(without_artefact) == (False, "inconclusive")
 
 
-def test_a_sorted_table_with_a_withheld_group_keeps_no_decisions(shared):
+def test_a_withheld_group_counts_in_the_regression_gates(shared):
     table = confusion(a=(4000, 1000, 1000, 4000), b=(4000, 1000, 1000, 4000), few=(1, 0, 0, 1))
     baseline = shared(table, min_group=5).result
-    assert baseline.decisions is None
     assert verdicts(shared(table, baseline=baseline, min_group=5)) == ["pass", "pass"]
     assert verdicts(shared(table, baseline=baseline)) == ["inconclusive"] * 2
 

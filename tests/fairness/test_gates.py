@@ -192,6 +192,21 @@ class TestRegression:
         check = audit(table(**even), baseline=baseline, **options).checks[-1]
         assert (check.verdict, "also compared n × y" in check.detail) == ("inconclusive", True)
 
+    def test_a_column_that_has_gone_does_not_pass(self, shared):
+        table = selections(a=(5000, 10000), b=(5000, 10000)) | {"sex": "fm" * 10000}
+        baseline = shared(table, protected=["group", "sex"]).result
+        assert verdicts(shared(table, protected=["SEX", "group"], baseline=baseline)) == ["pass", "pass"]
+        outcome = shared(table, baseline=baseline)
+        assert verdicts(outcome) == ["pass", "inconclusive"]
+        assert "regression by sex" in outcome.headline
+
+    @pytest.mark.parametrize(("unknown", "verdict"), [(20, "pass"), (4000, "inconclusive")])
+    def test_rows_that_have_become_unknown_cannot_hide_a_regression(self, shared, unknown, verdict):
+        baseline = shared(selections(a=(10000, 20000), b=(10000, 20000))).result
+        rest = 20000 - unknown
+        later = selections(a=(10000, 20000), b=(rest // 2, rest), Unknown=(0, unknown))
+        assert verdicts(shared(later, baseline=baseline)) == [verdict]
+
     def test_true_is_the_same_class_as_one(self, audit):
         table = self.BEFORE | {"label": map(bool, self.BEFORE["label"])}
         assert verdicts(audit(table, baseline=audit(self.BEFORE).result)) == ["pass", "pass"]
@@ -199,7 +214,7 @@ class TestRegression:
     def test_a_baseline_of_something_else(self, audit):
         table = selections(**EVEN) | {"sex": np.tile(["f", "m"], 1000)}
         baseline = audit(table).result
-        assert verdicts(audit(table, protected=["sex"], baseline=baseline)) == ["inconclusive"]
+        assert verdicts(audit(table, protected=["sex"], baseline=baseline)) == ["inconclusive"] * 2
         with pytest.raises(InputError, match="positive class"):
             audit(table, positive=0, baseline=baseline)
 

@@ -1,6 +1,7 @@
 """Equal rates that are no evidence of fairness."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from assay_engine.errors import InputError
@@ -70,3 +71,41 @@ def test_a_gap_at_chance_still_fails(shared):
 def test_a_threshold_outside_the_scores_asks(shared, threshold):
     with pytest.raises(InputError, match=r"run from 1 to 10.*--threshold"):
         shared({"group": "ab" * 50 + "a", "score": [*range(1, 11)] * 10 + [""]}, threshold=threshold)
+
+
+ODDS = {"max_gap": {"equalized_odds": 0.1}}
+
+
+@pytest.mark.parametrize(
+    "role", [{"prediction": "LABEL"}, {"prediction": None, "score": "label", "threshold": 1}]
+)
+def test_the_label_is_not_its_own_prediction(shared, role):
+    with pytest.raises(InputError, match="both --label and"):
+        shared(confusion(a=(5, 1, 1, 5), b=(5, 1, 1, 5)), **role)
+
+
+@pytest.mark.parametrize("role", [{}, {"prediction": None, "score": "prediction", "threshold": 0.5}])
+def test_a_copy_of_the_label_asks_before_it_passes(shared, role):
+    table = confusion(a=(200, 0, 0, 200), b=(200, 0, 0, 200))
+    table["prediction"][:10] = [""] * 10
+    unguarded = shared(table, **role)
+    assert "If it is a copy" in unguarded.notes[0]
+    for gate in (ODDS, {"baseline": unguarded.result}):
+        with pytest.raises(InputError, match=r"all 790 rows.*--allow-perfect"):
+            shared(table, **role, **gate)
+    assert verdicts(shared(table, allow_perfect=True, **role, max_gap={"equalized_odds": 0.15})) == ["pass"]
+
+
+def test_the_label_is_no_input_of_the_model(shared):
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[N, 1] x) => (float[N, 1] p) { p = Sigmoid(x) }'
+    )
+    table = {"group": "ab" * 10, "label": [0, 0, 1, 1] * 5}
+    with pytest.raises(InputError, match="both --label and an input"):
+        shared(table, model=model, features=["label"], threshold=0.6)
+
+
+def test_a_perfect_model_is_audited_on_a_small_table_or_by_its_scores(shared):
+    assert verdicts(shared(confusion(a=(45, 0, 0, 45), b=(45, 0, 0, 45)), **ODDS)) == ["pass"]
+    table = {"group": "ab" * 500, "label": [0] * 500 + [1] * 500, "score": range(1000)}
+    assert verdicts(shared(table, threshold=500, **ODDS)) == ["pass"]

@@ -67,6 +67,11 @@ def test_unknown_values_fall_in_no_band(audit):
     assert attribute.unknown_rows == 3
 
 
-def test_a_baseline_that_had_them_as_a_group_still_serves(shared):
-    baseline = shared(table("Unknown"), keep_group=["Unknown"]).result
-    assert verdicts(shared(table("Unknown"), baseline=baseline)) == ["pass"]
+@pytest.mark.parametrize(
+    ("name", "before", "now"), [("Unknown", {"keep_group": ["Unknown"]}, {}), ("X9", {}, {"unknown": ["X9"]})]
+)
+def test_a_group_of_the_baseline_that_is_now_unknown_does_not_pass(shared, name, before, now):
+    baseline = shared(table(name), **before).result
+    assert verdicts(shared(table(name), baseline=baseline, **before)) == ["pass"]
+    (check,) = shared(table(name), baseline=baseline, **now).checks
+    assert (check.verdict, f"also compared {name}" in check.detail) == ("inconclusive", True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from assay.kinds import ROLES
 from assay.schemas.base import overall_verdict
+from assay.schemas.fairness import DECISIONS_FILE
 from assay.schemas.report import FileInfo, Report
 from assay_store.jobs import find_file, get_report
 from assay_store.leases import CHECKPOINT, Claim
@@ -36,6 +37,8 @@ def fetch_inputs(store: Store, claim: Claim, folder: Path, device: str) -> tuple
             report.write_bytes(get_report(store, claim.project_id, input_id).encode())
             infos[role.label] = describe(report, input_id)
             inputs[name] = str(report), input_id
+            if decisions := find_file(store, claim.project_id, input_id, "artefact", DECISIONS_FILE):
+                inputs[f"{name}_decisions"] = fetch(decisions.sha256), DECISIONS_FILE
     checkpoint = find_file(store, claim.project_id, claim.id, CHECKPOINT, CHECKPOINT)
     task: Task = {
         "request": claim.request,

@@ -51,9 +51,10 @@ def load_job(request: dict[str, Any], files: Mapping[str, InputFile]) -> Callabl
     kind = kind_of(request)
     inputs: dict[str, Any] = dict(files)
     if baseline := files.get("baseline"):
-        inputs["baseline"] = kind.load("result").model_validate(
-            json.loads(baseline.path.read_bytes())["result"]
-        )
+        result = json.loads(baseline.path.read_bytes())["result"]
+        if decisions := inputs.pop("baseline_decisions", None):
+            result["decisions"] = json.loads(decisions.path.read_bytes())
+        inputs["baseline"] = kind.load("result").model_validate(result)
     return partial(kind.load("engine"), options=kind.load("request").model_validate(request), **inputs)
 
 

@@ -34,6 +34,12 @@ Tolerance = Annotated[float, Field(ge=0, lt=1)]
 LEAST_SHOWN = 5
 """The outcomes of fewer rows, or people, than this are reported only with `show_rows`."""
 
+LABEL_FREE = frozenset({"demographic_parity", "impact_ratio"})
+"""The metrics that need no label."""
+
+DECISIONS_FILE = "decisions.json"
+"""The artefact that holds a job's `Decisions`."""
+
 SCORE_ROUNDING, VOTE_ROUNDING = 5e-7, 1e-5
 """A model's float32 score this close to the threshold, as a share of it, counts as reaching it.
 
@@ -42,7 +48,7 @@ A forest's votes are summed one tree at a time, so they stray further: 9 of 10 f
 
 
 class FairnessOptions(ModelOptions, ReadingOptions):
-    """Which columns play which part, and the gates."""
+    """The columns' roles, and the gates."""
 
     protected: list[Column] = Field(min_length=1, max_length=8)
     """Protected columns. Each is audited alone, and so are their intersections."""
@@ -75,6 +81,8 @@ class FairnessOptions(ModelOptions, ReadingOptions):
     """Protected values, such as Unknown, to audit as groups after all."""
     show_rows: bool = False
     """Put single people's values in the report: near pairs, and the outcomes of groups under five rows."""
+    allow_perfect: bool = False
+    """The predictions equal the labels because the model makes no errors, and are no copy of them."""
     weight: Column | None = None
     """Column of sampling weights, none negative."""
     person: Column | None = None
@@ -110,7 +118,7 @@ class FairnessOptions(ModelOptions, ReadingOptions):
             raise ValueError("--threshold goes with --score or --model, not with --prediction.")
         if self.score and not self.prediction and self.threshold is None:
             raise ValueError("--score needs --threshold: scores at or above it predict positive.")
-        needy = {*self.max_gap, *self.max_regression} - {"demographic_parity", "impact_ratio"}
+        needy = {*self.max_gap, *self.max_regression} - LABEL_FREE
         if needy and not self.label:
             raise ValueError(f"A gate on {min(needy)} needs --label.")
         if self.gate_intersections and len(self.protected) < 2:
@@ -207,7 +215,7 @@ class Group(Record):
     withheld: bool = False
     """Its outcomes need `show_rows`. It still counts in the gates."""
     withheld_rows: int = 0
-    """Rows that its figures leave out, as they make up a withheld group of another protected column."""
+    """Rows that its figures leave out, as their outcomes could otherwise be worked out."""
     rates: dict[Rate, Interval | None]
     """Weighted, if there are weights."""
     against_reference: dict[Rate, Interval | None] = Field(default_factory=dict)
@@ -364,10 +372,8 @@ class Decisions(Record):
 
     rows_sha256: str
     """Of the labels and groups, in order."""
-    predictions: str = ""
-    """Base 64 of one bit a row. Only with `show_rows`."""
-    sealed: str | None = None
-    """Otherwise the same bits, encrypted with a key that is derived from those labels and groups."""
+    predictions: str
+    """Base 64 of one bit a row."""
 
 
 class FairnessResult(Record):
@@ -389,5 +395,6 @@ class FairnessResult(Record):
     """Each protected column, then their intersections."""
     individual: Individual | None = None
     decisions: Decisions | None = None
+    """Null in a new report: they are in the artefact `decisions.json`. Older reports hold them here."""
     reasons: dict[str, str] = Field(default_factory=dict)
     """Why a field is null, by its name."""

@@ -8,16 +8,27 @@ import numpy as np
 import pyarrow
 
 from assay.schemas.base import Check
-from assay.schemas.fairness import LEAST_SHOWN, Attribute, FairnessOptions, FairnessResult
+from assay.schemas.fairness import (
+    DECISIONS_FILE,
+    LABEL_FREE,
+    LEAST_SHOWN,
+    Attribute,
+    FairnessOptions,
+    FairnessResult,
+)
 from assay_engine.data.names import listing
 from assay_engine.data.table.reading import read_table
 from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
+from assay_engine.fairness.disclosure.classes import withhold_class_names
+from assay_engine.fairness.disclosure.plan import Disclosure, plan_disclosure
 from assay_engine.fairness.explanations import proxies
 from assay_engine.fairness.gates.baseline import open_baseline
-from assay_engine.fairness.gates.decisions import record_decisions
-from assay_engine.fairness.groups.group_audit import audit_groups, with_findings
-from assay_engine.fairness.individuals.individual import ModelRun, audit_individuals, flip_rate
+from assay_engine.fairness.gates.decisions import write_decisions
+from assay_engine.fairness.gates.regression import dropped_column_checks
+from assay_engine.fairness.groups.audit import audit_groups, with_findings
+from assay_engine.fairness.groups.counts import count_table
+from assay_engine.fairness.individuals.audit import ModelRun, audit_individuals, flip_rate
 from assay_engine.fairness.inputs.features import (
     MOST_FEATURES,
     counts_rows,
@@ -26,6 +37,7 @@ from assay_engine.fairness.inputs.features import (
     sample_rows,
 )
 from assay_engine.fairness.inputs.grouping import Grouping, read_groupings
+from assay_engine.fairness.inputs.label_copy import label_copy_notes, refuse_label_as_input
 from assay_engine.fairness.inputs.outcomes import Outcomes, read_outcomes
 from assay_engine.fairness.scores.ranking import rank
 from assay_engine.fairness.summary import headline, row_notes, write_group_table
@@ -49,6 +61,7 @@ def run_fairness(
         context,
         model=model,
         baseline=baseline,
+        standalone=True,
     )
 
 
@@ -59,8 +72,13 @@ def audit_table(
     *,
     model: InputFile | None = None,
     baseline: FairnessResult | None = None,
+    standalone: bool = False,
 ) -> Outcome[FairnessResult]:
-    """Audit the table's predictions or scores, or those of `model` on it. Writes `groups.csv`."""
+    """Audit the table's predictions or scores, or those of `model` on it. Writes `groups.csv`.
+
+    A `standalone` audit is no stage of another job. Its predictions are the user's, and may be a copy of
+    the labels; and it may become a baseline, so it also writes the decisions.
+    """
     try:
         options.check_inputs(model=model is not None, baseline=baseline is not None)
     except ValueError as error:
@@ -69,14 +87,24 @@ def audit_table(
     singles = groupings[: len(options.protected)]
     protected = [grouping.columns[0] for grouping in singles]
     run, model_notes = _run_model(model, table, protected, options, context) if model else (None, [])
+    refuse_label_as_input(table, options, run.model.columns if run else [])
     outcomes = read_outcomes(table, options, context.limits, run.output if run else None)
     earlier = open_baseline(baseline, outcomes, singles, options) if baseline else None
+    metrics = {*options.max_gap, *(earlier.tolerances if earlier else ())}
+    copy_notes = label_copy_notes(outcomes, options, gated=bool(metrics - LABEL_FREE)) if standalone else []
+    counts = count_table(singles, outcomes)
+    disclosure = Disclosure.of_everything(groupings, counts)
+    if not options.show_rows:
+        disclosure = plan_disclosure(groupings, counts)
+        outcomes = withhold_class_names(outcomes, counts, disclosure, options)
 
     context.progress(0.5, "Looking for proxies and near pairs")
     named = [table.resolve(name) for name in options.features] or other_columns(table, options)
     features = run.model.columns if run else [name for name in named if name not in protected]
     searched = list(dict.fromkeys(features))[:MOST_FEATURES]
-    notes = [*table.notes, *model_notes, *outcomes.notes, *grouping_notes]
+    notes = [*table.notes, *model_notes, *outcomes.notes, *copy_notes, *grouping_notes]
+    if outcomes.only_predicted:
+        notes.append(f"No label has the predicted class {listing(outcomes.only_predicted)}.")
     if not run and not options.features:
         # In a sorted table, a row's number would be the best proxy of all.
         searched = [name for name in searched if not counts_rows(table, name)]
@@ -92,19 +120,20 @@ def audit_table(
     del table, run
     pyarrow.default_memory_pool().release_unused()
 
-    ranking = rank(outcomes, options.threshold)
+    ranking = rank(outcomes, options.threshold, show_rows=options.show_rows)
     attributes: list[Attribute] = []
     checks: list[Check] = []
-    audits = audit_groups(groupings, outcomes, ranking, earlier, options, context.seed)
-    doubts: list[str] = []
+    audits = audit_groups(groupings, outcomes, counts, disclosure, ranking, earlier, options, context.seed)
+    uninformative: list[str] = []
     for audit, found in zip(audits, chain(findings, repeat({})), strict=False):
         attributes.append(with_findings(audit.attribute, found))
         checks += audit.checks
-        doubts += [audit.uninformative] if audit.uninformative else []
+        uninformative += [audit.uninformative] if audit.uninformative else []
         context.progress(0.6 + 0.4 * len(attributes) / len(groupings), "Comparing groups")
+    if earlier:
+        checks += dropped_column_checks(earlier, protected)
 
-    withheld = any(group.withheld for attribute in attributes for group in attribute.groups)
-    enough = options.show_rows or (ranking and len(ranking.score) >= LEAST_SHOWN)
+    enough = options.show_rows or (ranking and ranking.people() >= LEAST_SHOWN)
     result = FairnessResult(
         rows=len(outcomes.prediction),
         missing_predictions=int(np.count_nonzero(outcomes.prediction < 0)),
@@ -120,11 +149,14 @@ def audit_table(
         low_scores_favourable=outcomes.low_scores_favourable,
         attributes=attributes,
         individual=None if isinstance(individual, str) else individual,
-        decisions=record_decisions(outcomes, singles, show_rows=options.show_rows, withheld=withheld),
         reasons={"individual": individual} if isinstance(individual, str) else {},
     )
     write_group_table(context.output / "groups.csv", attributes)
-    return Outcome(result, headline(result, checks, doubts), checks, [*notes, *row_notes(result, options)])
+    if standalone:
+        write_decisions(context.output / DECISIONS_FILE, outcomes, singles)
+    return Outcome(
+        result, headline(result, checks, uninformative), checks, [*notes, *row_notes(result, options)]
+    )
 
 
 def _run_model(

@@ -9,23 +9,23 @@ import numpy as np
 from assay.schemas.base import Check, Interval, overall_verdict
 from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group
 from assay_engine.data.table.writing import Column, write_csv
-from assay_engine.fairness.groups.disclosure import WITHHELD
-from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
+from assay_engine.fairness.disclosure.redaction import WITHHELD
+from assay_engine.fairness.wording import attribute_name, contrast, group_name, in_words, listed, plural, span
 
 EXCLUDABLE_SHARE = 0.02
 """Local Law 144 lets an audit leave out a category with less than this share of the data."""
 
 
-def headline(result: FairnessResult, checks: Sequence[Check], doubts: Sequence[str]) -> str:
-    """`doubts` are the reasons why equal rates would be no evidence of fairness."""
-    return " ".join([_finding(result, checks), *(f"{doubt}." for doubt in doubts[:1])])
+def headline(result: FairnessResult, checks: Sequence[Check], uninformative: Sequence[str]) -> str:
+    """`uninformative` has the reasons why equal rates would be no evidence of fairness."""
+    return " ".join([_finding(result, checks), *(f"{reason}." for reason in uninformative[:1])])
 
 
 def _finding(result: FairnessResult, checks: Sequence[Check]) -> str:
     verdict = overall_verdict(check.verdict for check in checks)
     if verdict:
         names = [
-            spoken(name) + by + columns
+            in_words(name) + by + columns
             for name, by, columns in (c.name.partition(" by ") for c in checks if c.verdict == verdict)
         ]
         return {
@@ -44,7 +44,7 @@ def _finding(result: FairnessResult, checks: Sequence[Check]) -> str:
     if not gaps:
         return "No gap can be measured: there are not two groups with predictions to compare."
     gap, metric, attribute = max(gaps, key=lambda entry: (entry[0].low, -entry[0].high))
-    subject = f"{spoken(metric)} by {attribute_name(attribute)}"
+    subject = f"{in_words(metric)} by {attribute_name(attribute)}"
     if gap.low == 0 or gap.clearest is None:
         return f"No gap is clearly above 0; the best measured, in {subject}, is {span(gap)}."
     return f"The clearest gap is in {subject}: {contrast(gap.clearest)}, by {span(gap.clearest)}."
@@ -80,8 +80,8 @@ def row_notes(result: FairnessResult, options: FairnessOptions) -> list[str]:
             notes.append(f"By {name}, the outcomes of {listed(withheld)} are withheld. {WITHHELD}")
         if unshown := sum(group.withheld_rows for group in attribute.groups):
             notes.append(
-                f"The figures by {name} leave out {plural(unshown, 'row')} of another column's withheld "
-                "groups, which the totals would give away. The gates count them."
+                f"The figures by {name} leave out {plural(unshown, 'row')} whose outcomes could otherwise be "
+                "worked out. The gates count them, and --show-rows shows them."
             )
         excluded = [group for group in attribute.groups if group.excluded and group.rows]
         if excluded:

@@ -8,7 +8,7 @@ from assay.schemas.fairness import Attribute, Pair
 MOST_NAMED = 6
 
 
-def spoken(name: str) -> str:
+def in_words(name: str) -> str:
     return name.replace("_", " ")
 
 
@@ -26,7 +26,7 @@ def span(interval: Interval) -> str:
 
 def contrast(pair: Pair) -> str:
     """Which of the two has the lower rate, and which is treated worse. A clause, for a figure to follow."""
-    rate = spoken(pair.rate) + ("" if pair.label is None else f" for class {pair.label}")
+    rate = in_words(pair.rate) + ("" if pair.label is None else f" for class {pair.label}")
     if pair.worse is None:
         return f"{group_name(pair.lower)} has a lower {rate} than {group_name(pair.higher)}"
     other, side = (pair.higher, "lower") if pair.worse == pair.lower else (pair.lower, "higher")

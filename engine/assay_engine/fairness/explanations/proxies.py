@@ -94,5 +94,5 @@ def _backfit(columns: Sequence[Codes], member: Mask, sizes: Sequence[int], passe
 
 def _auc(guess: Floats, member: Mask) -> float:
     others, own = np.sort(guess[~member]), np.sort(guess[member])
-    beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-    return float(beaten.mean() / (2 * len(others)))
+    negatives_below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+    return float(negatives_below.mean() / (2 * len(others)))

@@ -10,12 +10,11 @@ from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, G
 from assay_engine.data.table.categories import value_key
 from assay_engine.errors import InputError
 from assay_engine.fairness.gates.decisions import earlier_decisions
-from assay_engine.fairness.groups.gaps import Compared
+from assay_engine.fairness.groups.gaps import GroupRates
 from assay_engine.fairness.groups.shares import Floats, Mask, Shares
 from assay_engine.fairness.inputs.classes import class_index
 from assay_engine.fairness.inputs.grouping import Grouping
 from assay_engine.fairness.inputs.outcomes import Outcomes
-from assay_engine.fairness.inputs.unknown import UnknownValues
 from assay_engine.stats.intervals import effective_trials
 
 DEFAULT_TOLERANCE = 0.05
@@ -29,14 +28,17 @@ class Baseline:
     tolerances: dict[Watched, float]
     predicted: Mask | None
     """Its decisions, if it saw the same rows."""
-    unknown: UnknownValues
-    """This job's. The baseline may have had some of them as groups."""
 
     def attribute(self, columns: Sequence[str]) -> Attribute | None:
         wanted = _folded(columns)
         return next((each for each in self.result.attributes if _folded(each.columns) == wanted), None)
 
-    def rates(self, earlier: Attribute, keys: Sequence[GroupKey], like: Compared) -> Compared:
+    def dropped_columns(self, audited: Sequence[str]) -> list[str]:
+        """Its protected columns that are not among these."""
+        columns = [each.columns[0] for each in self.result.attributes if len(each.columns) == 1]
+        return [column for column in columns if column.casefold() not in _folded(audited)]
+
+    def rates(self, earlier: Attribute, keys: Sequence[GroupKey], like: GroupRates) -> GroupRates:
         """The baseline's side of `like`, for these groups. Undefined where its report lacks the rate."""
         label = like.label
         by_class = {value_key(audit.label): audit.groups for audit in earlier.classes}
@@ -67,7 +69,7 @@ class Baseline:
 
         hits = value * size
         filled = shares(hits, size + missing), shares(hits + missing, size + missing)
-        return Compared(like.rate, shares(hits, size), *filled, label)
+        return GroupRates(like.rate, shares(hits, size), *filled, label)
 
 
 def _folded(names: Sequence[str]) -> list[str]:
@@ -92,4 +94,4 @@ def open_baseline(
         usual.append("equalized_odds")
     tolerances = options.max_regression or dict.fromkeys(usual, DEFAULT_TOLERANCE)
     predicted = earlier_decisions(result.decisions, outcomes, singles)
-    return Baseline(result, tolerances, predicted, UnknownValues.of(options))
+    return Baseline(result, tolerances, predicted)

@@ -1,23 +1,24 @@
-"""Decisions that are equal between groups only because they tell nobody apart. They pass no gate."""
+"""Constant or chance-level decisions, which are equal between groups and so pass no gate."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from assay.schemas.base import Check
-from assay_engine.fairness.groups.cells import Tally
+from assay_engine.fairness.groups.cells import AttributeCells
 from assay_engine.fairness.groups.shares import Mask, estimate
 from assay_engine.fairness.inputs.outcomes import Outcomes
+from assay_engine.stats.chance import balanced_accuracy_lower_limit
 
 CHANCE_ALPHA = 0.01
-"""Two-sided: one coin toss in 200 is taken for a model that has learnt something."""
+"""Two-sided: one random classifier in 200 is taken to be better than chance."""
 
 
-def uninformative(tally: Tally, included: Mask, outcomes: Outcomes) -> str | None:
+def uninformative(tally: AttributeCells, included: Mask, outcomes: Outcomes) -> str | None:
     """Why the decisions on the compared groups are no evidence of fairness, if they are none.
 
     Balanced accuracy is the mean of the K labels' recalls, which decisions that ignore the label hold to
-    1/K. Its lower limit combines the recalls' own by MOVER, and must be above that.
+    1/K. Its lower limit must be above that.
     """
     counted = np.append(included, False)[tally.group] & tally.predicted
     if tally.design.weight is not None:
@@ -33,14 +34,17 @@ def uninformative(tally: Tally, included: Mask, outcomes: Outcomes) -> str | Non
         design = replace(design, heaviest=np.full(classes, design.heaviest[included].max(initial=0)))
     recalls = estimate(label, classes, label == decision, counted & tally.labelled, design)
     recalls = recalls.take(recalls.defined)
-    error = np.linalg.norm(recalls.value - recalls.limits(CHANCE_ALPHA)[0])
-    if len(recalls.total) >= 2 and recalls.value.sum() - error <= 1:
+    if len(recalls.total) < 2:
+        return None
+    if balanced_accuracy_lower_limit(recalls.value, recalls.limits(CHANCE_ALPHA)[0]) <= 1 / len(
+        recalls.total
+    ):
         return "By balanced accuracy, the decisions are not shown to be better than chance"
     return None
 
 
-def unearned(check: Check, reason: str) -> Check:
-    """A failure stands: a gap is a gap, however the decisions were made."""
+def without_pass(check: Check, reason: str) -> Check:
+    """A pass becomes inconclusive. A failure stands, however the decisions were made."""
     if check.verdict != "pass":
         return check
     detail = f"{reason}, so this gate cannot pass. {check.detail}"

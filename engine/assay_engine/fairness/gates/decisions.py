@@ -1,9 +1,9 @@
-"""Each row's decision, kept in the report so that a later job on the same rows can be compared row by row."""
+"""Each row's decision, kept as an artefact so that a later job on the same rows can be paired with it."""
 
 import base64
 import hashlib
-import hmac
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -13,46 +13,26 @@ from assay_engine.fairness.inputs.grouping import Grouping
 from assay_engine.fairness.inputs.outcomes import Outcomes
 
 PAIRED_ROWS = 200_000
-"""Past this the decisions would swell the report, and unpaired intervals are narrow anyway."""
+"""Past this unpaired intervals are narrow enough."""
 SORTED_SWITCHES = 0.5
-"""Of those in a random order. Another sort may also fall below, which only costs power."""
-SECRET_RUNS = 128
-"""Runs of alike rows, beyond those of a sorted table, that make the rows' order too hard to guess."""
-NONCE_BYTES = 16
+"""Of those in a random order. Another sort may also fall below, which only widens the interval."""
 
 
-def record_decisions(
-    outcomes: Outcomes, groupings: Sequence[Grouping], *, show_rows: bool, withheld: bool
-) -> Decisions | None:
-    """None if a group is `withheld` and the table is sorted, as the key would follow from its counts."""
-    if not _can_pair(outcomes):
-        return None
-    if withheld:
-        cells = _cells(outcomes, groupings)
-        runs = np.count_nonzero(np.diff(cells).any(axis=0))
-        if runs < np.unique(cells, axis=1).shape[1] + SECRET_RUNS:
-            return None
-    digest, key = _fingerprints(outcomes, groupings)
-    bits = np.packbits(outcomes.prediction == outcomes.positive).tobytes()
-    if show_rows:
-        return Decisions(rows_sha256=digest, predictions=base64.b64encode(bits).decode())
-    # Derived from the bits, so that a report is reproducible and different decisions share no keystream.
-    nonce = hmac.digest(key, bits, "sha256")[:NONCE_BYTES]
-    return Decisions(rows_sha256=digest, sealed=base64.b64encode(nonce + _cipher(key, nonce, bits)).decode())
+def write_decisions(path: Path, outcomes: Outcomes, groupings: Sequence[Grouping]) -> None:
+    """Writes nothing where the rows cannot be paired."""
+    if _can_pair(outcomes):
+        bits = base64.b64encode(np.packbits(outcomes.prediction == outcomes.positive).tobytes())
+        decisions = Decisions(rows_sha256=_digest(outcomes, groupings), predictions=bits.decode())
+        path.write_text(decisions.model_dump_json())
 
 
 def earlier_decisions(
     recorded: Decisions | None, outcomes: Outcomes, groupings: Sequence[Grouping]
 ) -> Mask | None:
     """Who the baseline predicted positive, if it saw the same rows."""
-    if recorded is None or not _can_pair(outcomes):
+    if recorded is None or not _can_pair(outcomes) or recorded.rows_sha256 != _digest(outcomes, groupings):
         return None
-    digest, key = _fingerprints(outcomes, groupings)
-    if digest != recorded.rows_sha256:
-        return None
-    bits = base64.b64decode(recorded.sealed or recorded.predictions)
-    if recorded.sealed:
-        bits = _cipher(key, bits[:NONCE_BYTES], bits[NONCE_BYTES:])
+    bits = base64.b64decode(recorded.predictions)
     after = outcomes.prediction == outcomes.positive
     before = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(after)).view(np.bool_)
     cells = _cells(outcomes, groupings)
@@ -66,19 +46,13 @@ def _can_pair(outcomes: Outcomes) -> bool:
     return few and len(outcomes.classes) == 2 and bool(outcomes.prediction.min() >= 0)
 
 
-def _fingerprints(outcomes: Outcomes, groupings: Sequence[Grouping]) -> tuple[str, bytes]:
-    """Two unrelated hashes of the labels, groups and weights: one to publish, and one as a key."""
+def _digest(outcomes: Outcomes, groupings: Sequence[Grouping]) -> str:
+    """Of the labels, groups and weights, in order."""
     rows = repr([(each.columns, each.values) for each in groupings]).encode()
     rows += _cells(outcomes, groupings).astype("<i4").tobytes()
     if outcomes.design.weight is not None:
         rows += outcomes.design.weight.astype("<f8").tobytes()
-    return hashlib.sha256(rows).hexdigest(), hashlib.sha3_256(rows).digest()
-
-
-def _cipher(key: bytes, nonce: bytes, text: bytes) -> bytes:
-    """XOR with a SHAKE-256 keystream, which is its own inverse."""
-    stream = hashlib.shake_256(key + nonce).digest(len(text))
-    return bytes(one ^ other for one, other in zip(text, stream, strict=True))
+    return hashlib.sha256(rows).hexdigest()
 
 
 def _cells(outcomes: Outcomes, groupings: Sequence[Grouping]) -> np.ndarray:
@@ -87,7 +61,7 @@ def _cells(outcomes: Outcomes, groupings: Sequence[Grouping]) -> np.ndarray:
 
 
 def _sorted_by_decision(cells: np.ndarray, selected: Mask) -> bool:
-    """Then a position is no identity: pairing would hide the decisions that changed, and pass too easily.
+    """Then a position names no person: pairing would hide the decisions that changed, and pass too easily.
 
     Among n rows of one (label, groups) cell with k selected, a random order switches 2k(n − k)/n times.
     """

@@ -13,7 +13,7 @@ import numpy as np
 from assay.schemas.base import Check, Verdict
 from assay.schemas.fairness import Attribute, Change, Watched
 from assay_engine.fairness.gates.baseline import Baseline, group_key
-from assay_engine.fairness.gates.gates import (
+from assay_engine.fairness.gates.checks import (
     Evidence,
     against_tolerance,
     left_out,
@@ -23,10 +23,11 @@ from assay_engine.fairness.gates.gates import (
 )
 from assay_engine.fairness.groups import gaps, pairs
 from assay_engine.fairness.groups.cells import METRIC_RATES, RATES
-from assay_engine.fairness.groups.gaps import Compared, Limits
+from assay_engine.fairness.groups.gaps import Estimates, GroupRates
 from assay_engine.fairness.groups.shares import Codes, Floats, Mask, estimate, quotient
 from assay_engine.fairness.inputs.outcomes import Outcomes
-from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
+from assay_engine.fairness.wording import attribute_name, contrast, group_name, in_words, listed, plural, span
+from assay_engine.stats.intervals import clopper_pearson
 
 Changes = dict[Watched, Change | None]
 
@@ -40,8 +41,8 @@ class Comparison:
     outcomes: Outcomes
     baseline: Baseline
 
-    def obstacle(self, attribute: Attribute) -> str | None:
-        """Why none of its regression gates can pass."""
+    def coverage_loss(self, attribute: Attribute) -> str | None:
+        """What only one of the two jobs audited, so that none of its regression gates can pass."""
         earlier = self.baseline.attribute(attribute.columns)
         if earlier is None:
             return f"The baseline did not audit {attribute_name(attribute)}."
@@ -49,12 +50,28 @@ class Comparison:
         gone = [
             group_name(group.values)
             for group in earlier.groups
-            if group.rows
-            and not group.excluded
-            and group_key(earlier, group.values) not in compared
-            and not any(value in self.baseline.unknown for value in group.values)
+            if group.rows and not group.excluded and group_key(earlier, group.values) not in compared
         ]
-        return f"The baseline also compared {listed(gone)}, which this job does not." if gone else None
+        if gone:
+            return (
+                f"The baseline also compared {listed(gone)}, which this job does not. Check --unknown, "
+                "--keep-group, --min-group and --bands, or make a new baseline."
+            )
+        return self._more_unknown(attribute, earlier)
+
+    def _more_unknown(self, attribute: Attribute, earlier: Attribute) -> str | None:
+        """If, beyond sampling error, enough more rows are unknown to move a group's rate by a tolerance."""
+        unknown = np.array([earlier.unknown_rows, attribute.unknown_rows], np.float64)
+        rows = np.array([self.baseline.result.rows, len(self.group)], np.float64)
+        low, high = clopper_pearson(unknown, rows)
+        smallest = min((group.rows for group in attribute.groups if not group.excluded), default=0)
+        if (low[1] - high[0]) * rows[1] <= min(self.baseline.tolerances.values()) * smallest:
+            return None
+        before, now = unknown / rows
+        return (
+            f"{attribute_name(attribute)} is unknown in {now:.1%} of the rows, against {before:.1%} in the "
+            "baseline, which could hide a regression. Fill in those values, or make a new baseline."
+        )
 
     def caveat(self, attribute: Attribute) -> str | None:
         earlier = self.baseline.attribute(attribute.columns)
@@ -64,33 +81,33 @@ class Comparison:
 
     def changes(self, attribute: Attribute, evidence: Evidence, included: Mask, *, partial: bool) -> Changes:
         """Among the `included` groups. If those are only some of the gate's, no upper limit holds."""
-        watched: dict[Watched, list[Compared]] = {}
-        watched.update(evidence.metrics.items())
+        gated_rates: dict[Watched, list[GroupRates]] = {}
+        gated_rates.update(evidence.metrics.items())
         changes: Changes = dict.fromkeys(METRIC_RATES)
         if evidence.favourable is not None:
-            watched["impact_ratio"] = [evidence.favourable]
+            gated_rates["impact_ratio"] = [evidence.favourable]
         earlier = self.baseline.attribute(attribute.columns)
         if earlier is None:
-            return changes | dict.fromkeys(watched)
+            return changes | dict.fromkeys(gated_rates)
         keys = [group_key(attribute, values) for values in evidence.values]
         known = {group_key(earlier, group.values) for group in earlier.groups if group.rows}
         new = np.array([key not in known for key in keys], bool)
-        namer = pairs.Namer(evidence.values, self.outcomes)
-        unbounded = partial or self.obstacle(attribute) is not None
-        for metric, parts in watched.items():
+        finder = pairs.PairFinder(evidence.values, self.outcomes)
+        unbounded = partial or self.coverage_loss(attribute) is not None
+        for metric, parts in gated_rates.items():
             before = [self.baseline.rates(earlier, keys, part) for part in parts]
-            change = self._change(metric, before, parts, new, included, namer)
+            change = self._change(metric, before, parts, new, included, finder)
             changes[metric] = change.model_copy(update={"high": 1.0}) if change and unbounded else change
         return changes
 
     def _change(
         self,
         metric: Watched,
-        before: Sequence[Compared],
-        after: Sequence[Compared],
+        before: Sequence[GroupRates],
+        after: Sequence[GroupRates],
         new: Mask,
         included: Mask,
-        namer: pairs.Namer,
+        finder: pairs.PairFinder,
     ) -> Change | None:
         if len(new) < 2:
             return None
@@ -98,7 +115,7 @@ class Comparison:
         measure = pairs.shortfalls if ratio else pairs.differences
         paired = self.baseline.predicted is not None and metric != "predictive_parity"
         divided = gaps.divided_alpha(after)
-        own: list[Limits] = []
+        own: list[Estimates] = []
         figures: list[tuple[float, float, float]] = []
         lows = []
         for was, now in zip(before, after, strict=True):
@@ -128,10 +145,10 @@ class Comparison:
             before=1 - first if ratio else first,
             after=1 - last if ratio else last,
             paired=paired,
-            clearest=namer.clearest(after, own),
+            clearest=finder.clearest(after, own),
         )
 
-    def _moved(self, part: Compared, included: Mask) -> Limits:
+    def _moved(self, part: GroupRates, included: Mask) -> Estimates:
         """Each group's change δ in a rate, from the rows whose decision changed.
 
         δ is the share of rows gained minus the share lost, so it is known far better than either rate. The
@@ -160,12 +177,12 @@ class Comparison:
         return shift, shift - down, shift + up
 
 
-def _subtract(later: Limits, earlier: Limits) -> Limits:
+def _subtract(later: Estimates, earlier: Estimates) -> Estimates:
     # Rounded, so that rates read back from a report do not differ from themselves.
     return (later[0] - earlier[0]).round(12) + 0.0, later[1] - earlier[2], later[2] - earlier[1]
 
 
-def _with_new_groups(earlier: Limits, new: Mask) -> Limits:
+def _with_new_groups(earlier: Estimates, new: Mask) -> Estimates:
     """A pair that the baseline did not have is held to the baseline's widest."""
     if (~new).sum() < 2:
         return earlier
@@ -175,14 +192,14 @@ def _with_new_groups(earlier: Limits, new: Mask) -> Limits:
     return value, low, high
 
 
-def _paired_growth(moved: Limits) -> Floats:
+def _paired_growth(moved: Estimates) -> Floats:
     """If group i's rate moved by δᵢ, the gap between i and j grew by at most |δᵢ − δⱼ|."""
     high = gaps.difference_high(gaps.column(moved), moved)
     limit: Floats = np.maximum(high, high.T)
     return limit
 
 
-def _paired_fall(moved: Limits, before: Compared, after: Compared) -> Floats:
+def _paired_fall(moved: Estimates, before: GroupRates, after: GroupRates) -> Floats:
     """With pᵢ ≤ pⱼ now, and r = pᵢ / pⱼ before, their ratio fell by at most (r·δⱼ − δᵢ) / pⱼ.
 
     That is exact for r ≤ 1, and r is cut to 1 otherwise, which only adds. It is linear in r, so it is taken
@@ -199,13 +216,26 @@ def _paired_fall(moved: Limits, before: Compared, after: Compared) -> Floats:
     return limit
 
 
+def dropped_column_checks(baseline: Baseline, audited: Sequence[str]) -> list[Check]:
+    return [
+        Check(
+            name=f"{metric} regression by {column}",
+            verdict="inconclusive",
+            detail=f"The baseline audited {column}, which this job does not. Add it with --protected, or "
+            "make a new baseline.",
+        )
+        for column in baseline.dropped_columns(audited)
+        for metric in baseline.tolerances
+    ]
+
+
 def regression_check(
     attribute: Attribute, changes: Mapping[Watched, Change | None], metric: Watched, tolerance: float
 ) -> Check:
     """`changes` count every group and decide it. The figures are the attribute's, which may be shown."""
     change, shown, name = changes.get(metric), attribute.changes.get(metric), attribute_name(attribute)
     what, moved = (
-        ("impact ratio", "fallen") if metric == "impact_ratio" else (f"{spoken(metric)} gap", "grown")
+        ("impact ratio", "fallen") if metric == "impact_ratio" else (f"{in_words(metric)} gap", "grown")
     )
     verdict: Verdict = verdict_on(change.low, change.high, tolerance) if change else "inconclusive"
     subject = f"The most that the {what} by {name} has {moved} between any two groups"

@@ -5,25 +5,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from assay.schemas.fairness import Attribute, ClassAudit, Gap, Group, Metric, Rate, Worst
-from assay_engine.fairness.gates.gates import Evidence
-from assay_engine.fairness.groups.cells import METRIC_RATES, RATES, Tally
-from assay_engine.fairness.groups.gaps import Compared
-from assay_engine.fairness.groups.group_rows import NEEDS, Columns, describe_groups, impact_columns
-from assay_engine.fairness.groups.pairs import Namer
+from assay_engine.fairness.gates.checks import Evidence
+from assay_engine.fairness.groups.cells import METRIC_RATES, RATES, AttributeCells
+from assay_engine.fairness.groups.figures import NEEDS, Columns, describe_groups, impact_columns
+from assay_engine.fairness.groups.gaps import GroupRates
+from assay_engine.fairness.groups.pairs import PairFinder
 from assay_engine.fairness.groups.shares import Mask
 from assay_engine.fairness.inputs.grouping import Grouping
 from assay_engine.fairness.inputs.outcomes import Outcomes
-from assay_engine.fairness.wording import contrast, group_name, listed, span, spoken
+from assay_engine.fairness.wording import contrast, group_name, in_words, listed, span
 
-Rates = dict[Rate, Compared]
+Rates = dict[Rate, GroupRates]
 
 
 def audit_attribute(
-    grouping: Grouping, tally: Tally, outcomes: Outcomes, included: Mask, extra: Columns
+    grouping: Grouping, tally: AttributeCells, outcomes: Outcomes, included: Mask, extra: Columns
 ) -> tuple[Attribute, Evidence]:
     """`extra` holds what the scores add to each group's line."""
     values = [value for value, kept in zip(grouping.values, included, strict=True) if kept]
-    namer = Namer(values, outcomes)
+    finder = PairFinder(values, outcomes)
     names: Sequence[Rate] = list(RATES) if outcomes.labelled else ["selection_rate"]
     # Of all the classes, whichever is positive: to confuse two negative ones is an error too.
     accuracy: Rates = {"accuracy": tally.accuracy()} if outcomes.labelled else {}
@@ -34,7 +34,7 @@ def audit_attribute(
             for index, label in enumerate(outcomes.classes)
         ]
         for index, (label, own) in enumerate(zip(outcomes.classes, per_class, strict=True)):
-            own_gaps, reasons = _gaps(_metrics([own], included), namer)
+            own_gaps, reasons = _gaps(_metrics([own], included), finder)
             groups = describe_groups(grouping, tally, own, index, included, {})
             classes.append(ClassAudit(label=label, groups=groups, gaps=own_gaps, reasons=reasons))
         rates = accuracy
@@ -43,7 +43,7 @@ def audit_attribute(
         rates = {name: tally.compared(name, outcomes.positive) for name in names} | accuracy
         metrics = _metrics([rates], included)
 
-    found, reasons = _gaps(metrics, namer)
+    found, reasons = _gaps(metrics, finder)
     favourable, ratio = None, None
     if outcomes.favourable is None:
         reasons["impact_ratio"] = "Say with --favourable which prediction a person would want."
@@ -52,7 +52,7 @@ def audit_attribute(
         everyone = tally.compared("selection_rate", outcomes.favourable, named)
         extra = extra | impact_columns(tally, outcomes.favourable, everyone.seen, included)
         favourable = everyone.take(included)
-        ratio = namer.impact_ratio(favourable)
+        ratio = finder.impact_ratio(favourable)
         nobody = None if ratio else "Nobody has the favourable outcome, so the ratio is 0 over 0."
         if reason := _caveat([favourable], values) or nobody:
             reasons["impact_ratio"] = reason
@@ -69,13 +69,13 @@ def audit_attribute(
         worst_group=_worst([(groups, "accuracy", None)]),
         worst_cell=_worst(_label_cells(groups, classes, outcomes)),
         classes=classes,
-        conflict=_conflict(rates, included, namer),
+        conflict=_conflict(rates, included, finder),
         reasons=reasons,
     )
     return attribute, Evidence(values, rows[included], metrics, favourable)
 
 
-def _metrics(per_class: Sequence[Rates], included: Mask) -> dict[Metric, list[Compared]]:
+def _metrics(per_class: Sequence[Rates], included: Mask) -> dict[Metric, list[GroupRates]]:
     """The rates that each metric compares, for the metrics whose rates are at hand."""
     return {
         metric: [rates[name].take(included) for rates in per_class for name in names]
@@ -85,19 +85,19 @@ def _metrics(per_class: Sequence[Rates], included: Mask) -> dict[Metric, list[Co
 
 
 def _gaps(
-    metrics: Mapping[Metric, list[Compared]], namer: Namer
+    metrics: Mapping[Metric, list[GroupRates]], finder: PairFinder
 ) -> tuple[dict[Metric, Gap | None], dict[str, str]]:
     found: dict[Metric, Gap | None] = {}
     reasons: dict[str, str] = {}
     for metric in METRIC_RATES:
         parts = metrics.get(metric)
-        found[metric] = namer.gap(parts) if parts else None
-        if reason := _caveat(parts, namer.values) if parts else "It needs --label.":
+        found[metric] = finder.gap(parts) if parts else None
+        if reason := _caveat(parts, finder.values) if parts else "It needs --label.":
             reasons[metric] = reason
     return found, reasons
 
 
-def _caveat(parts: Sequence[Compared], values: Sequence[list[str]]) -> str | None:
+def _caveat(parts: Sequence[GroupRates], values: Sequence[list[str]]) -> str | None:
     """Why a gap is undefined, or its interval wider than sampling alone would make it."""
     if len(values) < 2:
         return "There are fewer than two groups to compare, or to show."
@@ -105,7 +105,7 @@ def _caveat(parts: Sequence[Compared], values: Sequence[list[str]]) -> str | Non
         if lacking := [group_name(values[group]) for group in np.flatnonzero(~part.seen.defined).tolist()]:
             of_class = "" if part.label is None else f" for class {part.label}"
             return (
-                f"The {spoken(part.rate)}{of_class} is undefined in {listed(lacking)}, where no row has "
+                f"The {in_words(part.rate)}{of_class} is undefined in {listed(lacking)}, where no row has "
                 f"{NEEDS[part.rate]}. Add rows, or leave small groups out with --min-group."
             )
     if any(part.open for part in parts):
@@ -138,9 +138,9 @@ def _worst(accuracies: Sequence[tuple[list[Group], Rate, str | None]]) -> Worst 
     return Worst(values=values, label=label, accuracy=accuracy)
 
 
-def _conflict(rates: Rates, included: Mask, namer: Namer) -> str | None:
+def _conflict(rates: Rates, included: Mask, finder: PairFinder) -> str | None:
     """The impossibility results of Chouldechova and Kleinberg et al., if base rates clearly differ."""
-    gap = namer.gap([rates["base_rate"].take(included)]) if "base_rate" in rates else None
+    gap = finder.gap([rates["base_rate"].take(included)]) if "base_rate" in rates else None
     if gap is None or gap.low == 0 or gap.clearest is None:
         return None
     return (

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from assay.schemas.fairness import Metric, Rate
-from assay_engine.fairness.groups.gaps import Compared
+from assay_engine.fairness.groups.gaps import GroupRates
 from assay_engine.fairness.groups.shares import Codes, Design, Floats, Mask, Shares, estimate, totals
 
 MOST_CELLS = 2**22
@@ -85,8 +85,8 @@ def drop_groups(group: Codes, dropped: Mask, entries: Mask | bool = False) -> Co
 
 
 @dataclass(frozen=True)
-class Tally:
-    """The cells as one attribute sees them."""
+class AttributeCells:
+    """The cells, with each one's group under one attribute."""
 
     group: Codes
     groups: int
@@ -111,7 +111,7 @@ class Tally:
     def share(self, hit: Mask, among: Mask) -> Shares:
         return estimate(self.group, self.groups, hit, among, self.design)
 
-    def compared(self, rate: Rate, positive: int, label: str | None = None) -> Compared:
+    def compared(self, rate: Rate, positive: int, label: str | None = None) -> GroupRates:
         """A rate with class `positive` against the rest."""
         actual = self.label == positive
         usable = self.labelled | (rate == "selection_rate")
@@ -123,17 +123,17 @@ class Tally:
         predicted = self.prediction == positive
         seen = share(predicted, usable if rate == "base_rate" else usable & self.predicted)
         if self.predicted.all() or not any(rate in rates for rates in METRIC_RATES.values()):
-            return Compared(rate, seen, seen, seen, label)
+            return GroupRates(rate, seen, seen, seen, label)
         raising = actual if rate in ("precision", "accuracy") else np.True_
         least, most = (
             share(np.where(self.predicted, predicted, fill), usable) for fill in (~raising, raising)
         )
-        return Compared(rate, seen, least, most, label)
+        return GroupRates(rate, seen, least, most, label)
 
-    def accuracy(self) -> Compared:
+    def accuracy(self) -> GroupRates:
         """The share whose class is right, of any number of classes."""
         right = self.label == self.prediction
-        return Compared(
+        return GroupRates(
             "accuracy",
             self.share(right, self.labelled & self.predicted),
             self.share(right, self.labelled),

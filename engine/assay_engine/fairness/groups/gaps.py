@@ -15,12 +15,12 @@ from assay.schemas.fairness import Gap, Rate
 from assay_engine.fairness.groups.shares import Codes, Floats, Mask, Shares
 from assay_engine.stats.intervals import ALPHA
 
-Limits = tuple[Floats, Floats, Floats]
+Estimates = tuple[Floats, Floats, Floats]
 """Value, low and high."""
 
 
 @dataclass(frozen=True)
-class Compared:
+class GroupRates:
     """One rate of every group."""
 
     rate: Rate
@@ -50,44 +50,44 @@ class Compared:
         return int(self.seen.defined.sum()) >= 2
 
 
-def with_limits(shares: Shares, alpha: float = ALPHA) -> Limits:
+def with_limits(shares: Shares, alpha: float = ALPHA) -> Estimates:
     return shares.value, *shares.limits(alpha)
 
 
-def filled_limits(part: Compared, alpha: float = ALPHA) -> tuple[Limits, Limits]:
+def filled_limits(part: GroupRates, alpha: float = ALPHA) -> tuple[Estimates, Estimates]:
     """Of `least` and `most`, which are the same unless predictions are missing."""
     least = with_limits(part.least, alpha)
     return least, with_limits(part.most, alpha) if part.open else least
 
 
-def difference_high(first: Limits, second: Limits) -> Floats:
+def difference_high(first: Estimates, second: Estimates) -> Floats:
     """The upper limit of p − q: (p − q) + √((u_p − p)² + (q − l_q)²). Negate and swap for the lower."""
     (p, _, p_high), (q, q_low, _) = first, second
     limit: Floats = p - q + np.sqrt((p_high - p) ** 2 + (q - q_low) ** 2)
     return limit
 
 
-def difference_low(first: Limits, second: Limits) -> Floats:
+def difference_low(first: Estimates, second: Estimates) -> Floats:
     return -difference_high(second, first)
 
 
-def ratio_low(first: Limits, second: Limits) -> Floats:
+def ratio_low(first: Estimates, second: Estimates) -> Floats:
     """The lower limit of p / q, by MOVER on the log scale. A share of 0 has no log: then it is l_p / u_q."""
     with np.errstate(divide="ignore", invalid="ignore"):
         log_low = difference_low(_logs(first), _logs(second))
         return np.where((first[0] > 0) & (second[0] > 0), np.exp(log_low), first[1] / second[2])
 
 
-def ratio_high(first: Limits, second: Limits) -> Floats:
+def ratio_high(first: Estimates, second: Estimates) -> Floats:
     with np.errstate(divide="ignore"):
         return 1 / ratio_low(second, first)
 
 
-def _logs(limits: Limits) -> Limits:
+def _logs(limits: Estimates) -> Estimates:
     return np.log(limits[0]), np.log(limits[1]), np.log(limits[2])
 
 
-def column(limits: Limits) -> Limits:
+def column(limits: Estimates) -> Estimates:
     """Shaped [groups, 1], so that it pairs with every group of another."""
     return limits[0][:, None], limits[1][:, None], limits[2][:, None]
 
@@ -96,16 +96,16 @@ def distinct_pairs(matrix: Floats) -> Floats:
     return matrix[~np.eye(len(matrix), dtype=bool)]
 
 
-def divided_alpha(parts: Sequence[Compared]) -> float:
+def divided_alpha(parts: Sequence[GroupRates]) -> float:
     defined = [int(np.count_nonzero(part.seen.defined)) for part in parts]
     return ALPHA / max(1, sum(count * (count - 1) // 2 for count in defined))
 
 
-def complete(parts: Sequence[Compared]) -> bool:
+def complete(parts: Sequence[GroupRates]) -> bool:
     return all(part.comparable and part.seen.defined.all() for part in parts)
 
 
-def gap_low(parts: Sequence[Compared]) -> float:
+def gap_low(parts: Sequence[GroupRates]) -> float:
     """The largest gap is at least this, whatever the missing predictions. An undefined rate only adds."""
     alpha, low = divided_alpha(parts), 0.0
     for part in parts:
@@ -115,7 +115,7 @@ def gap_low(parts: Sequence[Compared]) -> float:
     return low
 
 
-def gap_high(parts: Sequence[Compared]) -> float:
+def gap_high(parts: Sequence[GroupRates]) -> float:
     """The largest gap is at most this, whatever the missing predictions. With a rate undefined, 1."""
     if not complete(parts):
         return 1.0
@@ -123,7 +123,7 @@ def gap_high(parts: Sequence[Compared]) -> float:
     return min(1.0, max(float(distinct_pairs(matrix).max()) for matrix in pairs))
 
 
-def impact_low(part: Compared) -> float:
+def impact_low(part: GroupRates) -> float:
     """The smallest ratio is at least this, whatever the missing predictions. With a rate undefined, 0."""
     if not complete([part]):
         return 0.0
@@ -131,25 +131,25 @@ def impact_low(part: Compared) -> float:
     return float(distinct_pairs(ratio_low(column(least), most)).min())
 
 
-def impact_high(part: Compared) -> float:
+def impact_high(part: GroupRates) -> float:
     if not part.comparable:
         return 1.0
     least, most = filled_limits(part.take(part.seen.defined), divided_alpha([part]))
     return min(1.0, float(ratio_high(column(most), least).min()))
 
 
-def _extremes(part: Compared) -> tuple[int, int]:
+def _extremes(part: GroupRates) -> tuple[int, int]:
     """The groups with the highest and the lowest rate: two different ones, even if all are equal."""
     defined = np.flatnonzero(part.seen.defined)
     order = defined[np.argsort(-part.seen.value[defined], kind="stable")]
     return int(order[0]), int(order[-1])
 
 
-def _spread(part: Compared) -> float:
+def _spread(part: GroupRates) -> float:
     return float(np.nanmax(part.seen.value) - np.nanmin(part.seen.value))
 
 
-def largest_gap(parts: Sequence[Compared], values: Sequence[list[str]]) -> Gap | None:
+def largest_gap(parts: Sequence[GroupRates], values: Sequence[list[str]]) -> Gap | None:
     """None unless, for some class, every rate that the metric needs is defined in two groups."""
     lacking = {part.label for part in parts if not part.comparable}
     if all(part.label in lacking for part in parts):
@@ -159,7 +159,7 @@ def largest_gap(parts: Sequence[Compared], values: Sequence[list[str]]) -> Gap |
     return _gap(widest, values, value, gap_low(parts), gap_high(parts))
 
 
-def impact_ratio(part: Compared, values: Sequence[list[str]]) -> Gap | None:
+def impact_ratio(part: GroupRates, values: Sequence[list[str]]) -> Gap | None:
     """None with fewer than two groups, or if nobody has the outcome."""
     if not part.comparable or not part.seen.hits.any():
         return None
@@ -167,7 +167,7 @@ def impact_ratio(part: Compared, values: Sequence[list[str]]) -> Gap | None:
     return _gap(part, values, value, impact_low(part), impact_high(part))
 
 
-def _gap(part: Compared, values: Sequence[list[str]], value: float, low: float, high: float) -> Gap:
+def _gap(part: GroupRates, values: Sequence[list[str]], value: float, low: float, high: float) -> Gap:
     highest, lowest = _extremes(part)
     return Gap(
         value=value,

@@ -32,5 +32,5 @@ def heaviest_rows(group: Codes, groups: int, design: Design) -> Floats:
     heavier = len(rising) - np.searchsorted(rising, own, "right")
     their_total = np.append(0, np.cumsum(rising[::-1]))[heavier]
     by_chance = quotient(outside, inside + outside, 0.0) ** heavier >= LEAST_CHANCE
-    lent = np.minimum(own.max(), quotient(their_total * inside, outside, 0.0))
-    return np.maximum(own, np.where(by_chance, lent, 0))[1:]
+    expected = np.minimum(own.max(), quotient(their_total * inside, outside, 0.0))
+    return np.maximum(own, np.where(by_chance, expected, 0))[1:]

@@ -7,13 +7,13 @@ import numpy as np
 
 from assay.schemas.fairness import Gap, Pair, Rate
 from assay_engine.fairness.groups import gaps
-from assay_engine.fairness.groups.gaps import Compared, Limits, column
+from assay_engine.fairness.groups.gaps import Estimates, GroupRates, column
 from assay_engine.fairness.groups.shares import Floats, quotient
 from assay_engine.fairness.inputs.outcomes import Outcomes
 from assay_engine.stats.intervals import ALPHA
 
 
-def differences(part: Compared, alpha: float = ALPHA) -> Limits:
+def differences(part: GroupRates, alpha: float = ALPHA) -> Estimates:
     """Of |pᵢ − pⱼ|, each [groups, groups]. Where a rate is undefined: NaN, 0 and 1."""
     least, most = gaps.filled_limits(part, alpha)
     value = np.abs(part.seen.value[:, None] - part.seen.value)
@@ -21,7 +21,7 @@ def differences(part: Compared, alpha: float = ALPHA) -> Limits:
     return _bounded(value, np.maximum(low, low.T), np.maximum(high, high.T))
 
 
-def shortfalls(part: Compared, alpha: float = ALPHA) -> Limits:
+def shortfalls(part: GroupRates, alpha: float = ALPHA) -> Estimates:
     """As `differences`, of 1 − min(pᵢ / pⱼ, pⱼ / pᵢ): it grows as the two groups' impact ratio falls."""
     least, most = gaps.filled_limits(part, alpha)
     rate = part.seen.value
@@ -30,28 +30,28 @@ def shortfalls(part: Compared, alpha: float = ALPHA) -> Limits:
     return _bounded(1 - ratio, 1 - np.minimum(high, high.T), 1 - np.minimum(low, low.T))
 
 
-def _bounded(value: Floats, low: Floats, high: Floats) -> Limits:
+def _bounded(value: Floats, low: Floats, high: Floats) -> Estimates:
     undefined = np.isnan(value)
     return value, np.where(undefined, 0, low.clip(0, value)), np.where(undefined, 1, high.clip(value, 1))
 
 
 @dataclass(frozen=True)
-class Namer:
-    """Turns two groups' positions into a `Pair`."""
+class PairFinder:
+    """Finds the two groups that differ most surely, for a gap or a change."""
 
     values: Sequence[list[str]]
     outcomes: Outcomes
 
-    def clearest(self, parts: Sequence[Compared], limits: Sequence[Limits]) -> Pair | None:
+    def clearest(self, parts: Sequence[GroupRates], limits: Sequence[Estimates]) -> Pair | None:
         """Of the pairs whose value is above 0, the one with the highest lower limit. Each part has `limits`.
 
         Where no limit is above 0, it is the pair whose value is the largest share of its upper limit.
         """
         best, found = -np.inf, None
         for part, (value, low, high) in zip(parts, limits, strict=True):
-            sureness = np.where(value > 0, np.where(low > 0, low, quotient(value, high) - 1), -np.inf)
-            if sureness.size and sureness.max() > best:
-                best, at = sureness.max(), np.unravel_index(sureness.argmax(), sureness.shape)
+            certainty = np.where(value > 0, np.where(low > 0, low, quotient(value, high) - 1), -np.inf)
+            if certainty.size and certainty.max() > best:
+                best, at = certainty.max(), np.unravel_index(certainty.argmax(), certainty.shape)
                 lower, higher = (
                     self.values[group] for group in sorted(map(int, at), key=lambda g: part.seen.value[g])
                 )
@@ -68,7 +68,7 @@ class Namer:
                 )
         return found
 
-    def gap(self, parts: Sequence[Compared]) -> Gap | None:
+    def gap(self, parts: Sequence[GroupRates]) -> Gap | None:
         gap = gaps.largest_gap(parts, self.values)
         if gap is None:
             return None
@@ -76,7 +76,7 @@ class Namer:
             update={"clearest": self.clearest(parts, [differences(each) for each in parts])}
         )
 
-    def impact_ratio(self, part: Compared) -> Gap | None:
+    def impact_ratio(self, part: GroupRates) -> Gap | None:
         ratio = gaps.impact_ratio(part, self.values)
         pair = self.clearest([part], [shortfalls(part)])
         if ratio is None or pair is None:

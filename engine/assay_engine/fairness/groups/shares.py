@@ -1,4 +1,4 @@
-"""The one estimate under every rate: a weighted share of rows, with the sample size that it is worth."""
+"""Every rate's estimate: a weighted share of rows, with its effective sample size."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -21,11 +21,13 @@ class Classes:
     prediction_class: list[int]
     """The class of each value of the two columns."""
     notes: tuple[str, ...] = ()
-    bridged: bool = False
+    only_predicted: tuple[str, ...] = ()
+    """The classes that no label has."""
+    two_codings: bool = False
     """Whether 1 in one column was taken for the positive name in the other."""
 
 
-def _truths(values: tuple[str, ...]) -> list[int] | None:
+def truth_values(values: tuple[str, ...]) -> list[int] | None:
     """Each value as 0 or 1, if all are such."""
     truths = [_TRUTH.get(value_key(value), -1) for value in values]
     return None if -1 in truths else truths
@@ -42,11 +44,9 @@ def find_class(value: str, names: tuple[str, ...], option: str) -> int:
     return index
 
 
-def settle_classes(
-    labels: tuple[str, ...], predictions: tuple[str, ...], options: FairnessOptions
-) -> Classes:
-    label_truths, prediction_truths = _truths(labels), _truths(predictions)
-    if not labels and not predictions and options.positive and not _truths((options.positive,)):
+def read_classes(labels: tuple[str, ...], predictions: tuple[str, ...], options: FairnessOptions) -> Classes:
+    label_truths, prediction_truths = truth_values(labels), truth_values(predictions)
+    if not labels and not predictions and options.positive and not truth_values((options.positive,)):
         return Classes((f"not {options.positive}", options.positive), 1, [], [])
     if label_truths is not None and prediction_truths is not None:
         words = any(value_key(value) in ("true", "false") for value in labels or predictions)
@@ -61,26 +61,26 @@ def settle_classes(
     label_class, prediction_class = (
         [position[value_key(value)] for value in own] for own in (labels, predictions)
     )
-    strangers = tuple(
+    only_predicted = tuple(
         value for value, index in zip(predictions, prediction_class, strict=True) if index >= len(labels)
     )
-    if labels and predictions and len(strangers) == len(predictions):
+    if labels and predictions and len(only_predicted) == len(predictions):
         coded = label_truths or prediction_truths
         if coded and len(position) > 2:
-            return _bridge(labels, predictions, options)
+            return _match_codings(labels, predictions, options)
         if coded or len(position) > 2:
             raise _mismatch(labels, predictions)
-    classes = Classes((*labels, *strangers), None, label_class, prediction_class)
-    if labels and strangers and len(position) > 2:
-        # Two labels, and predictions that stray from them, more likely mean two codings than a third class.
-        if len(labels) <= 2 and (len(strangers) > 1 or options.positive or prediction_truths):
+    classes = Classes((*labels, *only_predicted), None, label_class, prediction_class)
+    if labels and only_predicted and len(position) > 2:
+        # Two labels, and other predictions than those, more likely mean two codings than a third class.
+        if len(labels) <= 2 and (len(only_predicted) > 1 or options.positive or prediction_truths):
             raise _mismatch(labels, predictions)
         # So do classes that only the labels have, beside others that only the predictions have: 1, 2, 3
         # against 0, 1, 2.
-        named = set(map(value_key, options.classes)).issuperset(map(value_key, strangers))
+        named = set(map(value_key, options.classes)).issuperset(map(value_key, only_predicted))
         if len(labels) > 2 and not set(prediction_class).issuperset(label_class) and not named:
             raise _mismatch(labels, predictions)
-        classes = replace(classes, notes=(f"No label has the predicted class {listing(strangers)}.",))
+        classes = replace(classes, only_predicted=only_predicted)
     return _choose_positive(classes, options)
 
 
@@ -101,20 +101,22 @@ def _choose_positive(classes: Classes, options: FairnessOptions) -> Classes:
     return replace(classes, positive=positive, notes=(*classes.notes, note))
 
 
-def _bridge(labels: tuple[str, ...], predictions: tuple[str, ...], options: FairnessOptions) -> Classes:
+def _match_codings(
+    labels: tuple[str, ...], predictions: tuple[str, ...], options: FairnessOptions
+) -> Classes:
     """One column is 0 and 1, and the other has two names: 1 stands for the name given as positive."""
-    coded_labels = _truths(labels) is not None
+    coded_labels = truth_values(labels) is not None
     named, coded = (predictions, labels) if coded_labels else (labels, predictions)
     if len(named) > 2:
         raise _mismatch(labels, predictions)
     own = _choose_positive(Classes(named, None, [], []), options)
     assert own.positive is not None
-    coded_class = [own.positive if truth else 1 - own.positive for truth in _truths(coded) or []]
+    coded_class = [own.positive if truth else 1 - own.positive for truth in truth_values(coded) or []]
     named_class = list(range(len(named)))
     kind = "label" if coded_labels else "prediction"
     note = f"A {kind} of 1 or true is read as {quoted(own.names[own.positive])}."
     label_class, prediction_class = (coded_class, named_class) if coded_labels else (named_class, coded_class)
-    return Classes(own.names, own.positive, label_class, prediction_class, (note,), bridged=True)
+    return Classes(own.names, own.positive, label_class, prediction_class, (note,), two_codings=True)
 
 
 def _mismatch(labels: tuple[str, ...], predictions: tuple[str, ...]) -> InputError:

@@ -1,4 +1,4 @@
-"""Casting the table's columns by the part that each plays."""
+"""Casting the table's columns by role."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ def few_categories(table: Table, name: str, check: Callable[[Categories], None])
     return categories
 
 
-def doubtful_classes(columns: Sequence[Categories], meant: set[str], options: FairnessOptions) -> set[str]:
+def ambiguous_classes(columns: Sequence[Categories], meant: set[str], options: FairnessOptions) -> set[str]:
     """`None` and `-` often mark a missing value, and often a class. Those that are classes here."""
     keys = [set(map(value_key, column.labels)) for column in columns]
     others = {key for own in keys for key in own if not re.fullmatch(MISSING, key)}

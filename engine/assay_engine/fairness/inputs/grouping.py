@@ -15,7 +15,7 @@ from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
 from assay_engine.fairness.groups.shares import Codes, renumber
 from assay_engine.fairness.inputs.columns import few_categories
-from assay_engine.fairness.inputs.unknown import DOUBTFUL, UnknownValues, reads_as_unknown
+from assay_engine.fairness.inputs.unknown import AMBIGUOUS, UnknownValues, reads_as_unknown
 from assay_engine.fairness.wording import group_name
 
 
@@ -54,9 +54,9 @@ def read_groupings(
         raise InputError("A protected column is named twice.")
     bands = {table.resolve(name): cuts for name, cuts in options.bands.items()}
     references = {table.resolve(name): value for name, value in options.reference.items()}
-    if strays := [name for name in (*bands, *references) if name not in names]:
+    if unprotected := [name for name in (*bands, *references) if name not in names]:
         raise InputError(
-            f"--bands and --reference are for protected columns, and {quoted(strays[0])} is not one."
+            f"--bands and --reference are for protected columns, and {quoted(unprotected[0])} is not one."
         )
 
     def check(column: Categories) -> None:
@@ -111,7 +111,7 @@ def _unknown_notes(
     present = {value_key(label) for part in written for label in part.labels}
     # One that reads as unknown may just be absent from this table. Any other is misspelt.
     for value in options.keep_group:
-        if value_key(value) not in present | DOUBTFUL and not reads_as_unknown(value):
+        if value_key(value) not in present | AMBIGUOUS and not reads_as_unknown(value):
             raise InputError(f"--keep-group {quoted(value)} does not occur in any protected column.")
     notes = []
     for part in written:
@@ -120,10 +120,10 @@ def _unknown_notes(
                 f"{listing(dropped)} in column {part.column} counts as unknown. If it is a group, name it "
                 "with --keep-group."
             )
-        undecided = DOUBTFUL - unknown.added - unknown.kept
-        if doubtful := [label for label in part.labels if value_key(label) in undecided]:
+        undecided = AMBIGUOUS - unknown.added - unknown.kept
+        if ambiguous := [label for label in part.labels if value_key(label) in undecided]:
             notes.append(
-                f"{listing(doubtful)} in column {part.column} counts as a group. If it marks an unknown "
+                f"{listing(ambiguous)} in column {part.column} counts as a group. If it marks an unknown "
                 "value, name it with --unknown."
             )
     return notes

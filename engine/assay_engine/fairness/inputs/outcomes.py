@@ -1,4 +1,4 @@
-"""Labels, predictions and scores on one list of classes. What is left open is asked, not guessed."""
+"""Labels, predictions and scores on one list of classes. Ambiguous input is refused."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -18,9 +18,9 @@ from assay_engine.fairness.inputs.classes import (
     Classes,
     class_index,
     find_class,
-    settle_classes,
+    read_classes,
 )
-from assay_engine.fairness.inputs.columns import doubtful_classes, few_categories, read_design
+from assay_engine.fairness.inputs.columns import ambiguous_classes, few_categories, read_design
 
 FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*(e.*)?|\d+e-\d+")
 
@@ -49,6 +49,8 @@ class Outcomes:
     """Which of a model's classes is the positive one."""
     design: Design = field(default_factory=Design)
     notes: tuple[str, ...] = ()
+    only_predicted: tuple[str, ...] = ()
+    """The classes that no label has."""
 
     @property
     def positive_name(self) -> str | None:
@@ -73,7 +75,7 @@ def read_outcomes(
 ) -> Outcomes:
     label, prediction = _read_columns(table, options, limits, output)
     label_values = label.labels if label else ()
-    classes = settle_classes(label_values, prediction.labels if prediction else (), options)
+    classes = read_classes(label_values, prediction.labels if prediction else (), options)
     positive = classes.positive
     column = classes.prediction_class.index(positive) if positive in classes.prediction_class else None
     score = table.numbers(options.score) if options.score else None
@@ -89,6 +91,7 @@ def read_outcomes(
         positive_output=column,
         design=read_design(table, options),
         notes=classes.notes,
+        only_predicted=classes.only_predicted,
     )
     if options.threshold is not None:
         outcomes = _thresholded(outcomes, options.threshold)
@@ -99,7 +102,7 @@ def read_outcomes(
         )
     if outcomes.prediction.max() < 0:
         raise InputError("No row has a prediction.")
-    if classes.bridged:
+    if classes.two_codings:
         _check_direction(outcomes)
     if options.favourable is None:
         return outcomes
@@ -124,7 +127,7 @@ def _read_columns(
     if output and prediction:
         named += prediction.labels
     meant = {value_key(value) for value in named if value}
-    meant |= doubtful_classes([column for column in (label, prediction) if column], meant, options)
+    meant |= ambiguous_classes([column for column in (label, prediction) if column], meant, options)
     label, prediction = (column and without_placeholders(column, meant) for column in (label, prediction))
     for column in (label, prediction):
         if column and not column.labels:

@@ -10,7 +10,7 @@ from assay_engine.data.table.categories import value_key
 from assay_engine.data.table.numbers import MISSING
 from assay_engine.errors import InputError
 
-DOUBTFUL = {"na", "none", "-"}
+AMBIGUOUS = {"na", "none", "-"}
 """They often mark a missing value, but to drop North America, or no religion, could hide a gap."""
 
 _GIVEN = (
@@ -38,7 +38,7 @@ def reads_as_unknown(value: str) -> bool:
     """Whether each of its alternatives, as in `Unknown/Declined`, says that the answer is not known."""
     key = value_key(value)
     if re.fullmatch(MISSING, key):
-        return key not in DOUBTFUL
+        return key not in AMBIGUOUS
     key = re.sub("['\u2019]", "", re.sub(r"(do|does|did)n['\u2019]?t\b", r"\1 not", key))
     parts = [" ".join(re.findall(r"[^\W_]+", part)) for part in re.split(r"[/,;]| or ", key)]
     return all(_UNKNOWN.fullmatch(part) for part in parts)

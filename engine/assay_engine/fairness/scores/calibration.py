@@ -1,4 +1,4 @@
-"""Whether a score means what it says in each group, and the same in all of them."""
+"""Calibration within each group, and whether it differs between groups."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import betainc, ndtr
 
 from assay.schemas.fairness import Calibration, CalibrationBin
+from assay_engine.fairness.disclosure.people import merge_small_bins, some_people
 from assay_engine.fairness.groups.cells import Cells
 from assay_engine.fairness.groups.shares import Codes, Floats, Shares, estimate, or_none, quotient, totals
 from assay_engine.fairness.scores.ranking import Ranking
@@ -28,7 +29,7 @@ def calibrate(ranking: Ranking, labelled: Codes, groups: int, cells: Cells) -> l
         return estimate(group.astype(np.intp) * slots + slot, groups * slots, actual == 1, usable, design)
 
     overall, binned = observed(np.zeros_like(fine), 1), observed(coarse[fine], bins)
-    against_others = _same_meaning(observed(fine, fine_bins), overall)
+    against_others = _mantel_haenszel(observed(fine, fine_bins), overall)
 
     slot = (labelled.astype(np.intp) + 1) * bins + coarse[ranking.bin]
     weight = ranking.design.weight
@@ -43,11 +44,22 @@ def calibrate(ranking: Ranking, labelled: Codes, groups: int, cells: Cells) -> l
         error = _debiased_error(binned, expected, groups)
         whole = _binomial_test(overall, quotient(scores.reshape(groups, bins).sum(1), overall.total))
         parts = _binomial_test(binned, expected).reshape(groups, bins)
-        # Half of α looks for a shift in all of a group's scores, and half is divided among its bins.
+        # Half of α tests for a shift in all of a group's scores, and half is divided among its bins.
         p_value = np.minimum(
             1, 2 * np.minimum(whole, parts.min(1) * binned.defined.reshape(groups, bins).sum(1))
         )
 
+    if not ranking.show_rows:
+        # Merged and not dropped, since the group's totals minus the other bins would give a dropped one.
+        people = some_people(
+            np.where(usable, group.astype(np.intp) * bins + coarse[fine], -1), len(rows), cells
+        )
+        merged = np.array([merge_small_bins(people[at : at + bins]) for at in range(0, len(rows), bins)])
+        if (merged != np.arange(bins)).any():
+            binned = observed(merged[group, coarse[fine]], bins)
+            into = (merged + bins * np.arange(groups)[:, None]).ravel()
+            rows = np.bincount(into, rows, len(rows)).astype(np.int64)
+            expected = quotient(totals(into, scores, len(rows)), binned.total)
     shown = [
         CalibrationBin(score=score, rows=count, observed=share) if share else None
         for score, count, share in zip(expected.tolist(), rows.tolist(), binned.intervals(), strict=True)
@@ -92,7 +104,7 @@ def _debiased_error(binned: Shares, expected: Floats, groups: int) -> Floats:
     return np.sqrt(np.maximum(0, quotient(total, weight.sum(1))))
 
 
-def _same_meaning(binned: Shares, overall: Shares) -> Floats:
+def _mantel_haenszel(binned: Shares, overall: Shares) -> Floats:
     """The Mantel–Haenszel test of each group against all the others, within bins of nearly equal score.
 
     Sizes are effective ones, and a group's bins are together worth no more than the group, since one

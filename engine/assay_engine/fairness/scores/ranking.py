@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from assay.schemas.fairness import LEAST_SHOWN
 from assay_engine.fairness.groups.cells import Cells, count_cells
-from assay_engine.fairness.groups.shares import Codes, Design, Floats
+from assay_engine.fairness.groups.shares import Codes, Design, Floats, renumber
 from assay_engine.fairness.inputs.outcomes import Outcomes
 
 BINS = 50
@@ -26,13 +27,28 @@ class Ranking:
     """The least score of each bin."""
     bin: Codes
     median: float
+    show_rows: bool
 
     def cells(self, group: Codes, groups: int) -> Cells:
         """Counted by group, bin and `actual`."""
         return count_cells([group, self.bin, self.actual], [groups, len(self.edges), 2], self.design)
 
+    def people(self, entries: slice = slice(None)) -> int:
+        person = self.design.person
+        return len(self.score[entries]) if person is None else len(renumber(person[entries])[1])
 
-def rank(outcomes: Outcomes, threshold: float | None) -> Ranking | None:
+    def threshold(self, index: int) -> float:
+        """One that selects this bin and those above. Without `show_rows`, it is no few people's score."""
+        edge = float(self.edges[index])
+        start, end = np.searchsorted(self.score, edge, "left"), np.searchsorted(self.score, edge, "right")
+        if self.show_rows or not 0 < self.people(slice(start, end)) < LEAST_SHOWN:
+            return edge
+        below = float(self.score[start - 1]) if start else edge - abs(edge) - 1
+        rounded = (float(f"{below / 2 + edge / 2:.{digits}g}") for digits in range(1, 18))
+        return next((value for value in rounded if below < value < edge), edge)
+
+
+def rank(outcomes: Outcomes, threshold: float | None, *, show_rows: bool) -> Ranking | None:
     if outcomes.score is None or outcomes.positive is None:
         return None
     # NaN sorts last, and would also keep NumPy from its fast sort.
@@ -51,7 +67,7 @@ def rank(outcomes: Outcomes, threshold: float | None) -> Ranking | None:
     edges = np.unique(np.append(score[starts], in_use))
     sizes = np.diff(np.searchsorted(score, edges), append=scored)
     bins = np.repeat(np.arange(len(edges), dtype=np.int8), sizes)
-    return Ranking(rows, score, actual, design, edges, bins, _median(score, design.weight))
+    return Ranking(rows, score, actual, design, edges, bins, _median(score, design.weight), show_rows)
 
 
 def _median(score: Floats, weight: Floats | None) -> float:

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from assay.schemas.fairness import FairnessOptions, GroupThreshold, Rate, Remedy, ThresholdPoint
+from assay_engine.fairness.disclosure.people import merge_small_bins, some_people
 from assay_engine.fairness.gates.chance import uninformative
 from assay_engine.fairness.groups.attribute import audit_attribute
-from assay_engine.fairness.groups.cells import METRIC_RATES, RATES, Cells, Tally, count_cells, drop_groups
+from assay_engine.fairness.groups.cells import (
+    METRIC_RATES,
+    RATES,
+    AttributeCells,
+    Cells,
+    count_cells,
+    drop_groups,
+)
 from assay_engine.fairness.groups.shares import Codes, Floats, Mask, or_none, quotient, totals
 from assay_engine.fairness.inputs.grouping import Grouping
 from assay_engine.fairness.inputs.outcomes import Outcomes
@@ -16,8 +25,8 @@ from assay_engine.fairness.scores.ranking import Ranking
 
 MOST_GROUPS = 50
 """The search's memory grows with the square of the groups."""
-MARGIN_PRICE = 0.02
-"""The most accuracy that is given up to meet a gate with room to spare."""
+MARGIN_ACCURACY = 0.02
+"""The most accuracy that is given up for a margin inside the tolerance."""
 # The six kinds of row: unlabelled, negative and positive, first as not selected and then as selected.
 ACTUAL = np.tile([-1, 0, 1], 2)
 SELECTED = np.repeat([False, True], 3)
@@ -51,9 +60,8 @@ def sweep(cells: Cells, groups: int, bins: int) -> Sweep:
 
 
 def threshold_curve(
-    ranking: Ranking, cells: Cells, included: Mask, in_use: float | None, step: int
+    ranking: Ranking, cells: Cells, included: Mask, in_use: float | None
 ) -> list[ThresholdPoint]:
-    """At least `step` rows lie between two points, since their difference shows those rows' labels."""
     everyone = sweep(cells, len(included), len(ranking.edges))
     compared = Sweep(everyone.weight[included])
     if len(compared.weight) < 2 or not everyone.weight.any():
@@ -64,26 +72,33 @@ def threshold_curve(
         for metric, rates in METRIC_RATES.items()
     }
     selection, accuracy = (everyone.pooled().rate(rate)[0] for rate in ("selection_rate", "accuracy"))
-    group, bin_, _ = cells.columns
-    rows = totals(
-        bin_[group >= 0], None if cells.rows is None else cells.rows[group >= 0], len(ranking.edges)
-    )
-    below = np.cumsum(rows) - rows
-    taken = [0, rows.sum(), *below[ranking.edges == in_use]]
-    shown = []
-    for index, threshold in enumerate(ranking.edges.tolist()):
-        if threshold == in_use or np.abs(below[index] - np.array(taken)).min() >= step:
-            shown.append((index, threshold))
-            taken.append(below[index])
+    shown = range(len(ranking.edges)) if ranking.show_rows else _spaced_bins(ranking, cells, in_use)
     return [
         ThresholdPoint(
-            threshold=threshold,
+            threshold=ranking.edges[index] if ranking.edges[index] == in_use else ranking.threshold(index),
             selection_rate=selection[index],
             accuracy=or_none(accuracy[index]),
             gaps={metric: or_none(gap[index]) for metric, gap in gaps.items()},
         )
-        for index, threshold in shown
+        for index in shown
     ]
+
+
+def _spaced_bins(ranking: Ranking, cells: Cells, in_use: float | None) -> Sequence[int]:
+    """The bin in use, and others with enough people between them: two points' difference shows the labels."""
+    group, bin_, actual = cells.columns
+    counted = (group >= 0) & (actual >= 0)
+    if not counted.any():
+        counted = group >= 0
+    people = some_people(np.where(counted, bin_, -1), len(ranking.edges), cells)
+    fixed = np.flatnonzero(ranking.edges == in_use).tolist()
+    spaced = {
+        start + first
+        for start, end in pairwise([0, *fixed, len(people)])
+        for first in merge_small_bins(people[start:end])
+        if first
+    }
+    return sorted({*fixed, *spaced})
 
 
 def find_remedy(
@@ -104,8 +119,8 @@ def find_remedy(
         return f"Per-group thresholds are searched for 2 to {MOST_GROUPS} groups."
     if len(outcomes.classes) > 2:
         return "Per-group thresholds are searched for two classes only."
-    coins = np.random.default_rng(seed).integers(2, size=len(outcomes.prediction), dtype=np.bool_)
-    held_out = coins[ranking.rows if ranking.design.person is None else ranking.design.person]
+    halves = np.random.default_rng(seed).integers(2, size=len(outcomes.prediction), dtype=np.bool_)
+    held_out = halves[ranking.rows if ranking.design.person is None else ranking.design.person]
     group = drop_groups(group, ~included)
     fit = Sweep(sweep(ranking.cells(np.where(held_out, -1, group), groups), groups, bins).weight[included])
     pick = _choose(fit, outcomes, options)
@@ -120,7 +135,7 @@ def find_remedy(
     before = outcomes.prediction[ranking.rows[rows]]
     cells = count_cells([own, label, before, after], [groups, 2, 2, 2], ranking.design.take(rows))
     old, new = (
-        Tally(cells.columns[0], groups, cells.columns[1], prediction, cells.rows, cells.design)
+        AttributeCells(cells.columns[0], groups, cells.columns[1], prediction, cells.rows, cells.design)
         for prediction in cells.columns[2:]
     )
     accuracies = [tally.accuracy().seen for tally in (old, new)]
@@ -134,7 +149,7 @@ def find_remedy(
     ]
     if options.min_impact_ratio is not None:
         met.append(audit.impact_ratio is not None and audit.impact_ratio.value >= options.min_impact_ratio)
-    edges = [*ranking.edges.tolist(), None]
+    edges = [*map(ranking.threshold, range(bins)), None]
     return Remedy(
         thresholds=[
             GroupThreshold(values=values, threshold=edges[index])
@@ -150,7 +165,7 @@ def find_remedy(
 
 
 def _choose(fit: Sweep, outcomes: Outcomes, options: FairnessOptions) -> Codes | None:
-    """Each group's threshold. Part of each tolerance is kept back for sampling error, where that is cheap."""
+    """Each group's threshold. It leaves a margin for sampling error, if that loses little accuracy."""
     gated = [
         (fit.rate(rate), most) for metric, most in options.max_gap.items() for rate in METRIC_RATES[metric]
     ]
@@ -163,7 +178,7 @@ def _choose(fit: Sweep, outcomes: Outcomes, options: FairnessOptions) -> Codes |
     points = np.array([rates / max(width, 1e-9) for rates, width in gated])
     right, total = fit.hits_and_total("accuracy")
     found = _most_accurate(points, right, (0.5, 0.75, 1.0))
-    enough = found[-1][1] - MARGIN_PRICE * total[:, 0].sum()
+    enough = found[-1][1] - MARGIN_ACCURACY * total[:, 0].sum()
     return next((pick for pick, gain in found if np.isfinite(gain) and gain >= enough), None)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from assay.schemas.base import Interval
 from assay.schemas.fairness import Group, Rate
 from assay_engine.fairness.groups import gaps
-from assay_engine.fairness.groups.cells import Tally
-from assay_engine.fairness.groups.gaps import Compared
+from assay_engine.fairness.groups.cells import AttributeCells
+from assay_engine.fairness.groups.gaps import GroupRates
 from assay_engine.fairness.groups.shares import Mask, Shares, intervals
 from assay_engine.fairness.inputs.grouping import Grouping
 
@@ -30,13 +30,13 @@ NEEDS: dict[Rate, str] = {
 }
 FOUR_FIFTHS = Fraction(4, 5)
 WEIGHT_ROUNDING = Fraction(1, 10**9)
-"""Sums of fractional weights are rounded, which must not tip a ratio of exactly 4/5."""
+"""Sums of fractional weights are rounded, which must not put a ratio of exactly 4/5 below it."""
 
 
 def describe_groups(
     grouping: Grouping,
-    tally: Tally,
-    rates: Mapping[Rate, Compared],
+    tally: AttributeCells,
+    rates: Mapping[Rate, GroupRates],
     positive: int | None,
     included: Mask,
     extra: Columns,
@@ -69,7 +69,7 @@ def describe_groups(
     return groups
 
 
-def _confusion(tally: Tally, positive: int | None, *, labelled: bool) -> Columns:
+def _confusion(tally: AttributeCells, positive: int | None, *, labelled: bool) -> Columns:
     columns: Columns = dict.fromkeys(("tp", "fp", "tn", "fn", "selected"), [None] * tally.groups)
     if labelled:
         columns["missing_labels"] = tally.count(~tally.labelled).tolist()
@@ -89,7 +89,7 @@ def _confusion(tally: Tally, positive: int | None, *, labelled: bool) -> Columns
     return columns
 
 
-def _against(rates: Mapping[Rate, Compared], reference: int) -> dict[Rate, list[Interval | None]]:
+def _against(rates: Mapping[Rate, GroupRates], reference: int) -> dict[Rate, list[Interval | None]]:
     differences = {}
     for name, part in rates.items():
         own, other = gaps.with_limits(part.seen), gaps.with_limits(part.seen.take(np.array([reference])))
@@ -119,7 +119,7 @@ def ratios_to_highest(shares: Shares, included: Mask) -> list[Interval | None]:
     return intervals(np.where(included & np.isfinite(high), own[0] / best[0], np.nan), low, high)
 
 
-def impact_columns(tally: Tally, favourable: int, shares: Shares, included: Mask) -> Columns:
+def impact_columns(tally: AttributeCells, favourable: int, shares: Shares, included: Mask) -> Columns:
     """The four-fifths table."""
     ratios, highest = ratios_to_highest(shares, included), _highest(shares, included)
     limit = FOUR_FIFTHS if tally.design.square is None else FOUR_FIFTHS - WEIGHT_ROUNDING

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.schemas.base import Check, Verdict
-from assay.schemas.fairness import Attribute, Gap, Metric
+from assay.schemas.fairness import LABEL_FREE, Attribute, Gap, Metric
 from assay_engine.fairness.groups import gaps
-from assay_engine.fairness.groups.gaps import Compared
+from assay_engine.fairness.groups.gaps import GroupRates
 from assay_engine.fairness.groups.shares import Codes, quotient
-from assay_engine.fairness.wording import attribute_name, contrast, group_name, listed, plural, span, spoken
+from assay_engine.fairness.wording import attribute_name, contrast, group_name, in_words, listed, plural, span
 
 ROUND_SIZES = np.array([digits * 10**power for power in range(8) for digits in range(10, 100, 2)])
 """The group sizes that an inconclusive gate may ask for: 10 to 980 million."""
@@ -22,8 +22,8 @@ class Evidence:
 
     values: list[list[str]]
     rows: Codes
-    metrics: dict[Metric, list[Compared]]
-    favourable: Compared | None
+    metrics: dict[Metric, list[GroupRates]]
+    favourable: GroupRates | None
 
 
 def verdict_on(low: float, high: float, tolerance: float) -> Verdict:
@@ -42,12 +42,12 @@ def gap_check(
 ) -> Check:
     """Decided on `evidence`, which has every row. What it says comes from `shown`, and from the attribute."""
 
-    def decide(parts: Sequence[Compared]) -> Verdict:
+    def decide(parts: Sequence[GroupRates]) -> Verdict:
         return verdict_on(gaps.gap_low(parts), gaps.gap_high(parts), tolerance)
 
     gap, name = attribute.gaps[metric], attribute_name(attribute)
     verdict = decide(evidence.metrics[metric])
-    subject = f"The {spoken(metric)} gap by {name}"
+    subject = f"The {in_words(metric)} gap by {name}"
     finding = _finding(subject, gap, against_tolerance(verdict, tolerance), attribute, "by")
     if gap is None and verdict == "fail" and not withheld_groups(attribute):
         finding = f"{subject} is {against_tolerance(verdict, tolerance)} in the rate that can be compared."
@@ -56,7 +56,7 @@ def gap_check(
 
 
 def impact_check(attribute: Attribute, evidence: Evidence, shown: Evidence, minimum: float) -> Check:
-    def decide(parts: Sequence[Compared]) -> Verdict:
+    def decide(parts: Sequence[GroupRates]) -> Verdict:
         if gaps.impact_high(parts[0]) < minimum:
             return "fail"
         return "pass" if gaps.impact_low(parts[0]) >= minimum else "inconclusive"
@@ -65,16 +65,16 @@ def impact_check(attribute: Attribute, evidence: Evidence, shown: Evidence, mini
     assert shown.favourable is not None
     name, verdict = attribute_name(attribute), decide([evidence.favourable])
     relation = {"pass": "at least", "fail": "below", "inconclusive": "not shown to reach"}[verdict]
-    subject, ruling = f"The impact ratio by {name}", f"{relation} {minimum:g}"
-    finding = _finding(subject, attribute.impact_ratio, ruling, attribute, "at a ratio of")
+    subject, conclusion = f"The impact ratio by {name}", f"{relation} {minimum:g}"
+    finding = _finding(subject, attribute.impact_ratio, conclusion, attribute, "at a ratio of")
     remarks = _remarks(attribute, shown, "impact_ratio", [shown.favourable], verdict, decide)
     return Check(name=f"impact_ratio by {name}", verdict=verdict, detail=finding + remarks)
 
 
-def _finding(subject: str, gap: Gap | None, ruling: str, attribute: Attribute, link: str) -> str:
+def _finding(subject: str, gap: Gap | None, conclusion: str, attribute: Attribute, link: str) -> str:
     """The gate's figure, which is about all groups; then the clearest pair's own."""
     figure = "" if withheld_groups(attribute) else f"{span(gap) if gap else 'undefined'}: "
-    finding = f"{subject} is {figure}{ruling}."
+    finding = f"{subject} is {figure}{conclusion}."
     if gap and gap.clearest:
         own = "" if figure.startswith(span(gap.clearest)) else f", {link} {span(gap.clearest)}"
         finding += f" In these rows {contrast(gap.clearest)}{own}."
@@ -102,9 +102,9 @@ def _remarks(
     attribute: Attribute,
     evidence: Evidence,
     field: str,
-    parts: Sequence[Compared],
+    parts: Sequence[GroupRates],
     verdict: Verdict,
-    decide: Callable[[Sequence[Compared]], Verdict],
+    decide: Callable[[Sequence[GroupRates]], Verdict],
 ) -> str:
     remarks = []
     if verdict != "pass" and field in attribute.reasons:
@@ -121,7 +121,7 @@ def left_out(attribute: Attribute, metric: str) -> list[str]:
     """Sentences on the rows that a gate did not see, or that its figures do not show."""
     omitted = [group_name(group.values) for group in attribute.groups if group.excluded and group.rows]
     unlabelled = sum(group.missing_labels for group in attribute.groups if not group.excluded)
-    if unlabelled and metric not in ("demographic_parity", "impact_ratio"):
+    if unlabelled and metric not in LABEL_FREE:
         omitted.insert(0, f"{plural(unlabelled, 'row')} with no label")
     if attribute.unknown_rows:
         omitted.insert(0, f"{plural(attribute.unknown_rows, 'row')} of unknown {attribute_name(attribute)}")
@@ -132,7 +132,7 @@ def left_out(attribute: Attribute, metric: str) -> list[str]:
 
 
 def _rows_needed(
-    evidence: Evidence, parts: Sequence[Compared], decide: Callable[[Sequence[Compared]], Verdict]
+    evidence: Evidence, parts: Sequence[GroupRates], decide: Callable[[Sequence[GroupRates]], Verdict]
 ) -> str:
     """The least size to which the smaller groups must grow for a verdict, if their rates stay as they are."""
     rows = evidence.rows.astype(np.float64)

@@ -8,7 +8,7 @@ from assay.schemas.base import Interval
 from assay.schemas.fairness import Calibration
 from assay_engine.data.threads import on_all_cores
 from assay_engine.fairness.groups.cells import Cells, count_cells
-from assay_engine.fairness.groups.group_rows import Columns, ratios_to_highest
+from assay_engine.fairness.groups.figures import Columns, ratios_to_highest
 from assay_engine.fairness.groups.shares import (
     ENOUGH_PEOPLE,
     Codes,
@@ -87,9 +87,9 @@ def auc(score: Floats, positive: Mask, design: Design) -> Interval | None:
         below = np.cumsum(tied) - tied / 2
         return below if tied is shares else np.repeat(below, np.diff(starts, append=len(score)))
 
-    beaten = share_below(negatives)
-    area = float(np.clip(positives @ beaten, 0, 1))
-    influence = positives * (beaten - area) + negatives * (1 - share_below(positives) - area)
+    negatives_below = share_below(negatives)
+    area = float(np.clip(positives @ negatives_below, 0, 1))
+    influence = positives * (negatives_below - area) + negatives * (1 - share_below(positives) - area)
     if design.person is not None:
         person, people = renumber(design.person)
         positives, negatives, influence = (

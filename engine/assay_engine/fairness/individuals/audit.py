@@ -1,4 +1,4 @@
-"""Individual fairness: bounds on μ, and decisions that turn on a protected value alone."""
+"""Individual fairness: bounds on μ, and decisions that depend on a protected value alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from assay.schemas.base import Check
-from assay.schemas.fairness import LEAST_SHOWN, Attribute, FairnessOptions
+from assay.schemas.fairness import Attribute, FairnessOptions
 from assay_engine.errors import InputError
+from assay_engine.fairness.disclosure.plan import Disclosure
+from assay_engine.fairness.disclosure.redaction import withhold
 from assay_engine.fairness.gates.baseline import Baseline
-from assay_engine.fairness.gates.chance import unearned, uninformative
-from assay_engine.fairness.gates.gates import Evidence, gap_check, impact_check
+from assay_engine.fairness.gates.chance import uninformative, without_pass
+from assay_engine.fairness.gates.checks import Evidence, gap_check, impact_check
 from assay_engine.fairness.gates.regression import Comparison, regression_check
 from assay_engine.fairness.groups.attribute import audit_attribute
-from assay_engine.fairness.groups.cells import Tally, count_cells, drop_groups
-from assay_engine.fairness.groups.disclosure import Disclosure, plan_disclosure, withhold, without_small_bins
+from assay_engine.fairness.groups.cells import AttributeCells, drop_groups
+from assay_engine.fairness.groups.counts import Counts
 from assay_engine.fairness.groups.heavy_rows import heaviest_rows
 from assay_engine.fairness.inputs.grouping import Grouping
 from assay_engine.fairness.inputs.outcomes import Outcomes
+from assay_engine.fairness.scores.by_group import score_columns
 from assay_engine.fairness.scores.ranking import Ranking
-from assay_engine.fairness.scores.scores import score_columns
 from assay_engine.fairness.scores.thresholds import find_remedy, threshold_curve
 
 MOST_GROUP_CLASSES = 50_000
@@ -40,6 +42,8 @@ class Audited:
 def audit_groups(
     groupings: Sequence[Grouping],
     outcomes: Outcomes,
+    counts: Counts,
+    disclosure: Disclosure,
     ranking: Ranking | None,
     baseline: Baseline | None,
     options: FairnessOptions,
@@ -54,23 +58,19 @@ def audit_groups(
             f"Auditing each of {classes:,} classes in every group makes {lines:,} lines, past the limit of "
             f"{MOST_GROUP_CLASSES:,}. Choose one class with --positive, or fewer protected columns."
         )
+    cells, withheld_cells = counts.cells, disclosure.withheld_cells
     parts = [each.parts[0] for each in groupings if len(each.parts) == 1]
-    cells = count_cells(
-        [*(part.codes for part in parts), outcomes.label, outcomes.prediction],
-        [*(len(part.labels) for part in parts), classes, classes],
-        outcomes.design,
-    )
-    *codes, label, prediction = cells.columns
     ranked_codes = [part.codes[ranking.rows] for part in parts] if ranking else []
-    plan = Disclosure.of_everything(groupings) if options.show_rows else plan_disclosure(groupings, cells)
-    omitted_cells, omitted_rows = plan.omits(codes), plan.omits([part.codes for part in parts])
-    omitted_ranks = plan.omits(ranked_codes) if ranking else False
-    for grouping, withheld in zip(groupings, plan.withheld, strict=True):
+    withheld_rows = withheld_ranks = counts.rows_in(withheld_cells)
+    if ranking and not isinstance(withheld_rows, bool):
+        withheld_ranks = withheld_rows[ranking.rows]
+    for grouping, withheld in zip(groupings, disclosure.withheld_groups, strict=True):
         groups = len(grouping.values)
         heaviest = None if outcomes.design.plain else heaviest_rows(grouping.codes, groups, outcomes.design)
         outcomes = replace(outcomes, design=replace(outcomes.design, heaviest=heaviest))
-        group = grouping.combine([codes[at] for at in grouping.positions])
-        tally = Tally(group, groups, label, prediction, cells.rows, replace(cells.design, heaviest=heaviest))
+        group = counts.group(grouping)
+        design = replace(cells.design, heaviest=heaviest)
+        tally = AttributeCells(group, groups, counts.label, counts.prediction, cells.rows, design)
         rows = tally.count()
         included = (rows / len(outcomes.prediction) if options.min_group < 1 else rows) >= options.min_group
         shown, partial = included & ~withheld, bool((included & withheld).any())
@@ -79,22 +79,19 @@ def audit_groups(
         if ranking:
             ranking = replace(ranking, design=replace(ranking.design, heaviest=heaviest))
             ranked = drop_groups(
-                grouping.combine([ranked_codes[at] for at in grouping.positions]), withheld, omitted_ranks
+                grouping.combine([ranked_codes[at] for at in grouping.positions]), withheld, withheld_ranks
             )
             binned = ranking.cells(ranked, groups)
             extra = score_columns(
                 ranking, ranked, binned, shown, low_favourable=outcomes.low_scores_favourable
             )
-            step = 0 if options.show_rows else LEAST_SHOWN
-            found["thresholds"] = threshold_curve(ranking, binned, shown, options.threshold, step)
-        rest = replace(tally, group=drop_groups(group, withheld, omitted_cells))
+            found["thresholds"] = threshold_curve(ranking, binned, shown, options.threshold)
+        rest = replace(tally, group=drop_groups(group, withheld, withheld_cells))
         attribute, shown_evidence = audit_attribute(grouping, rest, outcomes, shown, extra)
         evidence = shown_evidence
-        if withheld.any() or np.any(omitted_cells):
+        if withheld.any() or np.any(withheld_cells):
             whole, evidence = audit_attribute(grouping, tally, outcomes, included, {})
             attribute = withhold(whole, attribute, withheld)
-        if not options.show_rows:
-            attribute = without_small_bins(attribute)
 
         gated = len(grouping.parts) == 1 or options.gate_intersections
         checks = _gate_checks(attribute, evidence, shown_evidence, options) if gated else []
@@ -105,10 +102,10 @@ def audit_groups(
                 else find_remedy(ranking, ranked, grouping, included, outcomes, options, seed)
             )
         if baseline:
-            comparison = Comparison(drop_groups(grouping.codes, withheld, omitted_rows), outcomes, baseline)
+            comparison = Comparison(drop_groups(grouping.codes, withheld, withheld_rows), outcomes, baseline)
             changes = comparison.changes(attribute, shown_evidence, shown, partial=partial)
             attribute = with_findings(attribute, {"changes": changes})
-            if caveat := comparison.obstacle(attribute) or comparison.caveat(attribute):
+            if caveat := comparison.coverage_loss(attribute) or comparison.caveat(attribute):
                 attribute = with_findings(attribute, {"changes": caveat})
             if gated and evidence is not shown_evidence:
                 comparison = replace(comparison, group=grouping.codes)
@@ -119,7 +116,7 @@ def audit_groups(
         reason = uninformative(tally, included, outcomes) if gated else None
         yield Audited(
             with_findings(attribute, found),
-            [unearned(check, reason) if reason else check for check in checks],
+            [without_pass(check, reason) if reason else check for check in checks],
             reason,
         )
 

@@ -1,0 +1,138 @@
+"""Which groups and rows to withhold, so that no figure, nor difference of figures, is of a few people."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from assay_engine.fairness.disclosure.complements import with_complements
+from assay_engine.fairness.disclosure.differencing import disclosed_strata
+from assay_engine.fairness.disclosure.people import count_people, count_rows, too_few
+from assay_engine.fairness.groups.counts import Counts
+from assay_engine.fairness.groups.shares import Codes, Mask, renumber
+from assay_engine.fairness.inputs.grouping import Grouping
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    withheld_groups: list[Mask]
+    """For each attribute, the groups whose outcomes are not shown."""
+    withheld_cells: Mask
+    """[cells]: those whose rows are in no shown figure of any attribute."""
+
+    @classmethod
+    def of_everything(cls, groupings: Sequence[Grouping], counts: Counts) -> Self:
+        return cls(
+            [np.zeros(len(each.values), bool) for each in groupings], np.zeros(len(counts.label), bool)
+        )
+
+
+def plan_disclosure(groupings: Sequence[Grouping], counts: Counts) -> Disclosure:
+    """Withhold the small groups, then other intersections, and last the rows that could still be worked out.
+
+    Withholding rows changes the figures of the groups that are shown, and may leave another group small.
+    """
+    cells, bases = counts.cells, _bases(counts)
+    stratum, strata = _strata(counts)
+    withheld = np.zeros(len(stratum), bool)
+    if not too_few(count_people(stratum, strata, cells)).any():
+        return Disclosure.of_everything(groupings, counts)
+
+    sizes = [len(each.values) for each in groupings]
+    every_group = [counts.group(each) for each in groupings]
+    while True:
+        groups = [np.where(withheld, -1, group) for group in every_group]
+        rows, people = (
+            [count(group, size, cells) for group, size in zip(groups, sizes, strict=True)]
+            for count in (count_rows, count_people)
+        )
+        small = list(map(too_few, people))
+        disclosed = _outside_shown_groups(groups[: len(counts.codes)], small, bases, counts, withheld)
+        if not disclosed.any():
+            chosen = with_complements(groupings, *map(np.concatenate, (small, rows, people)))
+            shown = [
+                np.where(np.append(own, True)[group], -1, group)
+                for own, group in zip(chosen, groups, strict=True)
+            ]
+            disclosed = _in_small_figures(shown, bases, counts)
+        if not disclosed.any():
+            disclosed = _by_differencing(shown, bases, counts, np.where(withheld, -1, stratum), strata)
+        if not disclosed.any():
+            break
+        withheld |= disclosed
+    for own, group, left in zip(chosen, every_group, rows, strict=True):
+        own |= (left == 0) & (count_rows(group, len(own), cells) > 0)
+    return Disclosure(chosen, withheld)
+
+
+def _bases(counts: Counts) -> list[list[Mask]]:
+    """For the prediction, the label and the score: the cells over which some figure totals it."""
+    predicted, labelled, scored = counts.prediction >= 0, counts.label >= 0, counts.scored
+    bases: dict[frozenset[bytes], list[Mask]] = {}
+    for masks in (
+        [predicted, predicted & labelled],
+        [labelled, predicted & labelled, scored & labelled],
+        [scored, scored & labelled],
+    ):
+        # Counts take every row, and rates only those with a weight above 0.
+        masks += [mask & counts.weighted for mask in masks]
+        if distinct := {mask.tobytes(): mask for mask in masks if mask.any()}:
+            bases[frozenset(distinct)] = list(distinct.values())
+    return list(bases.values())
+
+
+def _strata(counts: Counts) -> tuple[Codes, int]:
+    """Each cell's stratum, and their number. A stratum's rows agree in their groups and in what they lack."""
+    stratum: Codes = np.zeros(len(counts.label), np.int64)
+    for codes in (*counts.codes, counts.prediction >= 0, counts.label >= 0, counts.scored, counts.weighted):
+        if codes.min() != codes.max():
+            stratum = renumber(stratum * (int(codes.max()) + 2) + codes + 1)[0]
+    return stratum, int(stratum.max()) + 1
+
+
+def _outside_shown_groups(
+    columns: Sequence[Codes], small: Sequence[Mask], bases: list[list[Mask]], counts: Counts, withheld: Mask
+) -> Mask:
+    """One column's unknown rows and small groups, if few: they are another column's total minus its own."""
+    if len(columns) > 1:
+        for group, own in zip(columns, small, strict=False):
+            outside = np.append(own, True)[group] & ~withheld
+            for base in (base for masks in bases for base in masks):
+                if too_few(count_people(np.where(outside & base, 0, -1), 1, counts.cells)).any():
+                    cells: Mask = outside & base
+                    return cells
+    return np.zeros_like(withheld)
+
+
+def _in_small_figures(shown: Sequence[Codes], bases: list[list[Mask]], counts: Counts) -> Mask:
+    """The cells of a large group's figure that uses few of its people, as the others lack a value."""
+    disclosed = np.zeros(len(counts.label), bool)
+    for base in (base for masks in bases for base in masks if not base.all()):
+        for group in shown:
+            used = np.where(base, group, -1)
+            disclosed |= np.append(too_few(count_people(used, int(used.max()) + 1, counts.cells)), False)[
+                used
+            ]
+    return disclosed
+
+
+def _by_differencing(
+    shown: Sequence[Codes], bases: list[list[Mask]], counts: Counts, stratum: Codes, strata: int
+) -> Mask:
+    people = count_people(stratum, strata, counts.cells)
+    example = np.zeros(strata + 1, np.intp)
+    example[stratum] = np.arange(len(stratum))
+    example = example[:strata]
+    disclosed = np.zeros(strata, bool)
+    for masks in bases if too_few(people).any() else []:
+        used = [base[example] & (people > 0) for base in masks]
+        found = disclosed_strata(
+            [np.where(base, group[example], -1) for base in used for group in shown], people
+        )
+        if found is None:
+            # Complementary suppression covers the strata that lack nothing, one total at a time.
+            complete = np.all([*used, *(codes[example] >= 0 for codes in counts.codes)], axis=0)
+            found = too_few(people) & np.any(used, axis=0) & ~complete
+        disclosed |= found
+    return np.append(disclosed, False)[stratum]
