@@ -129,7 +129,7 @@ class Builder:
         return self.add(layer, [x.node], shape, key=(x.node, shape, picked))
 
     def whole(self, x: Traced) -> Traced:
-        """`x` as a view that holds each value of its node once, so that elementwise layers can apply to the node."""
+        """`x` as a view that holds each value of its node once, as elementwise layers need."""
         size = self.nodes[x.node].size
         if x.order is None or (x.size == size and np.bincount(x.order).max() == 1):
             return x

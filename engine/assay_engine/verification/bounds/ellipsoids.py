@@ -99,7 +99,7 @@ def _circular(program: Program, at: int, reader: Operator) -> tuple[CircularConv
     rows = conv.unpadded(torch.arange(block.grid.size).view(block.grid).permute(2, 0, 1))
     down, across = (torch.arange(block.grid[axis]) % rows.shape[axis + 1] for axis in (0, 1))
     repeated = rows[:, down][:, :, across].permute(1, 2, 0).flatten().numpy()
-    return None if (padding.matrix[repeated] != padding.matrix).nnz else (conv, rows)
+    return None if (padding.matrix[repeated] - padding.matrix).count_nonzero() else (conv, rows)
 
 
 def _slopes(block: Block) -> tuple[float, float]:

@@ -43,7 +43,7 @@ def circular_conv(network: Network, position: int) -> tuple[CircularConv, int, f
         return None
     source, index = selected(network, node.inputs[0])
     found = CircularConv.of(node.layer, index)
-    return found and (found, source, selection_norm(found.unpadded(index)))
+    return (found, source, selection_norm(found.unpadded(index))) if found else None
 
 
 def selected(network: Network, position: int) -> tuple[int, Tensor]:
