@@ -83,3 +83,27 @@ def test_test_examples_that_were_trained_on_are_counted(tmp_path):
     assert split_of(arrays(tmp_path, X, Y), test).notes == (
         "2 of the 6 test examples are also in the training data.",
     )
+
+
+def test_copies_stay_on_one_side_and_are_tested_once(tmp_path):
+    x = np.random.default_rng(0).random((100, 4), np.float32)
+    split = split_of(arrays(tmp_path, np.tile(x, (3, 1)), np.arange(300) % 2))
+    assert (len(split.train.y), len(split.test.y)) == (240, 20)
+    assert not set(split.train.x[:, 0]) & set(split.test.x[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "message"),
+    [
+        (["19.5", "30.5"], ["19.5%", "40.5%"], "--percent"),
+        (["$19.50", "$30.50"], ["€19.50", "€40.50"], "one unit"),
+        (["1.234,5", "2.500"], ["2.500", "3.100"], "--decimal"),
+    ],
+)
+def test_a_test_table_in_another_notation_is_refused(tmp_path, train, test, message):
+    train, test = (
+        table(tmp_path, pd.DataFrame({"a": values, "label": [0, 1]}), name)
+        for values, name in ((train, "train.csv"), (test, "test.csv"))
+    )
+    with pytest.raises(InputError, match=message):
+        split_of(train, test)

@@ -36,6 +36,8 @@ class FairOptions(BundleOptions):
     """Stop each fit after this many steps, each over all the rows."""
     max_gap: dict[Metric, Tolerance] = Field(default_factory=dict)
     """Gates: the largest gap between two groups that each metric may have on the held-out rows."""
+    separable: bool = False
+    """The inputs truly determine the label. Without it, a model with almost no errors cannot pass a gate."""
     unknown: list[Value] = Field(default_factory=list, max_length=1000)
     """Protected values that are no group in the report, besides Unknown, Prefer not to say and their like."""
     keep_group: list[Value] = Field(default_factory=list, max_length=1000)
@@ -89,8 +91,9 @@ class Comparison(Record):
     """`model.onnx`; the same learner on every source; the kept sources with no fairness aim."""
     train_rows: int
     accuracy: float
-    """Over the rows that have a label and a group."""
+    """Over the rows that have a label and a group, but for withheld groups of under five rows in all."""
     worst_group_accuracy: float
+    """Withheld groups count as one."""
     worst_cell_accuracy: float | None = None
     """In the (group, label) cell where it is lowest, which is what `group_dro` raises."""
     gap: float | None

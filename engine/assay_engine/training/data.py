@@ -1,7 +1,6 @@
 """The examples to train on and those held out, checked before any time is spent on training."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +10,12 @@ from torch import Tensor
 from assay.schemas.training import TrainingOptions
 from assay_engine.data.examples.reading import Examples, read_examples
 from assay_engine.data.names import listing, name_key
+from assay_engine.data.table.reading import read_table
 from assay_engine.errors import InputError
 from assay_engine.job import Context, InputFile
 from assay_engine.models.network.layers import Shape
+from assay_engine.training import copies
+from assay_engine.training.notation import check_same_notation
 
 MOST_HELD_OUT = 10_000
 """Enough for an accuracy within a point at 95%; the rest is better spent on training."""
@@ -31,6 +33,8 @@ class Split:
     held_out_rows: NDArray[np.int64] | None
     """The place in the data of each held-out example; None where test data was given."""
     notes: tuple[str, ...]
+    doubt: str | None = None
+    """Why no gate can pass on `test`."""
 
     @property
     def shape(self) -> Shape:
@@ -64,21 +68,28 @@ def read_split(
         raise InputError(f"{data.name} holds only one class. Training needs at least two.")
     count = len(train.class_names) if train.class_names else int(train.y.max()) + 1
     if test is None:
-        held = _held_out(train.y, options.holdout, context.seed)
+        original = copies.originals(copies.row_keys(train.x, train.y))
+        distinct = np.unique(original)
+        held = np.zeros(len(original), bool)
+        held[distinct] = _held_out(train.y[distinct], options.holdout, context.seed)
         if not held.any():
             raise InputError(
-                f"No class in {data.name} has two examples, so none can be held out. Give --test."
+                f"No class in {data.name} has two distinct examples, so none can be held out. Give --test."
             )
-        parts = (replace(train.take(rows), notes=()) for rows in (~held, held))
+        parts = (replace(train.take(rows), notes=()) for rows in (~held[original], held))
         kept, rest = parts
+        notes = (*train.notes, *copies.copies_note(int(held[original].sum() - held.sum())))
         # The artefacts number the held-out examples from 0, and held_out.csv leads back to the data.
-        return Split(kept, replace(rest, rows=np.arange(len(rest.y))), count, rest.rows, train.notes)
+        return Split(kept, replace(rest, rows=np.arange(len(rest.y))), count, rest.rows, notes)
     given = _read(test, options, context, train.class_names)
     if train.folders and given.folders and train.x.shape[1] != given.x.shape[1]:
         train, given = train.with_channels(3), given.with_channels(3)
     given = _matched(given, train, test.name, count)
-    notes = (*train.notes, *given.notes, *_overlap(train, given))
-    return Split(replace(train, notes=()), replace(given, notes=()), count, None, notes)
+    if train.feature_names and given.feature_names:
+        expected = [*([options.label] if options.label else []), *options.features]
+        tables = [read_table(file, options, context.limits, expected=expected) for file in (data, test)]
+        check_same_notation(tables[0], tables[1], train.feature_names)
+    return _with_test(train, given, count)
 
 
 def statistics(split: Split) -> Statistics:
@@ -168,12 +179,16 @@ def _matched(test: Examples, train: Examples, name: str, classes: int) -> Exampl
     return test
 
 
-def _overlap(train: Examples, test: Examples) -> list[str]:
-    def key(example: NDArray[Any]) -> int:
-        return hash((example if train.pixels else example.astype(np.float32)).tobytes())
-
-    keys = [key(example) for example in test.x]
-    seen = set(keys).intersection(map(key, train.x))
-    if not (repeats := sum(entry in seen for entry in keys)):
-        return []
-    return [f"{repeats:,} of the {len(keys):,} test examples are also in the training data."]
+def _with_test(train: Examples, test: Examples, classes: int) -> Split:
+    train_keys, test_keys = (
+        copies.row_keys(part.x if part.pixels else part.x.astype(np.float32, copy=False), part.y)
+        for part in (train, test)
+    )
+    distinct, rows = copies.without_copies(test_keys), len(test.y)
+    shared, beyond_chance = copies.shared_rows(train_keys, test_keys)
+    notes = [*train.notes, *test.notes, *copies.copies_note(rows - len(distinct))]
+    if shared and not beyond_chance:
+        notes.append(f"{shared:,} of the {rows:,} test examples are also in the training data.")
+    doubt = copies.overlap_doubt(shared, rows) if beyond_chance else None
+    test = test.take(distinct) if len(distinct) < rows else test
+    return Split(replace(train, notes=()), replace(test, notes=()), classes, None, tuple(notes), doubt)

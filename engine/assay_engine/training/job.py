@@ -1,4 +1,4 @@
-"""The training jobs. Each trains, exports, and then has the robustness job judge the exported file."""
+"""The training jobs. Each trains, exports, and then has the robustness job audit the exported file."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -28,6 +28,7 @@ from assay_engine.robustness.inputs.threat import EVERY_OTHER, allowed_region
 from assay_engine.robustness.job import assess
 from assay_engine.robustness.report.verdict import Advice
 from assay_engine.training import adversarial, aol, defaults
+from assay_engine.training.copies import without_passes
 from assay_engine.training.data import Split, read_split, statistics
 from assay_engine.training.export import to_onnx
 from assay_engine.training.learning.hardware import training_state
@@ -69,7 +70,7 @@ def run_aol(
     with training_state(device, context.seed):
         learner = aol.AolLearner(preset, statistics(split), options.evaluation().radii, device)
         trained = _train(learner, recipe, split, options, context)
-    return _judge(*trained, recipe, split, options, context)
+    return _evaluate(*trained, recipe, split, options, context)
 
 
 def run_adversarial(
@@ -99,7 +100,7 @@ def run_adversarial(
     with training_state(device, context.seed):
         learner = adversarial.AdversarialLearner(start, statistics(split), options, region, device)
         trained = _train(learner, recipe, split, options, context)
-    return _judge(*trained, recipe, split, options, context)
+    return _evaluate(*trained, recipe, split, options, context)
 
 
 def _uploaded(
@@ -165,7 +166,7 @@ def _train(
     return history, schedule.peak(history.step, 1.0)
 
 
-def _judge(
+def _evaluate(
     history: History, rate: float, recipe: Recipe, split: Split, options: TrainingOptions, context: Context
 ) -> Outcome[TrainingResult]:
     exported = InputFile(context.output / "model.onnx", "model.onnx")
@@ -196,7 +197,8 @@ def _judge(
     notes = [*split.notes, *tested.notes]
     if result.epochs < 1:
         notes.append(f"The time was enough for only {result.epochs:.0%} of the examples. Raise --seconds.")
-    return Outcome(result, f"Trained {recipe.title}. {tested.headline}", tested.checks, notes)
+    headline = " ".join(filter(None, [f"Trained {recipe.title}.", tested.headline, split.doubt]))
+    return Outcome(result, headline, without_passes(tested.checks, split.doubt), notes)
 
 
 def _within(context: Context, start: float, end: float) -> Context:

@@ -1,4 +1,4 @@
-"""A trained model on the held-out rows."""
+"""The fairness audit of a trained model on the held-out rows."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,7 @@ from assay_engine.stats import Floats
 from assay_engine.training.fair.arrays import example_shape, examples
 from assay_engine.training.fair.export import write_onnx
 from assay_engine.training.fair.model import Model
-from assay_engine.training.fair.terms import Levels, Linear, Term, column_floats, with_spellings
+from assay_engine.training.fair.terms import Categorical, Linear, Term, column_floats, with_spellings
 
 CHECKED_ROWS = 2_000
 AGREEMENT = 1e-3
@@ -29,7 +29,7 @@ AGREEMENT = 1e-3
 def assess(model: Model, table: Table, options: FairnessOptions, context: Context) -> Outcome[FairnessResult]:
     """Export the model, check that onnxruntime computes what was trained, and audit the file."""
     file = InputFile(context.output / "model.onnx", "model.onnx")
-    terms = [with_spellings(term, table) if isinstance(term, Levels) else term for term in model.terms]
+    terms = [with_spellings(term, table) if isinstance(term, Categorical) else term for term in model.terms]
     write_onnx(replace(model, terms=terms), file.path)
     session = open_session(read_model(file, context.limits), optimise=True)
 
@@ -50,18 +50,18 @@ def assess_decisions(
     model: Model, decisions: Ints, table: Table, options: FairnessOptions, context: Context
 ) -> Outcome[FairnessResult]:
     """The groups' figures alone: with no feature columns, there are no proxies or near pairs to look for."""
-    judged, name = table.select([*options.protected, str(options.label)]), "decision"
-    while name in map(name_key, judged.names):
+    audited, name = table.select([*options.protected, str(options.label)]), "decision"
+    while name in map(name_key, audited.names):
         name += " made"
     column = pa.chunked_array([from_texts(model.classes).take(from_numpy(decisions))])
-    judged = replace(judged, columns=judged.columns | {name: column})
-    return audit_table(judged, options.model_copy(update={"prediction": name}), context)
+    audited = replace(audited, columns=audited.columns | {name: column})
+    return audit_table(audited, options.model_copy(update={"prediction": name}), context)
 
 
 def _feed(term: Term, table: Table) -> NDArray[Any]:
     if isinstance(term, Linear):
         return examples(table).reshape(-1, *term.shape)
-    if isinstance(term, Levels) and term.is_text:
+    if isinstance(term, Categorical) and term.is_text:
         spelling = {level: key for key, level in term.keys.items()}
         return np.array([spelling.get(level, "") for level in range(term.width)], object)[
             term.codes(table), None

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from assay.schemas.fair_training import ModelInput
 from assay_engine.stats import Floats
 from assay_engine.training.fair.model import Model
-from assay_engine.training.fair.terms import Levels, Linear, Ramps, Term
+from assay_engine.training.fair.terms import Categorical, Linear, PiecewiseLinear, Term
 
 # Old enough for every runtime of the last few years.
 IR_VERSION, OPSET, ML_OPSET = 8, 17, 2
@@ -25,12 +25,12 @@ class _Graph:
         self.weights: list[TensorProto] = []
         self._taken = set(columns)
 
-    def name(self, wish: str) -> str:
-        """Inputs bear the user's column names, so every other name gives way to them."""
-        while wish in self._taken:
-            wish += "_"
-        self._taken.add(wish)
-        return wish
+    def name(self, preferred: str) -> str:
+        """A name that no other tensor has. The inputs keep the user's column names."""
+        while preferred in self._taken:
+            preferred += "_"
+        self._taken.add(preferred)
+        return preferred
 
     def constant(self, array: NDArray[Any]) -> str:
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
@@ -81,12 +81,14 @@ def write_onnx(model: Model, path: Path) -> None:
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
         producer_name="assay",
     )
-    helper.set_model_props(proto, {"classes": json.dumps(list(model.classes))})
+    helper.set_model_props(
+        proto, {"classes": json.dumps(list(model.classes)), "units": json.dumps(model.units)}
+    )
     path.write_bytes(proto.SerializeToString())
 
 
 def _is_text(term: Term) -> bool:
-    return isinstance(term, Levels) and term.is_text
+    return isinstance(term, Categorical) and term.is_text
 
 
 def _score(graph: _Graph, term: Term, coefficients: Floats) -> str:
@@ -94,11 +96,13 @@ def _score(graph: _Graph, term: Term, coefficients: Floats) -> str:
         centred = graph.add("Sub", graph.add("Flatten", term.column, axis=1), term.centre)
         return graph.add("MatMul", centred, term.axes @ coefficients)
     return (
-        _ramps(graph, term, coefficients) if isinstance(term, Ramps) else _levels(graph, term, coefficients)
+        _ramps(graph, term, coefficients)
+        if isinstance(term, PiecewiseLinear)
+        else _levels(graph, term, coefficients)
     )
 
 
-def _ramps(graph: _Graph, term: Ramps, coefficients: Floats) -> str:
+def _ramps(graph: _Graph, term: PiecewiseLinear, coefficients: Floats) -> str:
     missing = graph.add("IsNaN", term.column)
     filled = graph.add("Where", missing, np.array(term.fill), term.column)
     scaled = graph.add("Div", graph.add("Sub", filled, term.knots[:-1]), np.diff(term.knots))
@@ -107,7 +111,7 @@ def _ramps(graph: _Graph, term: Ramps, coefficients: Floats) -> str:
     return graph.add("MatMul", basis, coefficients)
 
 
-def _levels(graph: _Graph, term: Levels, coefficients: Floats) -> str:
+def _levels(graph: _Graph, term: Categorical, coefficients: Floats) -> str:
     other = term.width - 1
     # LabelEncoder needs a key, and the empty text stands for a missing value anyway.
     keys: dict[Any, int] = dict(term.keys) or {"": other}

@@ -3,12 +3,19 @@
 import numpy as np
 
 from assay_engine.stats import Floats
-from assay_engine.training.fair.objectives import Task, credence, cross_entropy, softmax, with_gap, worst_cell
+from assay_engine.training.fair.objectives import (
+    Task,
+    cross_entropy,
+    shrinkage_weights,
+    softmax,
+    with_gap,
+    worst_cell,
+)
 from assay_engine.training.fair.solver import Solver
 
-# (strength, temperature): the squared penalty tightens as the soft decisions harden.
-CLOSING = ((5, 0.3), (200, 0.15))
-CLOSE_ENOUGH = 0.005
+# (strength, temperature): the squared penalty grows as the softmax approaches the argmax.
+PENALTY_SCHEDULE = ((5, 0.3), (200, 0.15))
+GAP_TOLERANCE = 0.005
 REWEIGHTINGS, MOST_LOG_WEIGHT = 12, 4
 RATES = np.linspace(0, 1, 401)
 
@@ -17,7 +24,7 @@ def regularise(solver: Solver, task: Task, start: Floats, strength: float | None
     loss = cross_entropy(task)
     if strength is not None:
         return solver.fit(with_gap(loss, task, strength), start)
-    for weight, temperature in CLOSING:
+    for weight, temperature in PENALTY_SCHEDULE:
         start = solver.fit(with_gap(loss, task, weight, temperature=temperature, squared=True), start)
     return start
 
@@ -45,13 +52,13 @@ def resample(solver: Solver, task: Task, start: Floats) -> Floats:
         for index, label in enumerate(task.audited):
             rates, sizes = task.rates(index, (decisions == label).astype(np.float32))
             densities, _ = task.rates(index, 2 * soft[label] * (1 - soft[label]))
-            gaps = (rates @ sizes / max(sizes.sum(), 1) - rates) * credence(sizes)
+            gaps = (rates @ sizes / max(sizes.sum(), 1) - rates) * shrinkage_weights(sizes)
             shifts[1:, label] += np.clip(0.7 * gaps / np.maximum(densities, 0.02), -1, 1)
             gap = max(gap, float(np.ptp(gaps)))
         shifts = np.clip(shifts, -MOST_LOG_WEIGHT, MOST_LOG_WEIGHT)
         if gap < least_gap:
             best, least_gap = start, gap
-        if gap < CLOSE_ENOUGH or solver.stopped_early:
+        if gap < GAP_TOLERANCE or solver.stopped_early:
             break
     return best
 
@@ -59,28 +66,36 @@ def resample(solver: Solver, task: Task, start: Floats) -> Floats:
 def group_thresholds(task: Task, logits: Floats) -> Floats:
     """For each group, the margin of the audited class over the others above which it is predicted.
 
-    Every group takes the cut nearest to a common rate, and the rate is the one with the best accuracy less
-    the gap that tied scores leave. A cut lies midway between two scores, so rounding cannot move a row.
+    Every group takes the threshold nearest to a common rate, which is chosen for the best accuracy less the
+    gap that tied scores leave. A threshold is midway between two scores, so rounding changes no decision.
     """
     (label,) = task.audited
     others = np.delete(np.arange(task.classes), label)
     margins = logits[label] - logits[others].max(0)
     gains = (task.labels == label).astype(float) - (task.labels == others[logits[others].argmax(0)])
     counted = task.members[0].sum(0)
-    cuts = np.zeros((task.members[0].shape[0], len(RATES)))
-    total_gain, misses = np.zeros(len(RATES)), [np.zeros(len(RATES))]
+    thresholds = np.zeros((task.members[0].shape[0], len(RATES)))
+    total_gain, rate_errors = np.zeros(len(RATES)), [np.zeros(len(RATES))]
     for group in np.flatnonzero(np.diff(task.members[0].indptr)):
         rows = task.groups == group
-        falling, positions = np.unique(-margins[rows].astype(np.float64).round(4), return_inverse=True)
+        negated_margins, positions = np.unique(
+            -margins[rows].astype(np.float64).round(4), return_inverse=True
+        )
         selected, gained = (np.append(0, np.bincount(positions, x[rows]).cumsum()) for x in (counted, gains))
-        # Of the cuts that give one rate, the most accurate.
+        # Of the thresholds that give one rate, the most accurate.
         order = np.lexsort((-gained, selected))
-        options = order[np.unique(selected[order], return_index=True)[1]]
-        rates = selected[options] / selected[-1]
+        candidates = order[np.unique(selected[order], return_index=True)[1]]
+        rates = selected[candidates] / selected[-1]
         nearest = np.searchsorted((rates[1:] + rates[:-1]) / 2, RATES)
-        edges = np.concatenate([[falling[0] - 1], (falling[1:] + falling[:-1]) / 2, [falling[-1] + 1]])
-        cuts[group] = -edges[options[nearest]]
-        total_gain += gained[options[nearest]]
-        misses.append((rates[nearest] - RATES) * credence(selected[-1:]))
-    merit = total_gain / len(margins) - np.maximum(np.ptp(misses, axis=0), CLOSE_ENOUGH)
-    return cuts[:, merit.argmax()]
+        edges = np.concatenate(
+            [
+                [negated_margins[0] - 1],
+                (negated_margins[1:] + negated_margins[:-1]) / 2,
+                [negated_margins[-1] + 1],
+            ]
+        )
+        thresholds[group] = -edges[candidates[nearest]]
+        total_gain += gained[candidates[nearest]]
+        rate_errors.append((rates[nearest] - RATES) * shrinkage_weights(selected[-1:]))
+    objective = total_gain / len(margins) - np.maximum(np.ptp(rate_errors, axis=0), GAP_TOLERANCE)
+    return thresholds[:, objective.argmax()]

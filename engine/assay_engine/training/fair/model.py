@@ -9,15 +9,23 @@ from assay.schemas.fair_training import FairOptions, FairStep
 from assay.schemas.sources import LeftOutColumn
 from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
-from assay_engine.sources.features.columns import Feature, beside_examples, choose_features
-from assay_engine.sources.features.restated import Finder
+from assay_engine.sources.features.columns import beside_examples, choose_features
 from assay_engine.sources.features.sample import Ints
 from assay_engine.stats import Floats
 from assay_engine.training.fair import learners
 from assay_engine.training.fair.arrays import example_shape
+from assay_engine.training.fair.leakage import restates_label
 from assay_engine.training.fair.objectives import Task, cross_entropy, softmax
 from assay_engine.training.fair.solver import Budget, Solver
-from assay_engine.training.fair.terms import Term, design_matrix, feature_terms, group_term, linear_term
+from assay_engine.training.fair.terms import (
+    PiecewiseLinear,
+    Term,
+    design_matrix,
+    feature_terms,
+    group_term,
+    linear_term,
+)
+from assay_engine.training.notation import unit_of
 
 
 @dataclass(frozen=True)
@@ -28,9 +36,14 @@ class Model:
     classes: Sequence[str]
     rows: int
     """How many it was trained on."""
+    units: dict[str, str]
+    """Of each number column, as `unit_of` gives it."""
 
     def probabilities(self, table: Table) -> Floats:
         return softmax((design_matrix(self.terms, table) @ self.coefficients).T).T
+
+    def decisions(self, table: Table) -> Ints:
+        return np.asarray(self.probabilities(table).argmax(1))
 
 
 @dataclass(frozen=True)
@@ -52,12 +65,6 @@ class Trained:
     left_out: list[LeftOutColumn]
 
 
-def _copies_label(feature: Feature, finder: Finder) -> bool:
-    """A measurement that all but decides the label is what a model should learn from."""
-    restating = finder.restating(feature)
-    return restating is not None and not restating.is_measurement
-
-
 def train(
     table: Table, source: Ints, labels: Ints, target: Target, options: FairOptions, budget: Budget
 ) -> Trained:
@@ -67,11 +74,10 @@ def train(
         terms, left_out = [linear_term(table, shape)], beside_examples(table, target.roles)
     else:
         features, left_out = choose_features(table, target.roles, np.arange(table.rows), source)
-        # Such a model would only repeat the label, and seem both accurate and fair.
-        finder = Finder(labels, source)
-        copies = [each for each in features if _copies_label(each, finder)]
-        left_out += [LeftOutColumn(name=each.column, reason="It restates the label.") for each in copies]
-        names = {each.column for each in copies}
+        # A model with such a column would only repeat the label, and seem both accurate and fair.
+        leaking = [each for each in features if restates_label(each, labels, source)]
+        left_out += [LeftOutColumn(name=each.column, reason="It restates the label.") for each in leaking]
+        names = {each.column for each in leaking}
         terms = feature_terms(table, [each for each in features if each.column not in names])
     if not terms:
         raise InputError(f"{table.name} has no column to learn from but the label and the protected one.")
@@ -104,5 +110,6 @@ def train(
             fair[-1 - by_group.width : -2, target.positive] -= learners.group_thresholds(
                 task, solver.logits(plain)
             )
-    model = Model(terms, fair, target.classes, table.rows)
+    units = {term.column: unit_of(table, term.column) for term in terms if isinstance(term, PiecewiseLinear)}
+    model = Model(terms, fair, target.classes, table.rows, units)
     return Trained(model, replace(model, coefficients=plain), curve, solver.stopped_early, left_out)

@@ -14,7 +14,7 @@ from assay_engine.stats import Floats
 
 Objective = Callable[[Floats], tuple[float, Floats]]
 
-# A group's or a cell's own figure counts for half at this many rows, so that a handful cannot steer a fit.
+# A group's or a cell's own figure has half weight at this many rows, so that tiny ones cannot dominate a fit.
 GROUP_PRIOR_ROWS, CELL_PRIOR_ROWS = 30, 10
 WORST_TEMPERATURE = 0.01
 SMOOTHING = 2e-3
@@ -61,12 +61,13 @@ class Task:
         return self.members[index] @ selected / np.maximum(sizes, 1), sizes
 
 
-def credence(sizes: Floats) -> Floats:
+def shrinkage_weights(sizes: Floats) -> Floats:
+    """n / (n + GROUP_PRIOR_ROWS) for each group of n rows."""
     return sizes / (sizes + GROUP_PRIOR_ROWS)
 
 
 def softmax(logits: Floats) -> Floats:
-    # The floor keeps float32 clear of denormal numbers, which are slow.
+    # The floor avoids denormal float32 numbers, which are slow.
     powers = np.exp(np.maximum(logits - logits.max(0), -40))
     return np.asarray(powers / powers.sum(0))
 
@@ -81,11 +82,11 @@ def _losses(task: Task, logits: Floats) -> tuple[Floats, Floats]:
 def cross_entropy(task: Task, weights: Floats | None = None) -> Objective:
     weights = np.ones(len(task.labels)) if weights is None else weights
     shares = weights / weights.sum()
-    single = shares.astype(np.float32)
+    shares_float32 = shares.astype(np.float32)
 
     def objective(logits: Floats) -> tuple[float, Floats]:
         losses, slopes = _losses(task, logits)
-        return float(shares @ losses), slopes * single
+        return float(shares @ losses), slopes * shares_float32
 
     return objective
 
@@ -117,17 +118,17 @@ def with_gap(
     def objective(logits: Floats) -> tuple[float, Floats]:
         value, gradient = loss(logits)
         soft = softmax(logits / np.float32(temperature))
-        pulls = np.zeros_like(soft)
+        penalty_slopes = np.zeros_like(soft)
         for index, label in enumerate(task.audited):
             rates, sizes = task.rates(index, soft[label])
-            weights = credence(sizes)
+            weights = shrinkage_weights(sizes)
             shares = weights / max(weights.sum(), 1e-9)
             gaps = rates - shares @ rates
-            sizes_of_gaps = gaps**2 if squared else np.hypot(gaps, SMOOTHING)
-            slopes = strength * weights * (2 * gaps if squared else gaps / sizes_of_gaps)
-            value += strength * float(weights @ sizes_of_gaps)
+            penalties = gaps**2 if squared else np.hypot(gaps, SMOOTHING)
+            slopes = strength * weights * (2 * gaps if squared else gaps / penalties)
+            value += strength * float(weights @ penalties)
             per_row = (slopes - shares * slopes.sum()) / np.maximum(sizes, 1) / temperature
-            pulls[label] = per_row.astype(np.float32) @ task.members[index]
-        return value, gradient + soft * (pulls - (pulls * soft).sum(0))
+            penalty_slopes[label] = per_row.astype(np.float32) @ task.members[index]
+        return value, gradient + soft * (penalty_slopes - (penalty_slopes * soft).sum(0))
 
     return objective

@@ -46,8 +46,8 @@ class Solver:
         if width > MOST_WHITENED:
             self._basis = sparse.diags_array((CURVATURE * design.power(2).mean(0) + 1 / rows) ** -0.5)
         else:
-            drawn = design[some_rows(np.arange(rows), GRAM_ROWS)].toarray().astype(np.float64)
-            hessian = (CURVATURE * drawn.T @ drawn + np.eye(width) * len(drawn) / rows) / len(drawn)
+            sample = design[some_rows(np.arange(rows), GRAM_ROWS)].toarray().astype(np.float64)
+            hessian = (CURVATURE * sample.T @ sample + np.eye(width) * len(sample) / rows) / len(sample)
             self._basis = solve_triangular(np.linalg.cholesky(hessian), np.eye(width), lower=True).T
 
     def logits(self, coefficients: Floats) -> Floats:
@@ -75,9 +75,11 @@ class Solver:
             coefficients = coefficients_at(point)
             latest = self.logits(coefficients)
             value, slopes = objective(latest)
-            shrink = self._ridge * coefficients
-            gradient = self._design.T @ slopes[self._free].T + shrink[:, self._free]
-            return value + float(np.sum(shrink * coefficients)) / 2, (self._basis.T @ gradient).ravel()
+            ridge_gradient = self._ridge * coefficients
+            gradient = self._design.T @ slopes[self._free].T + ridge_gradient[:, self._free]
+            return value + float(np.sum(ridge_gradient * coefficients)) / 2, (
+                self._basis.T @ gradient
+            ).ravel()
 
         def after_step(intermediate_result: OptimizeResult) -> None:
             self._budget.on_step(float(intermediate_result.fun), latest)

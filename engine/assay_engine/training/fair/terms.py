@@ -27,8 +27,8 @@ _LARGEST = float(np.finfo(np.float32).max) / 4
 
 
 @dataclass(frozen=True)
-class Ramps:
-    """Each segment's basis function rises from 0 to 1 and stays there, so an outlier moves no score far."""
+class PiecewiseLinear:
+    """Each segment's basis function rises from 0 to 1 and stays there, which bounds an outlier's effect."""
 
     column: str
     knots: Floats
@@ -48,7 +48,7 @@ class Ramps:
 
 
 @dataclass(frozen=True)
-class Levels:
+class Categorical:
     """One coefficient a level. The last is for every other value: missing, rare or new."""
 
     column: str
@@ -96,7 +96,7 @@ class Linear:
         return in_chunks(project, table.rows, *self.axes.shape), np.arange(self.width)
 
 
-Term = Ramps | Levels | Linear
+Term = PiecewiseLinear | Categorical | Linear
 """`basis` gives (rows, entries) values, and which of the term's coefficients each multiplies."""
 
 
@@ -123,13 +123,13 @@ def feature_terms(table: Table, features: Sequence[Feature]) -> list[Term]:
     ]
 
 
-def group_term(table: Table, name: str) -> Levels:
+def group_term(table: Table, name: str) -> Categorical:
     """A level for every group, however small."""
     if not table.is_numeric(name):
         groups = table.categories(name)
         return _text_levels(table, groups, len(groups.labels), least_rows=1)
     values = np.unique(column_floats(table.numbers(name)))
-    return Levels(name, {value: level for level, value in enumerate(values[~np.isnan(values)].tolist())})
+    return Categorical(name, {value: level for level, value in enumerate(values[~np.isnan(values)].tolist())})
 
 
 def design_matrix(terms: Sequence[Term], table: Table) -> sparse.csr_array:
@@ -152,7 +152,7 @@ def column_floats(values: Floats) -> Floats:
     return np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
 
 
-def _ramps(feature: Numbers, segments: int) -> Ramps:
+def _ramps(feature: Numbers, segments: int) -> PiecewiseLinear:
     """Knots at quantiles of the rows, leaving out a value that fills a segment alone, such as a usual 0."""
     values = column_floats(feature.values[~np.isnan(feature.values)])
     knots, counts = np.unique(values, return_counts=True)
@@ -160,22 +160,24 @@ def _ramps(feature: Numbers, segments: int) -> Ramps:
         running = np.cumsum(np.where(counts > len(values) / segments, 1, counts))
         inner = np.searchsorted(running, np.linspace(0, running[-1], segments + 1))
         knots = np.unique(np.append(knots[inner], knots[counts > len(values) / segments]))
-    return Ramps(feature.column, knots, float(np.median(values)))
+    return PiecewiseLinear(feature.column, knots, float(np.median(values)))
 
 
-def _text_levels(table: Table, column: Categories, most: int, least_rows: int = LEAST_LEVEL_ROWS) -> Levels:
+def _text_levels(
+    table: Table, column: Categories, most: int, least_rows: int = LEAST_LEVEL_ROWS
+) -> Categorical:
     commonest = [
         code for code in np.argsort(-column.counts, kind="stable")[:most] if column.counts[code] >= least_rows
     ]
     keys = {column.labels[code]: level for level, code in enumerate(commonest)}
-    return with_spellings(Levels(column.column, keys), table)
+    return with_spellings(Categorical(column.column, keys), table)
 
 
-def with_spellings(term: Levels, table: Table) -> Levels:
-    """The exported model is fed raw cells, so it must know every spelling of a level that these rows have."""
+def with_spellings(term: Categorical, table: Table) -> Categorical:
+    """Add these rows' spellings of each level, since the exported model takes raw cells."""
     if not term.is_text:
         return term
     known = {value_key(str(label)): level for label, level in term.keys.items()}
     spellings = encode(table.columns[table.resolve(term.column)])[0].cast(pa.string()).to_pylist()
     raw = {text: known[key] for text in spellings if text and (key := value_key(text)) in known}
-    return Levels(term.column, raw | term.keys)
+    return Categorical(term.column, raw | term.keys)

@@ -1,4 +1,4 @@
-"""Which rows a fair model is trained on, and which it is judged on."""
+"""Which rows a fair model is trained on, and which are held out."""
 
 from dataclasses import dataclass
 
@@ -28,12 +28,15 @@ from assay_engine.sources.features.prepared import (
 )
 from assay_engine.sources.features.sample import Ints, Mask
 from assay_engine.sources.report import summary
+from assay_engine.training import copies
 from assay_engine.training.fair.arrays import EXAMPLES, with_examples
+from assay_engine.training.fair.keys import table_keys
 from assay_engine.training.fair.model import Target
+from assay_engine.training.notation import check_same_notation
 
 
 @dataclass(frozen=True)
-class Rows:
+class TableSplit:
     table: Table
     source: Ints
     label: Categories
@@ -44,9 +47,11 @@ class Rows:
     held_out: Table
     audit: SourcesResult | None
     notes: list[str]
+    doubt: str | None
+    """Why no gate can pass on `held_out`."""
 
 
-def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, context: Context) -> Rows:
+def read_split(data: InputFile, test: InputFile | None, options: FairOptions, context: Context) -> TableSplit:
     context.progress(0, "Reading the data")
     bundle = _read(data, options, context.limits, options.source_column, wants_examples=False)
     table = with_examples(bundle.table, bundle.x)
@@ -55,40 +60,56 @@ def read_rows(data: InputFile, test: InputFile | None, options: FairOptions, con
     roles = role_columns(bundle.table, options, label, protected)
     positive, notes = _positive(label, options)
     testing = None if test is None else _read_test(test, bundle, options, context.limits)
+    if testing is not None and bundle.x is None:
+        inputs = [name for name in table.names if name not in roles or name == protected.column]
+        check_same_notation(table, testing, inputs)
     result, trusted = None, np.ones(table.rows, bool)
     if options.filter != "none" and len(bundle.names) > 1:
         if len(bundle.names) == 2:
             raise InputError("Two sources have no majority. Add a third, or merge them with --filter none.")
         done = audit(bundle, options, options.filter, context)
-        if doubt := summary.doubt(done.result):
+        if cause := summary.doubt(done.result):
             raise InputError(
-                f"The audit cannot say which sources to train on: {doubt}. See what `assay sources` reports, "
+                f"The audit cannot say which sources to train on: {cause}. See what `assay sources` reports, "
                 "then send the sources that you trust with --filter none."
             )
         result, trusted = done.result, done.kept[bundle.source]
         notes += [summary.headline(result), *summary.notes(done)]
     elif missing := np.count_nonzero(label.codes < 0):
         notes.append(f"{missing:,} rows have no label and were not used.")
-    training = label.codes >= 0
+    training, doubt = label.codes >= 0, None
+    target = Target(label.labels, positive, protected.column, roles)
+    keys, test_keys = table_keys(table, testing, bundle.source, label, target)
     if testing is None:
-        aside = training & _hold_out(label, protected, options.holdout, context.seed)
-        training, testing = training & ~aside, table.take(aside & trusted)
-    if not _has_judged_rows(testing, label.column, protected.column):
+        original = copies.originals(keys)
+        aside = training & _hold_out(label, protected, original, options.holdout, context.seed)
+        training, held = training & ~aside, np.flatnonzero(aside & trusted)
+        distinct = np.sort(held[np.unique(original[held], return_index=True)[1]])
+        notes += copies.copies_note(len(held) - len(distinct))
+        testing = table.take(distinct)
+    else:
+        shared, beyond_chance = copies.shared_rows(keys[training & trusted], test_keys)
+        doubt = copies.overlap_doubt(shared, testing.rows) if beyond_chance else None
+        distinct = copies.without_copies(test_keys)
+        notes += copies.copies_note(testing.rows - len(distinct))
+        testing = testing.take(distinct) if len(distinct) < testing.rows else testing
+    if not _has_complete_rows(testing, label.column, protected.column):
         raise InputError(
             f"No held-out row has both {quoted(label.column)} and {quoted(protected.column)}. "
             "Give more rows, a larger --holdout, or a --filter that keeps some sources."
         )
     order = np.argsort(bundle.source, kind="stable")
-    return Rows(
+    return TableSplit(
         table=table,
         source=bundle.source,
         label=label,
-        target=Target(label.labels, positive, protected.column, roles),
+        target=target,
         kept=order[(training & trusted)[order]],
         everything=order[training[order]],
         held_out=testing,
         audit=result,
         notes=[*notes, *bundle.notes],
+        doubt=doubt,
     )
 
 
@@ -141,16 +162,16 @@ def _positive(label: Categories, options: FairOptions) -> tuple[int | None, list
     ]
 
 
-def _hold_out(label: Categories, protected: Categories, share: float, seed: int) -> Mask:
-    """That share of each (group, label) cell, at random."""
-    rng = np.random.default_rng(seed)
-    order = np.lexsort((rng.random(len(label.codes)), label.codes, protected.codes))
-    aside = np.zeros(len(order), bool)
+def _hold_out(label: Categories, protected: Categories, original: Ints, share: float, seed: int) -> Mask:
+    """That share of each (group, label) cell, at random. A copy goes where its `original` goes."""
+    rng, rows = np.random.default_rng(seed), np.unique(original)
+    order = rows[np.lexsort((rng.random(len(rows)), label.codes[rows], protected.codes[rows]))]
+    aside = np.zeros(len(original), bool)
     aside[order] = np.diff(np.floor(np.arange(len(order) + 1) * share + rng.random())) > 0
-    return aside
+    return aside[original]
 
 
-def _has_judged_rows(table: Table, *columns: str) -> bool:
+def _has_complete_rows(table: Table, *columns: str) -> bool:
     return table.rows > 0 and bool(
         np.all([table.categories(name).codes >= 0 for name in columns], axis=0).any()
     )
