@@ -1,24 +1,28 @@
-"""The `assay` command. Only the command that was asked for is imported, which keeps every start quick."""
+"""The `assay` command. Only the command that was asked for is imported, which keeps every start quick.
+
+This module imports no third-party library, so that earlier results are cleared at once.
+"""
 
 import atexit
-import functools
+import errno
 import gc
 import io
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 from types import FrameType
-from typing import Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING
 
 from assay.commands.streams import complain
 from assay.errors import AssayError, InputError, ServiceError
 from assay.kinds import KINDS, TRAIN
+
+if TYPE_CHECKING:
+    import typer
 
 JOBS = {kind.command: kind for kind in KINDS}
 # Each command's place in `assay.commands`, and its line in the help. What is there is a function with typer's
@@ -69,15 +73,15 @@ def main() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit code. Only a failed gate gives 1."""
     try:
+        _clear_earlier(arguments)
         with _head_start(arguments):
-            _clear_earlier(arguments)
-            command = typer.main.get_command(build(arguments))
-            _guard_callbacks(command)
-            command.main(list(arguments), prog_name="assay")
+            from assay.commands.application import parse_and_run
+
+            parse_and_run(build(arguments), arguments)
     except SystemExit as exit:
         return int(exit.code or 0)
     except (Exception, KeyboardInterrupt) as error:
-        return _explain(error)
+        return explain(error)
     return 0
 
 
@@ -95,82 +99,23 @@ def _head_start(arguments: Sequence[str]) -> AbstractContextManager[None]:
 
 def _clear_earlier(arguments: Sequence[str]) -> None:
     if "--help" not in arguments and any(word.startswith("--") for word in arguments[1:]):
-        from assay.commands.earlier import clear_earlier
-
-        clear_earlier(arguments)
-
-
-def load(name: str) -> Any:
-    if name in JOBS:
-        from assay.commands.job_command import JobCommand
-
-        return JobCommand(JOBS[name]).function
-    return resolve_name(f"assay.commands.{COMMANDS[name][0]}")
+        clear = "assay.commands.earlier:clear_earlier"
+        try:
+            resolve_name(clear)(arguments)
+        except KeyboardInterrupt:
+            # An interrupt must not leave the clearing half done.
+            resolve_name(clear)(arguments)
+            raise
 
 
-def build(arguments: Sequence[str]) -> typer.Typer:
-    """The application, in which every command but the one in `arguments` is only its line of help."""
-    # Plain help: rich's costs more than the rest of the start, and would read brackets as markup.
-    root = typer.Typer(
-        help=ABOUT, epilog=EXIT_CODES, add_completion=False, no_args_is_help=True, rich_markup_mode=None
-    )
-    groups = {"": root} | {
-        name: typer.Typer(help=line, no_args_is_help=True) for name, line in GROUPS.items()
-    }
-    for name, (_, line) in COMMANDS.items():
-        group, _, word = name.rpartition(" ")
-        if name.split() != list(arguments[: len(name.split())]):
-            groups[group].command(word, short_help=line)(_not_loaded)
-        elif isinstance(command := load(name), typer.Typer):
-            groups[group].add_typer(command, name=word, help=line, no_args_is_help=True)
-        else:
-            groups[group].command(word)(command)
-    for name in GROUPS:
-        root.add_typer(groups[name], name=name)
-    if "--version" in arguments or "--help" in arguments:
-        root.callback()(_root_options)
-    return root
+def build(arguments: Sequence[str]) -> "typer.Typer":
+    from assay.commands.application import build_application
+
+    return build_application(arguments)
 
 
-def _not_loaded() -> None:
-    raise InputError("Put the command first, as in `assay robustness ...`.")
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"assay {version('assay')}")
-        raise typer.Exit
-
-
-def _root_options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
-
-
-def _guard_callbacks(command: Any) -> None:
-    """Catch errors before typer does: it would end several of them with 1, which means a failed gate."""
-    for subcommand in getattr(command, "commands", {}).values():
-        _guard_callbacks(subcommand)
-    if command.callback:
-        command.callback = functools.partial(_guarded, command.callback)
-
-
-def _guarded(callback: Callable[..., object], /, **values: object) -> None:
-    try:
-        callback(**values)
-    except (typer.Exit, typer.BadParameter):
-        raise
-    except (Exception, KeyboardInterrupt) as error:
-        raise typer.Exit(_explain(error)) from error
-
-
-def _explain(error: BaseException) -> int:
-    if isinstance(error, KeyboardInterrupt | typer.Abort):
+def explain(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
         complain("Interrupted.")
         return 128 + (signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT)
     if isinstance(error, AssayError):
@@ -178,6 +123,9 @@ def _explain(error: BaseException) -> int:
         return error.exit_code
     if isinstance(error, OSError) and error.filename:
         complain(f"Error: cannot use {error.filename}: {error.strerror}.")
+        return InputError.exit_code
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        complain(f"Error: cannot write the output: {error.strerror}.")
         return InputError.exit_code
     complain("".join(traceback.format_exception(error)))
     return ServiceError.exit_code

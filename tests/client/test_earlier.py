@@ -1,5 +1,8 @@
 """A run that fails leaves no earlier pass in its outputs, and destroys no input."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -118,3 +121,34 @@ def test_two_lists_of_audits_share_a_folder(assay):
     Path("other.toml").write_text(TOML.replace("fairness.a", "fairness.b"))
     assert [assay("check", name, "--output", "out").code for name in ("assay.toml", "other.toml")] == [0, 0]
     assert {"out/fairness.a/report.json", "out/fairness.b/report.json"} <= set(saved())
+
+
+def test_the_pass_is_gone_before_any_slow_import(assay):
+    assert assay(*AUDIT, *OUTPUTS).code == 0
+    script = """
+import os, sys
+slow = {"typer", "pydantic", "httpx", "numpy"}
+sys.addaudithook(lambda event, values: event == "import" and values[0] in slow and os._exit(9))
+from assay.cli import main
+main()
+"""
+    assert subprocess.run([sys.executable, "-c", script, *AUDIT, *OUTPUTS], check=False).returncode == 9
+    assert [Path(name).read_text() for name in ("page", "cases", "summary")] == [""] * 3
+    assert saved() == []
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="Needs a device that is always full.")
+def test_a_full_stdout_is_an_error_without_a_traceback():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "assay", *AUDIT, *OUTPUTS]
+        ran = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert ran.returncode == 2
+    assert ran.stderr.splitlines()[-1] == "Error: Cannot write to standard output: No space left on device."
+    assert_no_pass()
+
+
+@pytest.mark.parametrize("text", ["[fairness.a", TOML.replace("decisions.csv", "missing.csv")])
+def test_check_prints_json_even_if_no_audit_runs(assay, text):
+    Path("assay.toml").write_text(text)
+    ran = assay("check", "--json")
+    assert (ran.code, json.loads(ran.out)["verdict"]) == (2, "error")

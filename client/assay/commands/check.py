@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, product
 from pathlib import Path
@@ -47,25 +48,40 @@ def check(
     the file. The exit code is the worst: bad input, a service error, a failed gate, inconclusive, passed.
     --html, --junit and --markdown each hold all the audits; --output makes a folder for each.
     """
-    outputs.prepare([file])
-    with recording_errors(file.name, outputs):
-        orders = read_audits(file)
-    inputs = tuple(path for order in orders.values() for path in local_paths(order.inputs))
-    outputs.prepare(inputs)
+    with _errors_as_json(outputs):
+        outputs.prepare([file])
+        with recording_errors(file.name, outputs):
+            orders = read_audits(file)
+        inputs = tuple(path for order in orders.values() for path in local_paths(order.inputs))
+        outputs.prepare(inputs)
     if outputs.output:
         # Another list may have saved an audit of the same name here.
         for title, format in product(orders, SAVED_FORMATS):
             (outputs.output / title / f"report.{format}").unlink(missing_ok=True)
-    with recording_errors(file.name, outputs), Api(url) as api:
-        endings = api.run(orders, html=bool(outputs.html or outputs.output))
-        findings = {title: _finding(ending) for title, ending in endings.items()}
-        say(_as_json(api, findings) if outputs.json else _as_text(api, findings))
+    with recording_errors(file.name, outputs), ExitStack() as stack:
+        with _errors_as_json(outputs):
+            api = stack.enter_context(Api(url))
+            endings = api.run(orders, html=bool(outputs.html or outputs.output))
+            findings = {title: _finding(ending) for title, ending in endings.items()}
+            summary = _as_json(api, findings) if outputs.json else _as_text(api, findings)
+        say(summary)
         for format, path in outputs.files.items():
             path.write_text(_merged(api, findings, format), encoding="utf-8")
         if outputs.output:
             saved = (_save(api, title, it, outputs.output / title, inputs) for title, it in findings.items())
             earlier.record_saved(outputs.output, earlier.check_label(file), chain.from_iterable(saved))
     raise typer.Exit(_exit_code(findings))
+
+
+@contextmanager
+def _errors_as_json(outputs: Outputs) -> Iterator[None]:
+    """With --json, an error that comes before the summary is printed in its place."""
+    try:
+        yield
+    except (AssayError, OSError) as error:
+        if outputs.json:
+            say(json.dumps({"verdict": "error", "error": str(error), "audits": {}}, indent=2))
+        raise
 
 
 def _finding(ending: Job | AssayError) -> Finding:

@@ -13,14 +13,15 @@ from contextlib import suppress
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from assay.commands.merging import error_document
 from assay.kinds import KINDS
-from assay.schemas.resources import ReportFormat
+
+if TYPE_CHECKING:
+    from assay.schemas.resources import ReportFormat
 
 UNFINISHED = "This run gave no report: its command line was refused, or it was stopped. Its log says why."
-SUFFIXES: dict[ReportFormat, tuple[str, ...]] = {
+SUFFIXES: dict["ReportFormat", tuple[str, ...]] = {
     "html": (".html", ".htm"),
     "junit": (".xml",),
     "markdown": (".md", ".markdown"),
@@ -50,22 +51,29 @@ def clear_earlier(arguments: Sequence[str]) -> None:
     lists = [Path(word) for word in others if os.path.isfile(word) or word.endswith(".toml")]  # noqa: PTH113
     audits = next(iter(lists), Path("assay.toml"))
     named = _resolved(others, Path()) | (_named_in(audits) if words[0] == "check" else set())
+    emptied: list[tuple[Path, ReportFormat]] = []
     for option, path, spelt_right in outputs:
         # The command itself reports a place that cannot be used.
         with suppress(OSError):
             if option == "output":
                 _clear_folder(path, words[0], audits, named)
-            elif spelt_right or _is_ours(path):
-                _clear_file(path, cast(ReportFormat, option), named)
+            elif (spelt_right or _is_ours(path)) and _is_result(path, cast("ReportFormat", option), named):
+                path.write_bytes(b"")
+                emptied.append((path, cast("ReportFormat", option)))
+    # Imported only once every pass is gone, since it loads the schemas.
+    from assay.commands.merging import error_document
+
+    for path, format in emptied:
+        with suppress(OSError):
+            path.write_text(error_document(format, "assay", UNFINISHED), encoding="utf-8")
 
 
-def _clear_file(path: Path, format: ReportFormat, named: set[Path]) -> None:
+def _is_result(path: Path, format: "ReportFormat", named: set[Path]) -> bool:
     by_name = path.suffix.lower() in SUFFIXES[format] and not _is_input(path, named)
     # Not a pipe or a device, whose reader would get two documents.
-    if (by_name and (path.is_file() or not path.exists())) or (
+    return (by_name and (path.is_file() or not path.exists())) or (
         _is_ours(path) and path.resolve() not in named
-    ):
-        path.write_text(error_document(format, "assay", UNFINISHED), encoding="utf-8")
+    )
 
 
 def may_replace(path: Path) -> bool:
