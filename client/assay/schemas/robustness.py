@@ -10,6 +10,7 @@ from assay.schemas.model_reading import ModelOptions
 
 Norm = Literal["l2", "linf"]
 Status = Literal["certified", "unknown", "broken", "misclassified"]
+Stopped = Literal["finished", "gate_settled", "dried_up", "allowance", "budget"]
 DEFAULT_L2_EPS = (36 / 255, 72 / 255, 108 / 255, 1.0)
 DEFAULT_BUDGET = 300.0
 
@@ -61,8 +62,11 @@ class RobustnessOptions(ModelOptions, ExampleOptions):
     """Run only the proofs, or only the attack."""
     min_certified: float | None = Field(None, ge=0, le=1)
     """Fail unless at least this share of the examples is certified at every eps."""
-    budget: float = Field(DEFAULT_BUDGET, gt=0, le=7 * 86_400)
-    """Seconds for proofs and attacks. What is undecided by then is reported as unknown."""
+    budget: float | None = Field(None, gt=0, le=7 * 86_400)
+    """Seconds for proofs and attacks; what is undecided by then is unknown. Left out, the job stops once
+    the gate is settled or decisions have dried up, and after 300 at most."""
+    branch: bool = True
+    """Whether branch and bound works on what the bounds and the attack leave unknown."""
     label: str | None = Field(None, min_length=1, max_length=1000)
     """The label column of a table."""
     frozen: list[str] = Field([], max_length=20_000)
@@ -87,6 +91,11 @@ class RobustnessOptions(ModelOptions, ExampleOptions):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"the range of {feature!r} ends below its start")
         return self
+
+    @property
+    def seconds(self) -> float:
+        """The most that proofs and attacks may take."""
+        return self.budget or DEFAULT_BUDGET
 
     @property
     def radii(self) -> list[float]:
@@ -161,6 +170,21 @@ class ModelSummary(Record):
     """The narrowest floating-point type that the file computes in."""
 
 
+class Branching(Record):
+    """What branch and bound did. A case is one example at one eps."""
+
+    stopped: Stopped
+    """Nothing was left that it could decide; the gate was settled; decisions had dried up; a job with no
+    gate and no budget had had its allowance; or the budget ran out."""
+    proved: int
+    broken: int
+    """Cases."""
+    likely_decisions: int | None
+    """A forecast of how many more cases `suggested_budget` would decide; null if none was tried."""
+    suggested_budget: float | None
+    """Seconds; null where more time is unlikely to help."""
+
+
 class RobustnessResult(Record):
     norm: Norm
     examples: int
@@ -179,6 +203,8 @@ class RobustnessResult(Record):
     """The one side that was run. The other's counts are 0 as it was not run, and measure nothing."""
     timed_out: bool = False
     """The budget ran out, so more time may decide some of the unknown."""
+    branching: Branching | None = None
+    """Null where branch and bound was turned off or does not apply."""
     threat_model: str
     """The changes that were allowed, in a sentence."""
     arithmetic: str | None = None

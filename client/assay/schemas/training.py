@@ -13,7 +13,14 @@ AolPreset = Literal["dense", "conv", "small", "medium", "large"]
 OrdinaryPreset = Literal["dense", "conv"]
 Augmentation = Literal["none", "shift", "photo"]
 DEFAULT_SECONDS = 60.0
+DEFAULT_TEST_BUDGET = 60.0
 WEEK = 7 * 86_400
+
+
+class _Evaluation(RobustnessOptions):
+    @property
+    def seconds(self) -> float:
+        return self.budget or DEFAULT_TEST_BUDGET
 
 
 class TrainingOptions(ExampleOptions):
@@ -45,8 +52,9 @@ class TrainingOptions(ExampleOptions):
     """Examples in one step. The default suits the data and the device."""
     min_certified: float | None = Field(None, ge=0, le=1)
     """Fail unless at least this share of the held-out examples is certified at every eps."""
-    test_budget: float = Field(60.0, gt=0, le=WEEK)
-    """Seconds for the proofs and attacks on the held-out examples, after training."""
+    test_budget: float | None = Field(None, gt=0, le=WEEK)
+    """Seconds for the proofs and attacks on the held-out examples, after training. Left out, they take 60 at
+    most, and branch and bound runs only while a gate is open."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -60,7 +68,8 @@ class TrainingOptions(ExampleOptions):
     def evaluation(self) -> RobustnessOptions:
         """The robustness job that judges the exported model."""
         shared = self.model_dump(include=set(RobustnessOptions.model_fields))
-        return RobustnessOptions(**shared, budget=self.test_budget)
+        wanted = self.min_certified is not None or self.test_budget is not None
+        return _Evaluation(**shared, budget=self.test_budget, branch=wanted)
 
 
 class AolOptions(TrainingOptions):

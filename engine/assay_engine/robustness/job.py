@@ -68,6 +68,7 @@ def assess(
         classes=tally.class_results(findings, names, curve, status),
         only=options.only,
         timed_out=findings.timed_out and bool((status == tally.UNKNOWN).any()),
+        branching=findings.branching,
         threat_model=threat.describe(examples, options),
         arithmetic=_arithmetic(findings, matched.model),
         self_checked=findings.self_checked,
@@ -80,7 +81,7 @@ def assess(
     skill = measure_skill(examples.y, findings.predicted.numpy(), result.model.classes)
     with np.errstate(over="ignore"):
         flaw = verdict.lack_of_skill(skill, result, matched)
-    checks = verdict.gate(result, options.min_certified, flaw)
+    checks = verdict.gate(result, findings, options.min_certified, flaw)
     notes = list(verdict.caveats(result, findings, skill, matched, options, advice))
     return Outcome(result, verdict.headline(result, findings, skill, flaw, checks, advice), checks, notes)
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from assay.schemas.robustness import RobustnessOptions
+from assay.schemas.robustness import Branching, RobustnessOptions
 from assay_engine.attack.counterexamples import Counterexamples
 from assay_engine.attack.margins import Margins
 from assay_engine.attack.region import Region
@@ -23,9 +23,11 @@ from assay_engine.attack.staged import INSIDE, Attack
 from assay_engine.errors import SoundnessError
 from assay_engine.job import Context
 from assay_engine.models.network.graph import Network
+from assay_engine.robustness.branching import METHOD, BranchingStage
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.precision.file_precision import FilePrecision
 from assay_engine.robustness.precision.file_rounding import ATTACK_SLACK, NEGLIGIBLE, PROOF_SLACK
+from assay_engine.verification.branching.brancher import Brancher
 from assay_engine.verification.certifier import Certifier
 from assay_engine.verification.stage import OutOfTimeError, Stage, check_deadline
 
@@ -59,6 +61,9 @@ class Findings:
     """How many lost all of theirs to its rounding."""
     timed_out: bool = False
     self_checked: int = 0
+    branching: Branching | None = None
+    unbroken: list[int] = field(default_factory=list)
+    """At each eps, how many examples more work could at best certify."""
 
     @property
     def correct(self) -> Tensor:
@@ -96,12 +101,13 @@ class Plan:
         self.attack = Attack(self._inputs, clean, self.curve, found, context.seed)
         self.started = self.deadline = time.monotonic()
         self.done = 0.1
+        self.brancher: Brancher | None = None
 
     def run(self) -> Findings:
         stages = self._stages()
         # Bounding a large network cannot be cut short, and must not leave the examples no time.
         self.started = time.monotonic()
-        self.deadline = self.started + self.options.budget
+        self.deadline = self.started + self.options.seconds
         on_labels = self.matched.model.unbounded_decision is not None
         attack = self.attack.run_on_labels if on_labels else self.attack.run
         attack = self.attack.probe if self.options.only == "certify" else attack
@@ -115,6 +121,10 @@ class Plan:
             self.findings.timed_out |= not self._attack(attack, 1, 0.95)
         if self.options.only != "certify":
             self.findings.attacked = self.attack.searched(on_labels=on_labels)
+        if self.brancher:
+            self._branch(self.brancher)
+        distance = self.findings.counterexamples.distance
+        self.findings.unbroken = [int((distance > eps).sum()) for eps in self.options.radii]
         self.findings.may_overflow = int(self.precision.may_overflow.sum())
         self.findings.imprecise = int((self.precision.lost >= 1).sum())
         self._self_check()
@@ -166,6 +176,7 @@ class Plan:
         )
         findings.lipschitz_bound, findings.obstacle = certifier.lipschitz_bound, certifier.obstacle
         findings.limitation = certifier.limitation
+        self.brancher = certifier.brancher if self.options.branch and self.curve else None
         return certifier.stages
 
     def _prove(self, stage: Stage, done: float) -> None:
@@ -187,6 +198,16 @@ class Plan:
         findings.radii[stage.method] = self.attack.proved = radius
         self.done = done
 
+    def _branch(self, brancher: Brancher) -> None:
+        findings, radius = self.findings, self.findings.radius.clone()
+        tolerance = ATTACK_SLACK * self.rounding.usual
+        stage = BranchingStage(
+            brancher, self.precision, findings.counterexamples, radius, self._inputs, self.options, tolerance
+        )
+        findings.branching = stage.run(self.deadline, lambda: self._report(f"Proving ({METHOD})"))
+        findings.radii[METHOD] = self.attack.proved = radius
+        findings.timed_out |= findings.branching.stopped == "budget"
+
     def _attack(self, attack: Callable[[Search], None], share: float, done: float) -> bool:
         """Whether it finished within its share of the time left."""
         now = time.monotonic()
@@ -206,7 +227,7 @@ class Plan:
         return True
 
     def _report(self, message: str) -> None:
-        spent = (time.monotonic() - self.started) / self.options.budget
+        spent = (time.monotonic() - self.started) / self.options.seconds
         self.context.progress(min(max(self.done, spent), 0.99), message)
 
     def _self_check(self) -> None:

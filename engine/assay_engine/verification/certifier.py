@@ -12,6 +12,7 @@ from assay_engine.verification.bounds.hidden_bounds import Refiner
 from assay_engine.verification.bounds.local import LocalStage, Setting, leave_as_they_are
 from assay_engine.verification.bounds.local_ellipsoids import Sectors
 from assay_engine.verification.bounds.margin_bounds import MarginBounds
+from assay_engine.verification.branching.brancher import Brancher, can_branch
 from assay_engine.verification.lipschitz.global_bound import NoBoundError, layer_norms, node_bounds
 from assay_engine.verification.lipschitz.margin import MarginStage, head_gram
 from assay_engine.verification.lipschitz.norms import SMALLEST_BOUND
@@ -57,6 +58,8 @@ class Certifier:
         self.limitation: str | None = None
         self.lipschitz_bound: float | None = None
         self.stages: tuple[Stage, ...] = ()
+        self.brancher: Brancher | None = None
+        """For what the stages leave unknown, if the network is small enough."""
         lowers = can_lower(network)
         steepest *= _BALLS_REACH if lowers and region.norm == "l2" else 1
         try:
@@ -77,6 +80,7 @@ class Certifier:
             setting = _setting(network, norms, region, device, slack, dtype)
             grams += [] if setting.head is None else [setting.head.cpu()]
             local = _local_stages(setting)
+            self.brancher = Brancher(network, norms, region, device) if can_branch(network) else None
         margin = MarginStage(network.to(torch.float64, device), region, torch.stack(grams).to(device), slack)
         self.stages = (margin, *local)
 

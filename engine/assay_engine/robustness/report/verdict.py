@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from assay.schemas.base import Check, Verdict, overall_verdict
-from assay.schemas.robustness import CurvePoint, RobustnessOptions, RobustnessResult, format_eps
+from assay.schemas.robustness import Branching, CurvePoint, RobustnessOptions, RobustnessResult, format_eps
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.plan import Findings
 from assay_engine.robustness.report.chance import Skill, gives_another_class
 
 NORM_NAMES = {"l2": "L2", "linf": "L∞"}
+STOPPED = {
+    "gate_settled": "Branch and bound stopped once the gate was settled.",
+    "dried_up": "Branch and bound stopped once its decisions had dried up.",
+    "allowance": "With no gate and no budget, branch and bound ran only briefly.",
+    "budget": "Branch and bound stopped at the budget.",
+}
 ONE_CLASS = "the model gives every example the same class"
 
 
@@ -20,25 +26,33 @@ class Advice:
     near_chance_aside: str = " (check the normalisation and the layout)"
     near_chance: str = "Does it expect another normalisation (--mean and --std), layout or order of classes?"
     out_of_time: str = "Raise --budget."
+    budget_option: str = "--budget"
     little_proved: str = (
         "Ordinary networks are hard to certify: try a smaller --eps or, for L2, assay train aol."
     )
 
 
-def gate(result: RobustnessResult, minimum: float | None, flaw: str | None) -> list[Check]:
+def gate(
+    result: RobustnessResult, findings: Findings, minimum: float | None, flaw: str | None
+) -> list[Check]:
     """`flaw` is why robustness would show nothing about this model."""
     if minimum is None:
         return []
     checks = []
-    for point in result.curve:
+    for point, unbroken in zip(result.curve, findings.unbroken, strict=True):
         verdict: Verdict = "pass" if point.certified_accuracy.value >= minimum else "fail"
         detail = (
             f"{point.certified:,} of {result.examples:,} examples ({point.certified_accuracy.value:.1%}) "
             f"are certified, and the gate asks for {minimum * 100:g}%"
         )
-        if verdict == "fail" and result.timed_out and point.unbroken_accuracy.value >= minimum:
+        if (
+            verdict == "fail"
+            and (result.timed_out or result.branching)
+            and unbroken / result.examples >= minimum
+        ):
             verdict = "inconclusive"
-            detail += f"; time ran out with {point.unknown:,} unknown, which could meet it"
+            ending = "time ran out" if result.timed_out else "the search stopped"
+            detail += f"; {ending} with {unbroken - point.certified:,} unknown, which could meet it"
         if verdict == "pass" and flaw:
             verdict = "inconclusive"
             detail += f", but {flaw}, so that shows nothing"
@@ -140,9 +154,11 @@ def caveats(
 def _work_not_done(result: RobustnessResult, options: RobustnessOptions, advice: Advice) -> Iterator[str]:
     if result.timed_out:
         yield (
-            f"Time ran out after {options.budget:g} s, and what was undecided is unknown. "
+            f"Time ran out after {options.seconds:g} s, and what was undecided is unknown. "
             + advice.out_of_time
         )
+    if result.branching and any(point.unknown for point in result.curve):
+        yield from _more_time(result.branching, advice)
     missed = max(result.curve, key=lambda point: point.not_attacked)
     if result.only == "certify":
         yield "The attack was not run, so an example that is not certified is unknown."
@@ -153,6 +169,21 @@ def _work_not_done(result: RobustnessResult, options: RobustnessOptions, advice:
         )
     if result.only == "attack":
         yield "The proofs were not run, so an example that is not broken is unknown."
+
+
+def _more_time(branching: Branching, advice: Advice) -> Iterator[str]:
+    if branching.stopped == "finished":
+        return
+    why = STOPPED[branching.stopped]
+    if branching.suggested_budget:
+        yield (
+            f"{why} {advice.budget_option} {branching.suggested_budget:g} is likely to decide about "
+            f"{branching.likely_decisions:,} more of the unknown."
+        )
+    elif branching.likely_decisions is None:
+        yield f"{why} It had tried no example: {advice.budget_option} gives it time for the unknown."
+    else:
+        yield f"{why} Four times as long is likely to decide few or none of the unknown."
 
 
 def _lost_to_precision(findings: Findings, precision: str) -> Iterator[str]:

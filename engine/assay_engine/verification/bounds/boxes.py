@@ -7,6 +7,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from assay_engine.attack.region import Region
 from assay_engine.verification.bounds.ellipsoids import Gain
 from assay_engine.verification.bounds.relaxations import Lines, output_range, relax
 from assay_engine.verification.lipschitz.norms import ROUND_UP
@@ -32,6 +33,20 @@ class Boxes:
     middles: list[Tensor] = field(default_factory=list)
     radii: list[Tensor] = field(default_factory=list)
     """A block's output moves by its middle ± its radius."""
+
+    @classmethod
+    def around(
+        cls,
+        program: Program,
+        region: Region,
+        x: Tensor,
+        eps: Tensor,
+        gains: list[Gain] | None,
+        head: Tensor | None = None,
+    ) -> "Boxes":
+        """The input's box alone, for flat examples `x`. `Intervals` fills in the rest."""
+        down, up = (torch.minimum(program.columns(room), eps) for room in region.room(x))
+        return cls(eps, program.pre_activations(program.columns(x)), [-down], [up], {}, gains, head)
 
 
 Ends = list[tuple[Tensor, Tensor]]

@@ -34,6 +34,8 @@ class Refiner:
 
     program: Program
     region: Region
+    gives_up: bool = True
+    """Whether to stop work on an example whose intervals have grown too wide for a proof without splits."""
     _cones: dict[int, list[Cone]] = field(default_factory=dict)
 
     @cached_property
@@ -58,7 +60,7 @@ class Refiner:
             towards_kink = torch.where(z > 0, 1.0, -1.0).to(z)
             for signs in (towards_kink, -towards_kink):
                 self._narrow(padded, position, self._matters(boxes, position) & hopeful, signs, deadline)
-            if isinstance(block.activation, PRelu) and position not in self._pools:
+            if self.gives_up and isinstance(block.activation, PRelu) and position not in self._pools:
                 unstable, width = self._matters(boxes, position), boxes.high[position] - boxes.low[position]
                 few = (width * unstable).sum(0) < _HOPELESS_SHARE * width.sum(0)
                 hopeful &= few | (unstable.sum(0) < _HOPELESS_NEURONS)

@@ -97,9 +97,7 @@ class LocalStage:
 
     def boxes(self, x: Tensor, eps: Tensor, deadline: float, known: Ends | None = None) -> Boxes:
         setting, program = self.setting, self.setting.judge.program
-        down, up = (torch.minimum(program.columns(room), eps) for room in setting.region.room(x))
-        z = program.pre_activations(program.columns(x))
-        boxes = Boxes(eps, z, [-down], [up], {}, setting.gains, setting.head)
+        boxes = Boxes.around(program, setting.region, x, eps, setting.gains, setting.head)
         self.tightener(boxes, iter(Intervals(program, boxes, known)), deadline)
         return boxes
 

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
+
+from assay_engine.verification.program.program import Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,12 @@ class Cases:
     """(goals, classes)."""
     offsets: Tensor
     """(goals,)."""
+
+    def take(self, cases: Tensor) -> "Cases":
+        """`cases` ascend."""
+        goals = torch.isin(self.owner, cases)
+        owner = torch.searchsorted(cases, self.owner[goals])
+        return Cases(self.x[cases], self.eps[cases], owner, self.weights[goals], self.offsets[goals])
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,5 +65,29 @@ class Search(Protocol):
         """(cases,): the share of the tree that is closed, where a leaf at depth d counts 2⁻ᵈ."""
 
     @property
+    def work(self) -> float:
+        """So far, in `nominal_seconds`."""
+
+    @property
     def nbytes(self) -> int:
         """The memory that it holds between steps."""
+
+
+def batch_columns(program: Program) -> int:
+    """Domains in a batch: enough to hide the cost of starting each operation, within a bound on memory."""
+    if program.device.type != "cpu":
+        return min(8192, 2**26 // program.neurons)
+    start = nominal_seconds(program, 1, 0)
+    hides_start = int(3 * start / (nominal_seconds(program, 1, 1) - start))
+    return max(4, min(max(128, hides_start), 1024, 2**20 // program.neurons))
+
+
+def nominal_seconds(program: Program, passes: int, columns: int, extra_neurons: int = 0) -> float:
+    """What so many backward and forward passes take on a typical core or GPU.
+
+    Work is shared out and stopped by this count, and not by the clock, so that a seeded job repeats exactly.
+    """
+    column = 7e-11 * program.products + 5e-9 * (program.neurons + extra_neurons)
+    return passes * (
+        1.5e-4 * len(program.blocks) + columns * column / (1 if program.device.type == "cpu" else 150)
+    )

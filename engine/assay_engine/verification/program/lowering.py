@@ -68,9 +68,12 @@ def can_lower(network: Network) -> bool:
     return blocks <= 500 and neurons <= 2**21 and weights <= 2**25
 
 
-def lower(network: Network, norms: Sequence[float]) -> Program:
-    """The same function as a float64 network that has no opaque layer, given each layer's norm."""
-    builder = _Builder()
+def lower(network: Network, norms: Sequence[float], *, pools_in_pairs: bool = False) -> Program:
+    """The same function as a float64 network that has no opaque layer, given each layer's norm.
+
+    With `pools_in_pairs`, a max pool becomes rounds of pairwise maxima, whose kinks can be branched on.
+    """
+    builder = _Builder(pools_in_pairs)
     values = [builder.emit(network.input_shape, (), torch.zeros(1))]
     for node, norm in zip(network.nodes[1:], norms[1:], strict=True):
         source = network.nodes[node.inputs[0]].shape
@@ -93,7 +96,8 @@ def _column(values: Tensor, shape: Shape) -> Tensor:
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, pools_in_pairs: bool) -> None:
+        self.pools_in_pairs = pools_in_pairs
         self.blocks: list[Block] = []
 
     def node(self, node: Node, inputs: list[_Value], source: Shape, norm: float) -> _Value:
@@ -154,8 +158,18 @@ class _Builder:
         members = _windows(source, layer.kernel, layer.stride, layer.padding, layer.dilation)
         # A real member of the window stands in for padding, which leaves the maximum as it is.
         value = value.gather(np.where(members < 0, members.max(axis=0), members).ravel())
+        if self.pools_in_pairs:
+            return self.pairwise_maximum(value, len(members), target)
         shares = self.block(value, (len(members) * target[0], *target[1:]), Pool(len(members), target[0]))
         return shares.gather(np.arange(members.size).reshape(members.shape))
+
+    def pairwise_maximum(self, value: _Value, members: int, target: Shape) -> _Value:
+        """`value` holds one member of every window after another. An odd one out is paired with itself."""
+        while members > 1:
+            places = np.arange(members * math.prod(target)).reshape(members, -1)
+            first, second = places[: (members + 1) // 2], places[members // 2 :][::-1]
+            value, members = self.exchange(value, first.ravel(), second.ravel(), target[1:])[0], len(first)
+        return value
 
     def sort(self, value: _Value, layer: layers.GroupSort, shape: Shape) -> _Value:
         """Odd-even transposition sort, which takes as many rounds as a group has members."""

@@ -72,6 +72,8 @@ class Matrix:
     source: Grid
     norm: float
     """An upper bound, before any `mapped`."""
+    skips_zeros: bool = True
+    """Whether `transposed` looks for rows of zeros, which a matrix without its dead neurons need not."""
 
     @property
     def fan_out(self) -> int:
@@ -82,7 +84,7 @@ class Matrix:
         return self.weight @ x
 
     def transposed(self, x: Tensor) -> Tensor:
-        if x.is_cpu and x.shape[1] * self.source.size >= _SKIP_ZEROS_FROM:
+        if self.skips_zeros and x.is_cpu and x.shape[1] * self.source.size >= _SKIP_ZEROS_FROM:
             # The columns are mostly of one example, whose dead neurons are then rows of zeros.
             used = x.abs().amax(1).nonzero()[:, 0]
             if len(used) < 0.85 * len(x):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from assay_engine.models.network.layers import PRelu
 from assay_engine.verification.program.activations import Nonlinearity, Relu
-from assay_engine.verification.program.operators import Grid, Operator, WeightMap, Window
+from assay_engine.verification.program.operators import Grid, Matrix, Operator, WeightMap, Window
 
 Terms = tuple[tuple[int, Operator], ...]
 """Earlier blocks, each with the map through which it is read."""
@@ -67,6 +67,15 @@ class Program:
     def neurons(self) -> int:
         return self.starts[-1]
 
+    @cached_property
+    def products(self) -> int:
+        """About how many multiplications one forward pass takes."""
+        return sum(op.fan_out * op.source.size for b in self.blocks for _, op in b.terms)
+
+    @cached_property
+    def dense_weights(self) -> int:
+        return sum(op.weight.numel() for b in self.blocks for _, op in b.terms if isinstance(op, Matrix))
+
     def to(self, dtype: torch.dtype, device: torch.device | str) -> Self:
         moved = self.mapped(lambda weight: weight.to(device, dtype))
         blocks = (
@@ -96,6 +105,15 @@ class Program:
     def columns(self, x: Tensor) -> Tensor:
         """Flat inputs (examples, inputs) in the network's order, as (inputs, examples) in block 0's."""
         return x.reshape(len(x), self.blocks[0].grid.channels, -1).permute(2, 1, 0).flatten(0, 1).contiguous()
+
+    def rows(self, columns: Tensor) -> Tensor:
+        """The inverse of `columns`."""
+        grid = self.blocks[0].grid
+        return (
+            columns.reshape(grid.height * grid.width, grid.channels, columns.shape[1])
+            .permute(2, 1, 0)
+            .flatten(1)
+        )
 
     def pre_activations(self, x: Tensor) -> list[Tensor]:
         """Every block's value ahead of its activation, (neurons, examples), for inputs (inputs, examples)."""

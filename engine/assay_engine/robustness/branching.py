@@ -1,0 +1,156 @@
+"""The last stage of the job: branch and bound on what is still unknown, and when to stop it.
+
+A case is one example at one eps. The gate's cases go first. Otherwise each example works up its curve.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from assay.schemas.robustness import Branching, RobustnessOptions, Stopped
+from assay_engine.attack.ball import length
+from assay_engine.attack.counterexamples import Counterexamples
+from assay_engine.robustness.precision.file_precision import FilePrecision
+from assay_engine.verification.branching.brancher import Brancher
+from assay_engine.verification.branching.schedule import Schedule
+from assay_engine.verification.branching.search import Cases
+
+METHOD = "branch and bound"
+# A candidate is drawn this far inside the ball, so that float32 does not round it out.
+INSIDE = 1 - 2**-20
+# Decisions have dried up after this many first slices without one: so many a search, up to the most.
+PATIENCE, MOST_PATIENCE = 4, 16
+# A verdict is worth more waiting than a narrower curve is.
+GATE_PATIENCE = 4
+# Nominal seconds for a job with neither a gate nor a budget, whose user is waiting for a first look.
+ALLOWANCE = 25.0
+BLOCK_ELEMENTS = 2**22
+
+
+@dataclass(eq=False)
+class BranchingStage:
+    brancher: Brancher
+    precision: FilePrecision
+    found: Counterexamples
+    radius: Tensor
+    """How far each example is proved. It is raised in place."""
+    inputs: Callable[[Tensor], Tensor]
+    options: RobustnessOptions
+    tolerance: float
+    """A counterexample's margin is below minus this, so that it survives another runtime's rounding."""
+
+    def __post_init__(self) -> None:
+        self.curve = torch.tensor([eps for eps in self.options.radii if eps > 0], dtype=torch.float64)
+        self.schedule = Schedule(self.brancher, self._cases, self._confirm)
+        self.offered = torch.empty(0, dtype=torch.int64)
+
+    def run(self, deadline: float, tick: Callable[[], None]) -> Branching:
+        proved = broken = 0
+        work = idle = 0.0
+        while not (stopped := self._stopped(work, idle, deadline)):
+            done = self.schedule.run_round(deadline, tick)
+            examples, eps = self._parts(done.proved)
+            self.radius.scatter_reduce_(0, examples, eps, "amax")
+            proved, broken, work = proved + len(done.proved), broken + len(done.broken), work + done.work
+            idle = 0.0 if len(done.proved) or len(done.broken) else idle + done.work
+        forecast = self.schedule.forecast()
+        worthwhile = forecast.decisions > 0 and stopped != "finished"
+        return Branching(
+            stopped=stopped,
+            proved=proved,
+            broken=broken,
+            likely_decisions=forecast.decisions if work else None,
+            suggested_budget=self._budget_for(work, forecast.work, stopped) if worthwhile else None,
+        )
+
+    def _budget_for(self, work: float, more: float, stopped: Stopped) -> float:
+        """Rounded up to a power of two. It allows as much again for the earlier stages."""
+        if stopped == "budget":
+            return float(2 ** math.ceil(math.log2(self.options.seconds * (1 + more / work))))
+        return float(2 ** math.ceil(math.log2(2 * work + more)))
+
+    def _stopped(self, work: float, idle: float, deadline: float) -> Stopped | None:
+        """Why to stop, if so. Otherwise the schedule has been brought up to date."""
+        gated, patient = self.options.min_certified is not None, self.options.budget is not None
+        gate_open = gated and self._gate_is_open()
+        if not ((self.radius[:, None] < self.curve) & (self.found.distance[:, None] > self.curve)).any():
+            return "finished"
+        if gated and not gate_open and not patient:
+            return "gate_settled"
+        self.schedule.withdraw(lambda keys: ~self._unknown(keys))
+        if gate_open:
+            self._offer(torch.full_like(self.found.y, len(self.curve) - 1))
+        if not gate_open or (patient and not self.schedule.tasks):
+            self._offer(
+                torch.searchsorted(self.curve, self.radius, right=True).clamp(max=len(self.curve) - 1)
+            )
+        if not self.schedule.tasks:
+            return "finished"
+        if time.monotonic() >= deadline:
+            return "budget"
+        if patient:
+            return None
+        patience = min(PATIENCE * len(self.schedule.tasks), MOST_PATIENCE) * self.brancher.first_slice
+        if idle >= min(patience, ALLOWANCE) * (GATE_PATIENCE if gate_open else 1):
+            return "dried_up"
+        return "allowance" if work >= ALLOWANCE and not gate_open else None
+
+    def _gate_is_open(self) -> bool:
+        """The largest eps decides it: a pass there passes the others, and a fail fails the job."""
+        assert self.options.min_certified is not None
+        certified, unbroken = (
+            int((self.radius >= self.curve[-1]).sum()),
+            int((self.found.distance > self.curve[-1]).sum()),
+        )
+        return certified / len(self.radius) < self.options.min_certified <= unbroken / len(self.radius)
+
+    def _offer(self, places: Tensor) -> None:
+        """Schedule each example at its place on the curve, if it is unknown there and can be certified."""
+        keys = torch.arange(len(places)) * len(self.curve) + places
+        keys = keys[self._unknown(keys) & ~torch.isin(keys, self.offered)]
+        self.offered = torch.cat([self.offered, keys])
+        block = max(1, BLOCK_ELEMENTS // self.brancher.network.nodes[0].size)
+        for part in keys.split(block) if len(keys) else ():
+            _, radius, gap = self.precision.exact_balls(*self._parts(part))
+            self.schedule.add(part[(radius + gap).isfinite()])
+
+    def _parts(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        return keys // len(self.curve), self.curve[keys % len(self.curve)]
+
+    def _unknown(self, keys: Tensor) -> Tensor:
+        examples, eps = self._parts(keys)
+        return (self.radius[examples] < eps) & (self.found.distance[examples] > eps)
+
+    def _cases(self, keys: Tensor) -> Cases:
+        examples, eps = self._parts(keys)
+        with self.schedule.lock:
+            x, radius, gap = self.precision.exact_balls(examples, eps)
+        owner, weights = self._goals(examples)
+        return Cases(x, radius, owner, weights, -gap[owner])
+
+    def _goals(self, examples: Tensor) -> tuple[Tensor, Tensor]:
+        """The label's logit less each rival's. Under a final ReLU it must also stay above 0."""
+        network, y = self.brancher.network, self.found.y[examples]
+        own = F.one_hot(y, network.classes)
+        owner, rival = ((own == 0) | network.final_relu).nonzero(as_tuple=True)
+        return owner, (own[owner] - F.one_hot(rival, network.classes) * (rival != y[owner])[:, None]).double()
+
+    def _confirm(self, keys: Tensor, delta: Tensor) -> Tensor:
+        examples, eps = self._parts(keys)
+        x, limit = self.inputs(examples), INSIDE * eps[:, None]
+        if self.options.norm == "linf":
+            delta = delta.clamp(-limit, limit)
+        else:
+            delta = delta * (limit / length(delta, "l2")[:, None]).clamp(max=1)
+        owner, weights = self._goals(examples)
+        goals = (self.brancher.network(x + delta)[owner] * weights).sum(1)
+        # One example can have two cases in a group, and each is offered alone.
+        for case in owner[goals < -self.tolerance].unique().split(1):
+            if len(case):
+                self.found.offer(examples[case], x[case], delta[case].to(x))
+        return self.found.distance[examples] <= eps

@@ -1,0 +1,143 @@
+"""A program round a group of cases, where only the open neurons are not linear.
+
+A ReLU that keeps its sign over a case's ball is a fixed slope. The others are open: they are relaxed, and
+can be split. Tensors are (neurons, columns), and a single column stands for all.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from assay_engine.models.network.layers import Activation, PRelu
+from assay_engine.verification.bounds.balls import Ball, L2Ball, LinfBall, ball_within
+from assay_engine.verification.bounds.boxes import Boxes
+from assay_engine.verification.program.operators import Grid, Matrix, take_columns
+from assay_engine.verification.program.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class OpenLayer:
+    """One block's activation as slope·z + share·f(z), where only the open neurons have the second term."""
+
+    span: slice
+    """Of its open neurons, among those of all blocks."""
+    index: Tensor
+    """The open neurons' places in the block."""
+    slope: Tensor
+    share: Tensor | None
+    """None for 1."""
+    smooth: Activation | None
+    """f, unless it is ReLU."""
+
+    def take(self, values: Tensor, out: Tensor) -> Tensor:
+        if self.index.shape[1] == 1:
+            return torch.index_select(values, 0, self.index[:, 0], out=out)
+        return torch.gather(values, 0, self.index, out=out)
+
+    def combine(self, values: Tensor, opened: Tensor) -> Tensor:
+        """slope·values, plus `opened` at the open neurons. It overwrites `values`."""
+        return values.mul_(self.slope).scatter_add_(0, self.index.expand_as(opened), opened)
+
+
+@dataclass(frozen=True, eq=False)
+class OpenNetwork:
+    program: Program
+    layers: dict[int, OpenLayer]
+    ball: Ball
+    clean: Tensor
+    """Each open neuron's pre-activation at the unchanged input."""
+
+    @cached_property
+    def single(self) -> "OpenNetwork":
+        return self._mapped(
+            lambda part: part.float() if part.is_floating_point() else part, self.program.single
+        )
+
+    @cached_property
+    def smooth(self) -> list[tuple[slice, Activation]]:
+        return [(layer.span, layer.smooth) for layer in self.layers.values() if layer.smooth]
+
+    def columns(self, cases: Tensor) -> "OpenNetwork":
+        """With a column for each entry of `cases`."""
+        if self.clean.shape[1] == 1:
+            return self
+        return self._mapped(lambda part: take_columns(part, cases), self.program)
+
+    def _mapped(self, change: Callable[[Tensor], Tensor], program: Program) -> "OpenNetwork":
+        layers = {at: _changed(layer, change) for at, layer in self.layers.items()}
+        ball = _changed(self.ball, change)
+        return OpenNetwork(program, layers, ball, change(self.clean))
+
+
+RecordT = TypeVar("RecordT", bound=OpenLayer | LinfBall | L2Ball)
+
+
+def _changed(record: RecordT, change: Callable[[Tensor], Tensor]) -> RecordT:
+    parts = {field.name: getattr(record, field.name) for field in fields(record)}
+    tensors: dict[str, Any] = {name: change(part) for name, part in parts.items() if torch.is_tensor(part)}
+    return replace(record, **tensors)
+
+
+def open_network(program: Program, boxes: Boxes) -> tuple[OpenNetwork, Tensor, Tensor]:
+    """The program round the cases of `boxes`, and the low and high ends of its open neurons.
+
+    Each case gets as many open neurons a block as the one that needs most, so a stable neuron may be open.
+    """
+    living = _living(program, boxes)
+    layers: dict[int, OpenLayer] = {}
+    parts, start = [[boxes.z[0][:0]] * 3], 0
+    for at, block in enumerate(program.blocks):
+        if block.activation is None:
+            continue
+        kept = living.get(at, slice(None))
+        z = boxes.z[at][kept]
+        low, high = z + boxes.low[at][kept], z + boxes.high[at][kept]
+        if isinstance(block.activation, PRelu):
+            leak, smooth = block.activation.slope.expand(block.grid.size, 1)[kept].expand_as(z), None
+            unstable, slope = (low < 0) & (high > 0) & (leak != 1), torch.where(high > 0, 1.0, leak)
+        elif isinstance(block.activation, Activation):
+            unstable, smooth = high > low, block.activation
+            slope = leak = torch.zeros_like(z)
+        else:
+            raise TypeError("max pools must be lowered to pairs")
+        width = int(unstable.sum(0).max())
+        index = unstable.to(torch.uint8).argsort(dim=0, descending=True, stable=True)[:width]
+        leaks = leak.gather(0, index)
+        share = None if smooth or block.can_die else 1 - leaks
+        layers[at] = OpenLayer(
+            slice(start, start + width), index, slope.scatter(0, index, leaks), share, smooth
+        )
+        parts.append([values.gather(0, index) for values in (z, low, high)])
+        start += width
+    clean, low, high = (torch.cat(part) for part in zip(*parts, strict=True))
+    ball = ball_within(boxes.low[0], boxes.high[0], None if boxes.gains is None else boxes.eps)
+    return OpenNetwork(_pruned(program, living), layers, ball, clean), low, high
+
+
+def _living(program: Program, boxes: Boxes) -> dict[int, Tensor]:
+    """For each dense ReLU block that only dense blocks read, the neurons that are not dead in every case."""
+    dense = {at for at, block in enumerate(program.blocks) if block.can_die}
+    for at, block in enumerate(program.blocks):
+        for source, operator in block.terms:
+            if not isinstance(operator, Matrix):
+                dense -= {at, source}
+    alive = {at: (boxes.z[at] + boxes.high[at] > 0).any(1) for at in dense}
+    return {at: mask.nonzero()[:, 0] for at, mask in alive.items() if mask.any()}
+
+
+def _pruned(program: Program, living: dict[int, Tensor]) -> Program:
+    blocks = list(program.blocks)
+    for at, block in enumerate(program.blocks):
+        rows, terms = living.get(at, slice(None)), []
+        for source, operator in block.terms:
+            if isinstance(operator, Matrix):
+                weight = operator.weight[rows][:, living.get(source, slice(None))]
+                operator = Matrix(weight, blocks[source].grid, operator.norm, skips_zeros=False)
+            terms.append((source, operator))
+        grid = Grid(1, 1, len(living[at])) if at in living else block.grid
+        blocks[at] = replace(block, grid=grid, terms=tuple(terms), bias=block.bias[rows])
+    return Program(tuple(blocks))
