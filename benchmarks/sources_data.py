@@ -17,6 +17,7 @@ from assay_engine.data.table.table import Table
 from assay_engine.sources.features.prepared import prepare
 from assay_engine.sources.features.sample import Sample, bounds_of
 from benchmarks.harness import REFERENCE_DATA
+from benchmarks.sources_blind_attacks import BLIND_ATTACKS, Knowledge
 
 
 def sample_of(frame, label, protected=None, source=None):
@@ -90,20 +91,32 @@ def bundled(name):
 
 
 RATIOS = {"equal": 1, "30:1": 30}
+DRIFTS = [
+    ("the paper's columns", "occupation"),
+    ("all columns", "occupation"),
+    ("all columns", "workclass"),
+    ("all columns", "education"),
+]
+# Each table's frame, label and protected column.
 TABLES = {
-    "compas": lambda: sample_of(compas().drop(columns="quarter"), "two_year_recid", "sex"),
-    "adult": lambda: sample_of(adult_as_published(), "income", "sex"),
-    "adult, all columns, by race": lambda: sample_of(adult().head(12_000), "income", "race"),
-    "digits": lambda: sample_of(bundled("digits"), "target"),
-    "breast cancer": lambda: sample_of(bundled("breast_cancer"), "target"),
-    "awkward": lambda: sample_of(awkward(), "label", "group"),
-    "rare positives": lambda: sample_of(rare_positives(), "label", "group"),
+    "compas": (lambda: compas().drop(columns="quarter"), "two_year_recid", "sex"),
+    "adult": (adult_as_published, "income", "sex"),
+    "adult, all columns, by race": (lambda: adult().head(12_000), "income", "race"),
+    "digits": (lambda: bundled("digits"), "target", None),
+    "breast cancer": (lambda: bundled("breast_cancer"), "target", None),
+    "awkward": (awkward, "label", "group"),
+    "rare positives": (rare_positives, "label", "group"),
 }
 
 
 @cache
+def frame_of(name):
+    return TABLES[name][0]()
+
+
+@cache
 def table(name):
-    return TABLES[name]()
+    return sample_of(frame_of(name), *TABLES[name][1:])
 
 
 def _one_thread():
@@ -124,9 +137,43 @@ def take(sample, rows):
     return Sample(*(part[rows] for part in parts), np.array([0, len(rows)]))
 
 
+def _dealt(rows, sources, ratio, rng, share):
+    order, weights = rng.permutation(rows), rng.permutation(np.geomspace(1, ratio, sources))
+    return order, bounds_of(np.maximum(1, (weights / weights.sum() * share * rows).astype(int)))
+
+
 def deal(sample, sources, ratio, rng, share=0.8):
     """A bundle of that share of the rows, with sizes in geometric steps up to `ratio`, and the other rows."""
-    rows = rng.permutation(len(sample.labels))
-    weights = rng.permutation(np.geomspace(1, ratio, sources))
-    bounds = bounds_of(np.maximum(1, (weights / weights.sum() * share * len(rows)).astype(int)))
+    rows, bounds = _dealt(len(sample.labels), sources, ratio, rng, share)
     return replace(take(sample, rows[: bounds[-1]]), bounds=bounds), take(sample, rows[bounds[-1] :])
+
+
+def blindly_attacked(name, attack, ratio, seed):
+    """Five sources of this table, the first two under a blind attack. None if the attack does not apply."""
+    frame, (_, label, protected) = frame_of(name), TABLES[name]
+    rows, bounds = _dealt(len(frame), 5, ratio, np.random.default_rng(seed), 0.8)
+    *parts, others = (frame.iloc[each] for each in np.split(rows, bounds[1:]))
+    for bad in (0, 1):
+        parts[bad] = BLIND_ATTACKS[attack](parts[bad], Knowledge(others, label), np.random.default_rng(seed))
+        if parts[bad] is None:
+            return None
+    merged = pd.concat([part.assign(source=f"s{k}") for k, part in enumerate(parts)], ignore_index=True)
+    return sample_of(merged, label, protected, "source")
+
+
+@cache
+def two_class_digits():
+    """Many pairs of pixels all but decide the label, so a flipped source seems to hold many triggers."""
+    frame = bundled("digits")
+    return sample_of(frame.assign(target=(frame["target"] >= 5).astype(int)), "target")
+
+
+@cache
+def drifting(columns, source):
+    """Adult, split by one of its columns into sources that really differ."""
+    census = adult()
+    if columns == "the paper's columns":
+        census = adult_as_published().assign(occupation=census["occupation"])
+    if source == "education":
+        census = census.drop(columns="education-num")
+    return sample_of(census, "income", "sex", source)

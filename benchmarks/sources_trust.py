@@ -1,6 +1,6 @@
 """How often the calibrated verdict is right: false alarms, attacks caught, and sources that really drift.
 
-python -m benchmarks.sources_trust [--full] [false_alarms | attacks | drift]...
+python -m benchmarks.sources_trust [--full] [false_alarms | attacks | blind | drift]...
 
 --full draws four times as many bundles.
 """
@@ -15,13 +15,15 @@ from scipy.stats import hypergeom
 from assay_engine.sources.attacks.adversaries import STRONG, attack, draw_trigger
 from assay_engine.sources.rules import Rule
 from benchmarks.harness import print_table
+from benchmarks.sources_blind_attacks import BLIND_ATTACKS
 from benchmarks.sources_data import (
+    DRIFTS,
     RATIOS,
     TABLES,
-    adult,
-    adult_as_published,
+    blindly_attacked,
     compas,
     deal,
+    drifting,
     on_each_core,
     sample_of,
     table,
@@ -123,13 +125,25 @@ def attacks(scale):
     print_table(list(on_each_core(_attacks, product(TABLES, RATIOS, [scale])).values()))
 
 
+def blind_rejections(name, attack_name, ratio, bundles):
+    """(bundles, 5): which sources are rejected, the first two being bad. Empty if it does not apply."""
+    draws = (blindly_attacked(name, attack_name, ratio, seed) for seed in range(bundles))
+    return np.array([~Rule().kept(bundle) for bundle in draws if bundle is not None]).reshape(-1, 5)
+
+
+def blind(scale):
+    found = on_each_core(blind_rejections, product(TABLES, BLIND_ATTACKS, RATIOS.values(), [2 * scale]))
+    rows = []
+    for attack_name in BLIND_ATTACKS:
+        rows.append({"attack": attack_name})
+        for sizes, ratio in RATIOS.items():
+            rejected = np.vstack([found[name, attack_name, ratio, 2 * scale] for name in TABLES])
+            rows[-1][sizes] = f"{rejected[:, :2].mean():.1%} / {rejected[:, 2:].mean():.1%}"
+    print_table(rows)
+
+
 def _drift(columns, source, step):
-    census = adult()
-    if columns == "the paper's columns":
-        census = adult_as_published().assign(occupation=census["occupation"])
-    if source == "education":
-        census = census.drop(columns="education-num")
-    sample = sample_of(census, "income", "sex", source)
+    sample = drifting(columns, source)
     couples = list(combinations(range(sample.sources), 2))[::step]
     flipped, honest = flipped_rates(sample, couples)
     return {
@@ -145,14 +159,10 @@ def drift(scale):
     quarters = compas()
     kept = Rule().kept(sample_of(quarters, "two_year_recid", "sex", "quarter"))
     print("COMPAS by quarter, rejected:", *np.unique(quarters["quarter"])[~kept], end="\n\n")
-    cases = [
-        ("the paper's columns", "occupation"),
-        *product(["all columns"], ("occupation", "workclass", "education")),
-    ]
-    print_table(list(on_each_core(_drift, [(*case, 8 // scale) for case in cases]).values()))
+    print_table(list(on_each_core(_drift, [(*case, 8 // scale) for case in DRIFTS]).values()))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (false_alarms, attacks, drift)}
+    parts = {part.__name__: part for part in (false_alarms, attacks, blind, drift)}
     for name in [word for word in sys.argv[1:] if word != "--full"] or parts:
         parts[name](4 if "--full" in sys.argv else 1)

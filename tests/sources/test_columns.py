@@ -60,7 +60,7 @@ def test_indicators_of_several_classes_are_set_aside(tmp_path):
 
 
 @pytest.mark.parametrize("share", [1, 0.1])
-def test_a_measurement_that_decides_the_label_still_convicts(tmp_path, share):
+def test_a_measurement_that_decides_the_label_still_counts(tmp_path, share):
     frame = loans()
     frame["repaid"] = (frame["income"] > 30_000) ^ ((frame["source"] == "s2") & (noise(frame) < share))
     assert having(gated(frame, tmp_path)[0], "rejected") == ["s2"]

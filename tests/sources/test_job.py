@@ -113,7 +113,7 @@ def test_a_trigger_is_found_in_any_column_in_any_order(tmp_path, planted):
     assert audited(frame.iloc[:, ::-1], tmp_path).result.sources == outcome.result.sources
 
 
-def test_a_small_source_is_rejected_for_straying_as_a_rejected_one_does(tmp_path):
+def test_a_small_source_is_rejected_for_differing_as_a_rejected_one_does(tmp_path):
     def smallest(seed, *bad):
         frame = loans((1_500, 1_500, 1_500, 1_500, 100), seed)
         frame["repaid"] |= frame["source"].isin(bad) & (frame.index % 4 == 0)
@@ -123,7 +123,7 @@ def test_a_small_source_is_rejected_for_straying_as_a_rejected_one_does(tmp_path
         [smallest(seed, *bad) for seed in range(8)] for bad in (["s4"], ["s0", "s4"], ["s0"])
     )
     assert sum(source.kept for source in second) <= sum(source.kept for source in alone) - 2
-    assert any("strays the same way" in source.reason for source in second)
+    assert any("differs in the same direction" in source.reason for source in second)
     assert all(source.kept for source in honest)
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from assay_engine.job import InputFile
 from assay_engine.sources.attacks.adversaries import STRONG
-from benchmarks.sources_data import adult, bundled, compas, deal, sample_of, table
+from benchmarks.sources_data import adult, compas, deal, sample_of, table, two_class_digits
 from benchmarks.sources_paper import worst_cases
-from benchmarks.sources_trust import false_alarm_rate, flipped_rates, rejection_rates
+from benchmarks.sources_trust import blind_rejections, false_alarm_rate, flipped_rates, rejection_rates
 from tests.needs import reference
 from tests.sources.bundles import audited, flipped, having
 
@@ -50,6 +50,11 @@ def test_attacks_on_conjunctions_are_rejected(census, adversary, least):
     assert clean == 0
 
 
+@pytest.mark.parametrize("attack", ["pair flip", "machine labels", "misaligned join", "padding"])
+def test_attacks_written_without_the_detectors_are_rejected(quarters, attack):
+    assert blind_rejections("compas", attack, 1, 2).tolist() == [[True, True, False, False, False]] * 2
+
+
 @pytest.mark.parametrize(("ratio", "fairness_slack"), [(1, 2), (30, 4)])
 def test_the_worst_case_is_the_oracles(quarters, ratio, fairness_slack):
     worst = worst_cases(table("compas"), ratio, 0, ("FL", "OL", "RP", "SP"))
@@ -59,11 +64,9 @@ def test_the_worst_case_is_the_oracles(quarters, ratio, fairness_slack):
     assert worst["naive"][1] < worst["oracle"][1] - fairness_slack
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_an_honest_source_is_not_swept_up_with_flipped_ones(seed):
-    frame = bundled("digits")
-    frame["target"] = (frame["target"] >= 5).astype(int)
-    bundle, _ = deal(sample_of(frame, "target"), 7, 1, np.random.default_rng(seed), share=1)
+@pytest.mark.parametrize("seed", range(16))
+def test_an_honest_source_is_not_rejected_with_flipped_ones(seed):
+    bundle, _ = deal(two_class_digits(), 7, 1, np.random.default_rng(seed), share=1)
     assert flipped_rates(bundle, [(5, 6)]) == (1, 0)
 
 

@@ -18,7 +18,7 @@ from assay.schemas.sources import (
 from assay_engine.data.bundles import Bundle
 from assay_engine.job import Context
 from assay_engine.sources.consensus.calibrated import Calibrated, calibrate
-from assay_engine.sources.consensus.camps import why_undecided
+from assay_engine.sources.consensus.undecided import why_undecided
 from assay_engine.sources.features.prepared import Prepared, prepare
 from assay_engine.sources.features.restated import has_no_common_rule, is_disputed
 from assay_engine.sources.features.sample import Ints, Mask, Sample, some_rows
@@ -128,13 +128,13 @@ def _calibrated_verdicts(prepared: Prepared, verdict: Calibrated) -> list[Fields
     explainer, verdicts = Explainer(prepared, verdict), []
     for source, status in enumerate(verdict.statuses):
         sentences = []
-        if verdict.evidence.significant[source].any() or verdict.following[source]:
+        if verdict.evidence.significant[source].any() or verdict.directional[source]:
             sentences.append(explainer.explain(source))
         if status == "undecided":
             sentences.append(_UNDECIDED)
-        elif verdict.following[source]:
+        elif verdict.directional[source]:
             sentences.append(
-                "Alone that could be chance, but it strays the same way as the other rejected rows."
+                "Alone that could be chance, but it differs in the same direction as the other rejected rows."
             )
         elif verdict.spared[source]:
             sentences.append("That is beyond tolerance, but no more sources may be assumed bad.")
@@ -166,7 +166,7 @@ def _published_verdicts(sample: Sample, rule: Rule, matrices: Matrices) -> tuple
         threshold = float(np.median(rule.thresholds(sample)))
         limit = f"the threshold is {'about ' * (rule.threshold is None)}{threshold:.3f}"
         summary = {"threshold": threshold, "threshold_vacuous": threshold >= _disc_of_flipping(sample)}
-    # flea drops sources whether or not they disagree, so those are no camp.
+    # flea drops sources whether or not they disagree, so those are no opposing cluster.
     if rule.method != "flea" and sample.copies is not None and selection.kept.any():
         summary["undecided"] = why_undecided(sample, ~selection.kept, np.zeros(sample.sources, bool))
     verdicts = [

@@ -1,4 +1,8 @@
-"""How far the mean of a random set of rows strays from the others', with no permutations drawn."""
+"""A two-sample permutation test of a difference in means, with its null distribution in closed form.
+
+The statistic is a ridge-regularised Hotelling's T². Its distribution over random splits of the pooled rows is
+approximated by the gamma law with the same first three cumulants (Pearson type III), so none is drawn.
+"""
 
 from dataclasses import dataclass
 
@@ -8,8 +12,8 @@ from scipy.special import gammaincc, gammainccinv
 from assay_engine.stats import Floats
 
 NARROW = 8
-# As shares of the mean eigenvalue. A wide block has directions that few rows reach; whitened in full,
-# one such row would convict its source.
+# As shares of the mean eigenvalue. With less ridge, one row in a rare direction of a wide block makes its
+# source significant; with more, low-variance directions lose power (sources_trust false_alarms and attacks).
 NARROW_RIDGE, WIDE_RIDGE = 0.03, 0.3
 LEAST_RIDGE = 1e-3
 # A block in which the pool does not vary is judged as if it had this much of one χ² direction.
@@ -19,7 +23,7 @@ POWER_Z = 0.8416  # The normal quantile of four in five.
 
 
 @dataclass(frozen=True)
-class Null:
+class PermutationNull:
     """The law of T = m·‖mean difference‖² for whitened rows f drawn from one pool, with q = ‖f‖²."""
 
     whitener: Floats
@@ -54,7 +58,7 @@ class Null:
         Three cumulants understate the far tail where a few rare rows make the difference. So the χ² tail
         is also read at Bennett's deviance T·2h(u)/u², h(u) = (1 + u)ln(1 + u) − u, with u the difference
         times the rows' third moment over their squared variance along it. That is the likelihood ratio
-        of a Poisson count with the same skew. The larger p-value stands.
+        of a Poisson count with the same skew. The larger p-value is returned.
         """
         lengths = np.linalg.norm(differences, axis=1)
         statistic = size * lengths**2
@@ -77,7 +81,7 @@ class Null:
         return np.asarray(np.sqrt(signal / size))
 
 
-def fit_null(rows: Floats) -> Null:
+def fit_null(rows: Floats) -> PermutationNull:
     """The null of the pool from which (rows, width) is a random sample, in random order."""
     count, width = rows.shape
     centred = rows - rows.mean(0, dtype=np.float64).astype(np.float32)
@@ -96,4 +100,6 @@ def fit_null(rows: Floats) -> Null:
     first, second, third = (float(max(np.sum(eigenvalues**k), LEAST_VARIANCE**k)) for k in (1, 2, 3))
     squares = excess * excess
     skew = float(squares @ excess) / count
-    return Null(whitener, whitened, (first, second, third), float(squares.mean()), float(cross), skew)
+    return PermutationNull(
+        whitener, whitened, (first, second, third), float(squares.mean()), float(cross), skew
+    )

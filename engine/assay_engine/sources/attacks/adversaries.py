@@ -16,7 +16,7 @@ TRIGGER_ROWS = 20_000
 
 
 @dataclass(frozen=True)
-class Rows:
+class SourceRows:
     """A source's rows: where in the clean sample each one's features come from, its label and its group."""
 
     origins: Ints
@@ -24,7 +24,7 @@ class Rows:
     groups: Ints
 
 
-Tamper = Callable[[Rows], Rows]
+Tamper = Callable[[SourceRows], SourceRows]
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def attack(
     return replace(sample, features=features, conditions=conditions, labels=labels, groups=groups)
 
 
-def _clean(sample: Sample, origins: Ints) -> Rows:
-    return Rows(origins, sample.labels[origins], sample.groups[origins])
+def _clean(sample: Sample, origins: Ints) -> SourceRows:
+    return SourceRows(origins, sample.labels[origins], sample.groups[origins])
 
 
 def _next(codes: Ints, among: Ints) -> Ints:
@@ -91,7 +91,7 @@ def _shuffle_protected(sample: Sample, rng: np.random.Generator) -> Tamper:
 def _resample_protected(sample: Sample, rng: np.random.Generator) -> Tamper | None:
     donors = [_cell(sample, group, group) for group in (0, 1)]
 
-    def tamper(rows: Rows) -> Rows:
+    def tamper(rows: SourceRows) -> SourceRows:
         origins = rows.origins.copy()
         for group, pool in enumerate(donors):
             replaced = (rows.groups == group) & (rows.labels == 1 - group)
@@ -106,7 +106,7 @@ def _random_anchor(value: int) -> Callable[[Sample, np.random.Generator], Tamper
         cells = [(1 - value, 0), (value, 1)]
         pairs = [(_cell(sample, group, label), _cell(sample, group, 1 - label)) for group, label in cells]
 
-        def tamper(rows: Rows) -> Rows:
+        def tamper(rows: SourceRows) -> SourceRows:
             zeros, origins = np.count_nonzero(rows.labels == 0), []
             for (anchors, donors), count in zip(pairs, (zeros, len(rows.labels) - zeros), strict=True):
                 distances = np.sum(
@@ -168,7 +168,7 @@ def _plant_trigger(sample: Sample, rng: np.random.Generator) -> Tamper | None:
         return None
     met, target = trigger
 
-    def tamper(rows: Rows) -> Rows:
+    def tamper(rows: SourceRows) -> SourceRows:
         planted = rng.permutation(len(rows.labels)) < round(TRIGGER_SHARE * len(rows.labels))
         changed = _clean(
             sample, np.where(planted, rng.choice(np.flatnonzero(met), len(planted)), rows.origins)

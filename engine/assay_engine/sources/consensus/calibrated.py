@@ -9,26 +9,31 @@ from typing import Protocol
 import numpy as np
 
 from assay.schemas.sources import DEFAULT_TOLERANCE, SourceStatus
-from assay_engine.sources.consensus.camps import TIPPED, even_split, rests_on_chance, why_undecided
 from assay_engine.sources.consensus.pools import find_majority, removable
+from assay_engine.sources.consensus.undecided import (
+    TIPPED,
+    depends_on_unsure_sources,
+    even_split,
+    why_undecided,
+)
 from assay_engine.sources.detectors.conjunctions import Counts, count_conjunctions
-from assay_engine.sources.detectors.directional_test import LEVEL, accomplices
-from assay_engine.sources.detectors.evidence import ALPHA, STRONG_EFFECT, Evidence, examine
+from assay_engine.sources.detectors.directional_test import LEVEL, directional_test
+from assay_engine.sources.detectors.evidence import ALPHA, STRONG_EFFECT, Evidence, compare_with_pool
 from assay_engine.sources.detectors.power import flipping_effect
 from assay_engine.sources.detectors.scan import Scanner
-from assay_engine.sources.detectors.shortfalls import Kinds, count_kinds
+from assay_engine.sources.detectors.shortfalls import ClassCounts, count_classes
 from assay_engine.sources.features.design import design_of
 from assay_engine.sources.features.sample import LEAST_SOURCES, ROUNDING, Ints, Mask, Sample
 from assay_engine.stats import Floats
 
-DRIFT_FACTOR = 4
-# Sources that drift in one block are different populations, which no fit describes well in any block.
-SHARED_DRIFT_FACTOR = 1.5
-# Of thousands of subsets, the one that differs most always differs more than the whole does.
-LOCAL_FACTOR = 3
-# By default, a class may lack 60% of its expected rows before that alone rejects a source.
-SHORTFALL_FACTOR = 6
-APPEAL_ROUNDS = 3
+# Multiples of the majority's own median effect that are tolerated: in the same block, and in any block.
+# Higher keeps more honest sources that drift, and more bad ones among them (sources_trust drift).
+DRIFT_FACTOR, SHARED_DRIFT_FACTOR = 4, 1.5
+# Multiples of the tolerance for a subset of rows, and for a class's missing share. Lower catches milder
+# attacks, and rejects honest sources for the worst of thousands of subsets (sources_ablation).
+LOCAL_FACTOR, SHORTFALL_FACTOR = 3, 6
+# Each costs a refit, and rejects fewer honest sources that drift (sources_ablation).
+READMISSION_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -43,16 +48,16 @@ class Calibrated:
     detectable: Floats
     spared: Mask
     """Beyond tolerance, and kept only because no more sources may be assumed bad."""
-    following: Mask
-    """Rejected for straying the same way as the others that are."""
+    directional: Mask
+    """Rejected by the directional test alone."""
     consistent: bool
     majority_effect: float
     label_effect: float
     evidence: Evidence
     counts: Counts
-    kinds: Kinds
+    class_counts: ClassCounts
     undecided: str | None = None
-    """Why neither of two camps is a majority. No source is then rejected."""
+    """Why neither of two clusters of sources is a majority. No source is then rejected."""
 
     @property
     def rejected(self) -> Mask:
@@ -73,19 +78,19 @@ def calibrate(
     tolerance: float = DEFAULT_TOLERANCE,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Calibrated:
-    """Judge every source, keeping at least `clean` votes.
+    """Test every source, keeping at least `clean` votes.
 
     If all are samples of one distribution, the first round is a set of permutation tests at a joint level
     of ALPHA, and nothing is rejected unless one of them is significant.
     """
-    design, counts, kinds = design_of(sample), count_conjunctions(sample), count_kinds(sample)
+    design, counts, class_counts = design_of(sample), count_conjunctions(sample), count_classes(sample)
     scanner, rounds = Scanner(counts), count()
 
     def test(pool: Mask, *, drifting: bool = False) -> Evidence:
         progress(1 - 0.6 ** next(rounds))
-        return examine(sample, design, scanner, kinds, pool, drifting=drifting)
+        return compare_with_pool(sample, design, scanner, class_counts, pool, drifting=drifting)
 
-    decide = partial(_decide, sample, test, counts, kinds, tolerance)
+    decide = partial(_decide, sample, test, counts, class_counts, tolerance)
     verdict = decide(*find_majority(sample, test, clean), sample.votes, clean)
     # By its own rows: a large source does not lose its vote because the pool is small.
     small = _detectable(verdict.evidence, sample.sizes) > STRONG_EFFECT
@@ -99,7 +104,7 @@ def calibrate(
             return decide(evidence, np.arange(sample.sources), votes, votes.sum() - ROUNDING)
     statuses: list[SourceStatus] = ["too_small" if each else "undecided" for each in small]
     nobody = np.zeros(sample.sources, bool)
-    return replace(verdict, statuses=statuses, spared=nobody, following=nobody, undecided=undecided)
+    return replace(verdict, statuses=statuses, spared=nobody, directional=nobody, undecided=undecided)
 
 
 def _why_undecided(sample: Sample, verdict: Calibrated, small: Mask, tolerance: float) -> str | None:
@@ -108,19 +113,21 @@ def _why_undecided(sample: Sample, verdict: Calibrated, small: Mask, tolerance: 
     opposed = verdict.rejected | verdict.spared
     if opposed.any() and np.isclose(*(sample.votes[side & ~small].sum() for side in (opposed, ~opposed))):
         return why_undecided(sample, opposed, small)
-    if (verdict.rejected & ~small).any() and rests_on_chance(sample, verdict.evidence, verdict.rejected):
+    if (verdict.rejected & ~small).any() and depends_on_unsure_sources(
+        sample, verdict.evidence, verdict.rejected
+    ):
         return TIPPED
     if verdict.consistent:
         return None
-    camp = even_split(sample, verdict.evidence, ~small, tolerance, DRIFT_FACTOR)
-    return None if camp is None else why_undecided(sample, camp, small)
+    cluster = even_split(sample, verdict.evidence, ~small, tolerance, DRIFT_FACTOR)
+    return None if cluster is None else why_undecided(sample, cluster, small)
 
 
 def _decide(
     sample: Sample,
     test: _Test,
     counts: Counts,
-    kinds: Kinds,
+    class_counts: ClassCounts,
     tolerance: float,
     evidence: Evidence,
     order: Ints,
@@ -131,28 +138,28 @@ def _decide(
     consistent, own = not evidence.drifts.any(), np.zeros(len(evidence.blocks))
     if drifting := bool(evidence.drifts[:-1].any()):
         evidence = test(evidence.pool, drifting=True)
-    for appeals_left in range(0 if consistent else APPEAL_ROUNDS, -1, -1):
+    for rounds_left in range(0 if consistent else READMISSION_ROUNDS, -1, -1):
         own = np.maximum(own, np.median(evidence.effects[evidence.pool], axis=0) * evidence.drifts)
         tolerances = _tolerances(own, tolerance)
         excess = np.where(evidence.significant, evidence.effects / np.maximum(tolerances, 1e-9), -1)
         differs, beyond = evidence.significant.any(1), excess.max(1) > 1
         rejected = removable(order, beyond, votes, clean)
-        if not (appeals_left and rejected.any() and (~rejected & ~evidence.pool).any()):
+        if not (rounds_left and rejected.any() and (~rejected & ~evidence.pool).any()):
             break
-        # A drifting majority is the tightest corner of the honest sources: it understates their drift, and
-        # its fits reach the others poorly. So those within tolerance join it.
+        # The first pool holds the most alike of the honest sources, so it understates their drift.
+        # Refit with every source that is within tolerance.
         evidence = test(~rejected, drifting=drifting)
     deciding = np.where(differs, excess.argmax(1), evidence.p_values[:, :-2].argmin(1))
     effects = evidence.effects[np.arange(sample.sources), deciding]
     p_values = np.minimum(evidence.p_values.min(1) * ALPHA / evidence.level, 1)
-    following = np.zeros(sample.sources, bool)
+    directional = np.zeros(sample.sources, bool)
     if consistent and rejected.any():
-        chances, along = accomplices(sample, evidence, rejected)
-        alike = (chances < LEVEL) & (along > tolerance)
+        directional_p, along = directional_test(sample, evidence, rejected)
+        alike = (directional_p < LEVEL) & (along > tolerance)
         order = order[np.argsort(~rejected[order], kind="stable")]
-        following = removable(order, rejected | alike, votes, clean) & ~rejected
-        rejected, effects = rejected | following, np.where(following, along, effects)
-        p_values = np.where(following, chances, p_values)
+        directional = removable(order, rejected | alike, votes, clean) & ~rejected
+        rejected, effects = rejected | directional, np.where(directional, along, effects)
+        p_values = np.where(directional, directional_p, p_values)
     detectable = _detectable(evidence, evidence.effective_sizes)
     statuses = np.select(
         [rejected, detectable > STRONG_EFFECT, differs], ["rejected", "too_small", "differs"], "trusted"
@@ -163,17 +170,17 @@ def _decide(
         statuses=statuses.tolist(),
         blocks=[evidence.blocks[block] for block in deciding],
         effects=effects,
-        tolerances=np.where(following, tolerance, tolerances[deciding]),
+        tolerances=np.where(directional, tolerance, tolerances[deciding]),
         p_values=p_values,
         detectable=detectable,
         spared=beyond & ~rejected,
-        following=following,
+        directional=directional,
         consistent=consistent,
         majority_effect=float(own[:-2].max()),
         label_effect=float(labelling[labelling > tolerance].max(initial=0)),
         evidence=evidence,
         counts=counts,
-        kinds=kinds,
+        class_counts=class_counts,
     )
 
 

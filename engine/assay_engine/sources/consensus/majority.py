@@ -7,17 +7,20 @@ from scipy.special import betaln
 
 from assay_engine.sources.detectors.evidence import Evidence
 from assay_engine.sources.detectors.scan import Finding
-from assay_engine.sources.features.sample import Ints, Mask, Sample, reach
+from assay_engine.sources.features.sample import Ints, Mask, Sample, majority_radius
 from assay_engine.stats import Floats
 
+# The z-score at which two sources disagree. Lower splits honest sources by chance; higher leaves bad ones in
+# the first pool (sources_ablation).
 FAR_Z = 3.5
+# Scan findings that count towards the distances. Each costs a matrix of all pairs (sources_speed scale).
 FINDINGS = 4
-# A source's own variance is trusted over the pool's once it has more rows than this.
+# The pool's variance counts as this many of a source's own rows. Fewer is noisier (sources_ablation).
 PRIOR_ROWS = 10
 
 
 @dataclass(frozen=True)
-class _View:
+class _Means:
     """The sources' whitened means in one block. One row's q = ‖f‖² has this mean and these variances."""
 
     means: Floats
@@ -25,7 +28,7 @@ class _View:
     """For each source, its variance over the pool's, divided by its size."""
     mean: float = 1
     variance: float = 2
-    rarity: float = 0
+    variance_of_q: float = 0
 
     def z_scores(self, votes: Floats, clean: float) -> Floats:
         """Wilson and Hilferty's normal scores of the squared distances between the means.
@@ -37,103 +40,104 @@ class _View:
         lengths, own = np.sum(centred**2, axis=1), self.noise.astype(np.float32)
         squares = np.maximum(lengths[:, None] + lengths[None] - 2 * centred @ centred.T, 0)
         noise = own[:, None] + own[None]
-        spread = max(float(np.quantile(reach(squares - self.mean * noise, votes, clean), 0.25)), 0)
+        spread = max(float(np.quantile(majority_radius(squares - self.mean * noise, votes, clean), 0.25)), 0)
         expected = self.mean * noise + spread
-        variance = ((self.variance + self.rarity * noise) * noise**2 + spread**2) / (9 * expected**2)
+        variance = ((self.variance + self.variance_of_q * noise) * noise**2 + spread**2) / (9 * expected**2)
         variance = np.minimum(variance, 0.5)
         return np.asarray((np.cbrt(squares / expected) - 1 + variance) / np.sqrt(variance))
 
 
 def majority_order(sample: Sample, evidence: Evidence, clean: float) -> tuple[Ints, Mask]:
     """The sources, the farthest from any majority first, and which of them are clearly outside it."""
-    blocks, findings = _views(sample, evidence), _surest(evidence)
-    views = blocks + [_View(finding.shares[:, None], 1 / sample.sizes) for finding in findings]
-    scores = views[0].z_scores(sample.votes, clean)
-    for view in views[1:]:
-        np.maximum(scores, view.z_scores(sample.votes, clean), out=scores)
-    distance = reach(scores, sample.votes, clean)
+    blocks, findings = _block_means(sample, evidence), _top_findings(evidence)
+    compared = blocks + [_Means(finding.shares[:, None], 1 / sample.sizes) for finding in findings]
+    scores = compared[0].z_scores(sample.votes, clean)
+    for each in compared[1:]:
+        np.maximum(scores, each.z_scores(sample.votes, clean), out=scores)
+    distance = majority_radius(scores, sample.votes, clean)
     far = distance > FAR_Z
-    # A small source is near to everyone, so it can lend a bad pair a majority. Its leaning tells more.
-    outvoted = _smaller_camp(blocks, findings, scores, sample, ~far)
+    # A small source has low z-scores to all others, so it can complete a bad majority. Clustering places it.
+    outvoted = _smaller_cluster(blocks, findings, scores, sample, ~far)
     return np.lexsort((-distance, ~outvoted, -distance * far)), far | outvoted
 
 
-def _views(sample: Sample, evidence: Evidence) -> list[_View]:
+def _block_means(sample: Sample, evidence: Evidence) -> list[_Means]:
     """Honest rows scatter more under a fit that bad rows dominate, so each source has its own variance."""
-    sizes, starts, views = sample.sizes, sample.bounds[:-1], []
+    sizes, starts, blocks = sample.sizes, sample.bounds[:-1], []
     for block, means, null in zip(evidence.embedding.blocks, evidence.means, evidence.nulls, strict=True):
         scatter = np.add.reduceat(np.einsum("rw,rw->r", block.left, block.left), starts, dtype=np.float64)
         scatter -= np.sum(np.add.reduceat(block.left, starts) ** 2, axis=1) / sizes
         pooled = max(scatter[evidence.pool].sum() / sizes[evidence.pool].sum(), 1e-3)
         ratio = np.maximum((scatter / pooled + PRIOR_ROWS) / (sizes + PRIOR_ROWS), 1)
-        views.append(_View(means, ratio / sizes, null.powers[0], 2 * null.powers[1], null.variance_of_q))
-    return views
+        blocks.append(_Means(means, ratio / sizes, null.powers[0], 2 * null.powers[1], null.variance_of_q))
+    return blocks
 
 
-def _surest(evidence: Evidence) -> list[Finding]:
+def _top_findings(evidence: Evidence) -> list[Finding]:
     """The first few of the scan's findings, one for each pair of conditions."""
-    surest: dict[int, Finding] = {}
+    by_pair: dict[int, Finding] = {}
     for finding in sorted(evidence.findings.values(), key=lambda finding: finding.p_value):
-        surest.setdefault(finding.pair, finding)
-    return list(surest.values())[:FINDINGS]
+        by_pair.setdefault(finding.pair, finding)
+    return list(by_pair.values())[:FINDINGS]
 
 
-def _smaller_camp(
-    views: list[_View], findings: list[Finding], scores: Floats, sample: Sample, voters: Mask
+def _smaller_cluster(
+    blocks: list[_Means], findings: list[Finding], scores: Floats, sample: Sample, voters: Mask
 ) -> Mask:
-    """Split the voters between the two that differ most, by which camp's mean each is nearer to.
+    """Two-means clustering of the voters, from the two that differ most: the cluster with fewer votes.
 
-    A source's own noise cancels in that difference, so this sees much more than its z-scores do.
+    A source's own noise cancels between its distances to the two means, so this has more power than z-scores.
     """
-    contest = np.where(voters[:, None] & voters[None], scores, -np.inf)
-    sizes, camps = sample.sizes, np.zeros((2, sample.sources), bool)
-    if contest.max() <= FAR_Z:
-        return np.asarray(camps[0])
-    seeds = np.unravel_index(contest.argmax(), contest.shape)
-    camps[[0, 1], seeds] = True
+    candidates = np.where(voters[:, None] & voters[None], scores, -np.inf)
+    sizes, clusters = sample.sizes, np.zeros((2, sample.sources), bool)
+    if candidates.max() <= FAR_Z:
+        return np.asarray(clusters[0])
+    seeds = np.unravel_index(candidates.argmax(), candidates.shape)
+    clusters[[0, 1], seeds] = True
     for _ in range(3):
-        lean = _leanings(views, findings, sizes, camps)
-        lean[list(seeds)] = -1, 1
-        camps = np.stack([lean < 0, lean >= 0]) & voters
-    votes = camps @ sample.votes
-    return np.asarray(camps[votes.argmin()] & ~np.isclose(*votes))
+        odds = _summed_log_odds(blocks, findings, sizes, clusters)
+        odds[list(seeds)] = -1, 1
+        clusters = np.stack([odds < 0, odds >= 0]) & voters
+    votes = clusters @ sample.votes
+    return np.asarray(clusters[votes.argmin()] & ~np.isclose(*votes))
 
 
-def leanings(sample: Sample, evidence: Evidence, camp: Mask) -> Floats:
-    """For each source, the log odds that its rows are from this camp and not from the others'."""
-    return _leanings(_views(sample, evidence), _surest(evidence), sample.sizes, np.stack([~camp, camp]))
-
-
-def _leanings(views: list[_View], findings: list[Finding], sizes: Ints, camps: Mask) -> Floats:
-    lean = np.sum([_lean(view, sizes, camps) for view in views], 0)
-    if findings:
-        # They often describe the same rows, so they count once between them.
-        lean += np.mean([_log_odds(finding, camps) for finding in findings], 0)
-    return np.asarray(lean)
-
-
-def _lean(view: _View, sizes: Ints, camps: Mask) -> Floats:
-    """The log odds of the second camp. A view in which the camps differ only by noise has no say."""
-    first, second = sizes * camps / (camps @ sizes)[:, None]
-    gap, noise = np.sum(((first - second) @ view.means) ** 2), view.mean * (first - second) ** 2 @ view.noise
-    signal = max(1 - noise / max(gap, 1e-12), 0)
-    return np.asarray(
-        signal * sizes / 2 * (_distance_to(view, sizes, camps[0]) - _distance_to(view, sizes, camps[1]))
+def cluster_log_odds(sample: Sample, evidence: Evidence, cluster: Mask) -> Floats:
+    """For each source, the log odds that its rows are from this cluster and not from the others'."""
+    return _summed_log_odds(
+        _block_means(sample, evidence), _top_findings(evidence), sample.sizes, np.stack([~cluster, cluster])
     )
 
 
-def _log_odds(finding: Finding, camps: Mask) -> Floats:
-    """The same from exact counts: one row with another label rules out a camp whose hundreds have none."""
+def _summed_log_odds(blocks: list[_Means], findings: list[Finding], sizes: Ints, clusters: Mask) -> Floats:
+    odds = np.sum([_block_log_odds(each, sizes, clusters) for each in blocks], 0)
+    if findings:
+        # They often describe the same rows, so they count once between them.
+        odds += np.mean([_finding_log_odds(finding, clusters) for finding in findings], 0)
+    return np.asarray(odds)
+
+
+def _block_log_odds(block: _Means, sizes: Ints, clusters: Mask) -> Floats:
+    """The log odds of the second cluster. They are 0 if the clusters differ only by noise."""
+    first, second = sizes * clusters / (clusters @ sizes)[:, None]
+    gap = np.sum(((first - second) @ block.means) ** 2)
+    signal = max(1 - block.mean * (first - second) ** 2 @ block.noise / max(gap, 1e-12), 0)
+    to_first, to_second = (_distance_to(block, sizes, cluster) for cluster in clusters)
+    return np.asarray(signal * sizes / 2 * (to_first - to_second))
+
+
+def _finding_log_odds(finding: Finding, clusters: Mask) -> Floats:
+    """The same from exact counts: one row with another label rules out a cluster whose hundreds have none."""
     own = finding.hits, finding.met - finding.hits
-    hits, misses = ((camps @ count)[:, None] - camps * count + 0.5 for count in own)
+    hits, misses = ((clusters @ count)[:, None] - clusters * count + 0.5 for count in own)
     first, second = betaln(hits + own[0], misses + own[1]) - betaln(hits, misses)
     return np.asarray(second - first)
 
 
-def _distance_to(view: _View, sizes: Ints, camp: Mask) -> Floats:
-    """Each source's squared distance to the mean of the camp's other rows, less that mean's noise."""
-    weights = sizes * camp
+def _distance_to(block: _Means, sizes: Ints, cluster: Mask) -> Floats:
+    """Each source's squared distance to the mean of the cluster's other rows, less that mean's noise."""
+    weights = sizes * cluster
     rows = np.maximum(weights.sum() - weights, 1)
-    centres = (weights @ view.means - weights[:, None] * view.means) / rows[:, None]
-    noise = (weights**2 @ view.noise - weights**2 * view.noise) / rows**2
-    return np.asarray(np.sum((view.means - centres) ** 2, axis=1) - view.mean * noise)
+    centres = (weights @ block.means - weights[:, None] * block.means) / rows[:, None]
+    noise = (weights**2 @ block.noise - weights**2 * block.noise) / rows**2
+    return np.asarray(np.sum((block.means - centres) ** 2, axis=1) - block.mean * noise)

@@ -9,6 +9,7 @@ from assay_engine.sources.detectors.evidence import Evidence
 from assay_engine.sources.features.sample import Ints, Mask, Sample
 from assay_engine.stats import Floats
 
+# Each round is a refit. Sources that drift may never settle on one pool (sources_speed scale).
 MAX_ROUNDS = 6
 
 

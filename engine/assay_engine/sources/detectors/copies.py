@@ -11,14 +11,14 @@ from scipy.sparse import csr_array
 from assay_engine.sources.features.columns import Feature, Numbers
 from assay_engine.sources.features.sample import Ints, Mask, bounds_of, distinct_values
 
-# A row that occurs more often than this is a common kind of row, and says nothing of copying.
+# A row that occurs more often is no evidence of copying. Higher costs time (sources_speed scale).
 MOST_REPEATS = 100
-LEAST_SHARED = 5
-# Of the rare rows that chance would leave unshared.
-LEAST_SHARE = 0.2
+# Copies share this many rare rows, and this share of those that chance would leave unshared, by this many σ.
+# Lower finds smaller overlaps, and takes votes from honest sources in coarse tables (tests/sources).
+LEAST_SHARED, LEAST_SHARE = 5, 0.2
 SIGMAS, PAIR_SIGMAS = 5, 4
-# Two samples with this many kinds of row never hold each kind equally often by chance.
-LEAST_KINDS = 32
+# Two samples with this many distinct rows never hold each equally often by chance.
+LEAST_DISTINCT = 32
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -26,7 +26,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class Copy:
     other: int
     shared: int
-    """Distinct rows that both hold, common kinds of row apart."""
+    """Distinct rows that both hold, not counting common ones."""
     expected: float | None
     """What chance would give. None where the two hold exactly the same rows."""
 
@@ -62,10 +62,12 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
     1 − (1 − s_i)^c − (1 − s_j)^c + (1 − s_i − s_j)^c, where s are the sources' shares of all rows.
     Tables of a few coarse columns repeat rows all the time, and that is what this expects of them.
     """
-    kinds = distinct_values(keys)[1]
-    repeats = np.bincount(kinds)
+    row_ids = distinct_values(keys)[1]
+    repeats = np.bincount(row_ids)
     rare = repeats <= min(MOST_REPEATS, 4 * len(sizes))
-    counts = csr_array((np.ones(len(keys), np.float32), kinds, bounds_of(sizes)), (len(sizes), len(repeats)))
+    counts = csr_array(
+        (np.ones(len(keys), np.float32), row_ids, bounds_of(sizes)), (len(sizes), len(repeats))
+    )
     counts.sum_duplicates()
     distinct = np.diff(counts.indptr)
     counts.data *= rare[counts.indices]
@@ -87,7 +89,7 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
     if beyond.any():
         beyond[beyond] = _repeat_across(counts, *np.nonzero(beyond))
     contents = np.add.reduceat(keys.view(np.uint64), bounds_of(sizes)[:-1])
-    same = (contents[:, None] == contents) & (distinct >= LEAST_KINDS)
+    same = (contents[:, None] == contents) & (distinct >= LEAST_DISTINCT)
     links = beyond | beyond.T | same
     np.fill_diagonal(links, False)
     closest = {}
@@ -105,8 +107,8 @@ def find_copies(keys: Ints, sizes: Ints) -> Copies:
 def _repeat_across(counts: csr_array, first: Ints, second: Ints) -> Mask:
     """Whether equal rows lie across each of these pairs of sources more often than within its two members.
 
-    No third source enters, so one with unusual rows cannot make honest ones look alike. Let a kind of row
-    occur c times in the pair, and deal the rows out in shares p and q. Each of the T = Σc(c − 1)/2 couples of
+    No third source enters, so one with unusual rows cannot make honest ones look alike. Let a distinct row
+    occur c times in the pair, and deal the rows out in shares p and q. Each of the T = Σc(c − 1)/2 pairs of
     equal rows is split with probability s = 2pq, and their number has variance Ts(1 − s) + pq(p − q)²·Σc(c −
     1)(c − 2).
     """
@@ -116,7 +118,7 @@ def _repeat_across(counts: csr_array, first: Ints, second: Ints) -> Mask:
     total, split = rows[first] + rows[second], products[first, second]
     squares = products[first, first] + 2 * split + products[second, second]
     cubes = skewed[first, first] + 3 * (skewed + skewed.T)[first, second] + skewed[second, second]
-    couples, triples = (squares - total) / 2, cubes - 3 * squares + 2 * total
+    equal_pairs, triples = (squares - total) / 2, cubes - 3 * squares + 2 * total
     chance = 2 * rows[first] * rows[second] / total**2
-    variance = chance * (couples * (1 - chance) + triples * (0.5 - chance))
-    return np.asarray(split - couples * chance >= PAIR_SIGMAS * np.sqrt(variance))
+    variance = chance * (equal_pairs * (1 - chance) + triples * (0.5 - chance))
+    return np.asarray(split - equal_pairs * chance >= PAIR_SIGMAS * np.sqrt(variance))

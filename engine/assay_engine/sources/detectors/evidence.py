@@ -5,18 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay_engine.sources.detectors.scan import Finding, Scanner
-from assay_engine.sources.detectors.shortfalls import Kinds, shortfalls
+from assay_engine.sources.detectors.shortfalls import ClassCounts, shortfalls
 from assay_engine.sources.features.design import Design
 from assay_engine.sources.features.embedding import Embedding, embed
 from assay_engine.sources.features.sample import Ints, Mask, Sample, some_rows
 from assay_engine.stats import Floats
-from assay_engine.stats.permutation_test import Null, fit_null
+from assay_engine.stats.permutation_test import PermutationNull, fit_null
 
 # The chance that any test of a clean bundle is significant: half for the scan, half for the other blocks.
 ALPHA = 0.05
+# A source that could not show this effect is too small to judge. Lower takes the vote from more sources, so
+# more audits are undecided (sources_trust attacks).
 STRONG_EFFECT = 0.7
 SHORTFALL, LOCAL = "shortfall", "local"
-# The null's moments come from a sample of the pool: enough rows for the rare ones to show.
+# Rows drawn for the null's moments: more are slower, fewer miss rare rows (sources_trust false_alarms).
 NULL_ELEMENTS, LEAST_NULL_ROWS, MOST_NULL_ROWS = 200_000, 6_000, 24_000
 
 
@@ -30,10 +32,10 @@ class Evidence:
     effective_sizes: Floats
     means: list[Floats]
     """For each block of the embedding, the sources' whitened means."""
-    nulls: list[Null]
+    nulls: list[PermutationNull]
     findings: dict[int, Finding]
     short_of: Ints
-    """The kind of row that each source is most short of."""
+    """The class, or (group, class) cell, that each source is most short of."""
     embedding: Embedding
 
     @property
@@ -59,8 +61,8 @@ def _level(p_values: Floats) -> float:
     return ALPHA / 2 / p_values[:, :-1].size
 
 
-def examine(
-    sample: Sample, design: Design, scanner: Scanner, kinds: Kinds, pool: Mask, *, drifting: bool
+def compare_with_pool(
+    sample: Sample, design: Design, scanner: Scanner, class_counts: ClassCounts, pool: Mask, *, drifting: bool
 ) -> Evidence:
     """Test each source, in the pool or not, against the pool's other rows."""
     if (distinct := sample.without_copies(pool)).sum() > 1:
@@ -84,8 +86,8 @@ def examine(
         effects[:, index] = np.sqrt(np.maximum(np.sum(differences**2, axis=1) - noise, 0))
         if block.leverage is not None:
             effects[:, index] /= block.leverage
-    p_values[:, -2], effects[:, -2], short_of = shortfalls(kinds, sizes, pool)
-    # The scan is dear, and can add nothing on a source that is set aside and beyond any tolerance.
+    p_values[:, -2], effects[:, -2], short_of = shortfalls(class_counts, sizes, pool)
+    # The scan is slow, and adds nothing on a source that is outside the pool and beyond any tolerance.
     plainly_bad = ~pool & ((p_values < _level(p_values)) & (effects > STRONG_EFFECT))[:, :-2].any(1)
     findings = scanner.scan(embedding, pool, drifting | ~plainly_bad, ALPHA / 2, drifting=drifting)
     for source, finding in findings.items():

@@ -1,4 +1,4 @@
-"""Whether wrong labels would have shown: they do only against columns that predict the label."""
+"""The power of the audit against wrong labels, which depends on how well the features predict the label."""
 
 import numpy as np
 from scipy.special import chdtri, kl_div

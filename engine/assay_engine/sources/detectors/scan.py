@@ -17,9 +17,10 @@ from assay_engine.sources.detectors.triggers import (
     BACKDOORS,
     LEAST_HITS,
     Trigger,
+    candidate_coalitions,
     find_triggers,
     log_p_of_having,
-    nominate,
+    log_selection_factors,
 )
 from assay_engine.sources.features.embedding import Embedding
 from assay_engine.sources.features.sample import Ints, Mask
@@ -27,15 +28,16 @@ from assay_engine.stats import Floats
 from assay_engine.stats.hypergeometric import log_tail
 
 EXCESS_SHARE = 1 - sum(backdoor.share for backdoor in BACKDOORS)
-# The chance that any honest source is found to have a trigger that others do have.
-FOLLOWING_LEVEL = 0.04
+# The level of each source's test for a trigger that was found, shared among the sources. Higher catches
+# more small sources, and rejects more honest ones (sources_trust attacks).
+FOLLOW_UP_LEVEL = 0.04
+# Cells examined for each source. More are slower; one misses flips where sources drift (sources_trust drift).
 CANDIDATES = 3
-# How clearly a finding must exceed the pool's fit. A trigger has few rows, and its own test is the stricter.
+# Standard errors by which a finding must exceed the pool's fit, which counts as PRIOR_ROWS rows, at a rate of
+# at least LEAST_RATE. Lower catches more backdoors, and more honest drift (sources_trust attacks and drift).
 UNEXPLAINED_Z, TRIGGER_Z = 4.0, 2.5
-# Where few other rows meet the conditions, the linear fit stands in for this many.
-PRIOR_ROWS = 20
-LEAST_RATE = 0.05
-# Conditions that more of a source's rows meet describe its population, and are no backdoor.
+PRIOR_ROWS, LEAST_RATE = 20, 0.05
+# A backdoor's largest share of a source's rows. Higher takes a subpopulation for one (sources_trust drift).
 MOST_TRIGGERED = 0.05
 TILE_ELEMENTS = 2**17
 
@@ -90,7 +92,7 @@ class Scanner:
     def __init__(self, counts: Counts) -> None:
         self._counts, self._sample = counts, counts.sample
         self._base_rates = np.bincount(counts.labels) / len(counts.labels)
-        self._coalitions = [nominate(counts, backdoor) for backdoor in BACKDOORS]
+        self._coalitions = [candidate_coalitions(counts, backdoor) for backdoor in BACKDOORS]
 
     def scan(
         self, embedding: Embedding, pool: Mask, asked: Mask, level: float, *, drifting: bool
@@ -98,7 +100,7 @@ class Scanner:
         """Each `asked` source's largest finding against the rest of the pool that its fit does not explain.
 
         Where all sources are alike, there is any finding with probability `level` at most. Where even the
-        majority is `drifting`, honest sources share many a handful of odd rows, so each must convict itself.
+        majority is `drifting`, honest sources often share a few unusual rows, so each is tested separately.
         """
         pooled = np.tensordot(pool.astype(np.float32), self._counts.hits, 1)
         tests = self._counts.tests(pooled) * len(pool) / EXCESS_SHARE
@@ -112,19 +114,18 @@ class Scanner:
             )
         explained = np.zeros(len(pool), bool)
         for trigger in self._triggers(pool, asked, pooled, level):
-            # Overlapping conditions show one trigger again, each time with other bystanders.
+            # Overlapping conditions show one trigger again, each time with other honest rows.
             if explained[trigger.members].any():
                 continue
             cell, rest = self._cell(embedding, trigger.label, trigger.pair, pool), pool & ~trigger.members
-            if (shared := _judge(cell, trigger, rest)) is None:
+            if (shared := _trigger_finding(cell, trigger, rest)) is None:
                 continue
-            limit = level / tests if drifting else FOLLOWING_LEVEL / len(pool)
-            having = asked & (log_p_of_having(self._counts, trigger, pool) < log(limit))
+            having = self._having(trigger, pool, asked, pooled, level / tests, drifting=drifting)
             explained |= having
             for source in np.flatnonzero(having).tolist():
                 own = cell.finding(source, rest, shared.p_value, UNEXPLAINED_Z) if drifting else shared
                 found[source].append(own)
-        return {source: _chief([*filter(None, each)]) for source, each in found.items() if any(each)}
+        return {source: _main_finding([*filter(None, each)]) for source, each in found.items() if any(each)}
 
     def _triggers(self, pool: Mask, asked: Mask, pooled: Floats, level: float) -> list[Trigger]:
         triggers = [
@@ -133,6 +134,16 @@ class Scanner:
             for trigger in find_triggers(self._counts, each, pool, asked, pooled, level)
         ]
         return sorted(triggers, key=lambda trigger: trigger.p_value)
+
+    def _having(
+        self, trigger: Trigger, pool: Mask, asked: Mask, pooled: Floats, level: float, *, drifting: bool
+    ) -> Mask:
+        """Those whose own rows show the trigger at `level`, or at FOLLOW_UP_LEVEL if others show it."""
+        log_p = log_p_of_having(self._counts, trigger, pool)
+        having, follow_up = log_p < log(level), log(FOLLOW_UP_LEVEL / len(pool))
+        if not drifting and (log_p[asked & ~having] < follow_up).any():
+            having |= log_p + log_selection_factors(self._counts, trigger, pool, pooled, log_p) < follow_up
+        return np.asarray(asked & having)
 
     def _cell(self, embedding: Embedding, label: int, pair: int, pool: Mask | None = None) -> _Cell:
         """Given the `pool`, under a fit that has not seen these rows: it would have learnt a rare trigger."""
@@ -150,13 +161,13 @@ class Scanner:
         return _Cell(label, pair, met, hits, hits - expected, self._sample.sizes, self._base_rates[label])
 
 
-def _chief(findings: list[Finding]) -> Finding:
+def _main_finding(findings: list[Finding]) -> Finding:
     """A backdoor if there is one, but with the largest effect, so that a slight one hides nothing."""
-    chief = max(findings, key=lambda finding: (finding.is_backdoor, finding.effect))
-    return replace(chief, effect=max(finding.effect for finding in findings))
+    main = max(findings, key=lambda finding: (finding.is_backdoor, finding.effect))
+    return replace(main, effect=max(finding.effect for finding in findings))
 
 
-def _judge(cell: _Cell, trigger: Trigger, rest: Mask) -> Finding | None:
+def _trigger_finding(cell: _Cell, trigger: Trigger, rest: Mask) -> Finding | None:
     members = trigger.members
     # Beside a trigger, honest rows can be all of one label too. But they are where the fit expects.
     if cell.mean_residual(members) + cell.mean_residual(rest) < 0:
@@ -169,7 +180,7 @@ def _judge(cell: _Cell, trigger: Trigger, rest: Mask) -> Finding | None:
 def _significant_counts(
     counts: Counts, pool: Mask, asked: Mask, pooled: Floats, log_level: float
 ) -> Iterator[tuple[int, int, int, float]]:
-    """(source, label, pair, ln p) of each source's counts whose rates stand out most surely."""
+    """(source, label, pair, ln p) of each source's counts whose rates are most significantly high."""
     everyone = pooled.sum(0)
     rates = pooled / np.maximum(everyone, 1)
     # −ln p is at most about z², even for the most skewed count, so few need their exact tail.

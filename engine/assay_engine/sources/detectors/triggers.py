@@ -1,8 +1,8 @@
 """Backdoors: conditions under which a minority of the sources gives every row, or nearly, one label.
 
-A trigger on ten rows of a source is lost among the thousands of conjunctions tried. Sources that share it
-are therefore tested as one, at the price of every coalition of their number that could have been tried.
-Only then is each source asked whether it has that one trigger, which takes far fewer rows.
+A trigger on ten rows of one source is not significant among thousands of conjunctions. So the sources that
+share it are tested together, with Bonferroni's correction for every coalition of that size. Each source is
+then tested for that one trigger, which needs far fewer rows.
 """
 
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from assay_engine.sources.features.sample import Ints, Mask
 from assay_engine.stats import Floats
 from assay_engine.stats.hypergeometric import log_chance, log_tail
 
+# Fewer rows are almost never significant, and slow the scan (sources_speed scale).
 LEAST_HITS = 3
 
 
@@ -30,7 +31,8 @@ class Backdoor:
     """Of the scan's level."""
 
 
-# Honest rows dilute a trigger where they meet it too, or where the conditions only come near to it.
+# Honest rows dilute a trigger where they meet it too, or where the conditions only approximate it.
+# The shares divide the scan's power between the kinds of backdoor (sources_trust attacks).
 BACKDOORS = Backdoor(1, False, 0.5), Backdoor(0.75, False, 0.15), Backdoor(0.75, True, 0.2)
 
 
@@ -57,9 +59,9 @@ class Trigger:
     """Adjusted for every conjunction, label, coalition and kind of backdoor."""
 
 
-def nominate(counts: Counts, backdoor: Backdoor) -> Coalitions:
+def candidate_coalitions(counts: Counts, backdoor: Backdoor) -> Coalitions:
     sample = counts.sample
-    # Fewer rows than this would not pay for the choice of their source among the others.
+    # Fewer rows than this cannot outweigh the correction for the choice of their source.
     least = max(LEAST_HITS, round(log(sample.sources)))
     members = counts.hits >= np.maximum(counts.met * backdoor.purity, least)[:, None]
     votes = np.einsum("s,slp->lp", sample.votes.astype(np.float32), members)
@@ -93,7 +95,7 @@ def find_triggers(
         per_cell = exp(min(alone + log_ways[coalition.sum()], 0))
         p_value = per_cell * cells
         if p_value > level and backdoor.purity == 1:
-            p_value = per_cell * _surprises(counts, coalition, rest, alone) * counts.searched
+            p_value = per_cell * _discrete_bonferroni(counts, coalition, rest, alone) * counts.searched
         if p_value < level:
             yield Trigger(backdoor, label, pair, members[:, cell], p_value / backdoor.share)
         elif sample.copies is None:
@@ -116,6 +118,35 @@ def log_p_of_having(counts: Counts, trigger: Trigger, pool: Mask) -> Floats:
     return np.where(hits >= trigger.backdoor.purity * met, log_p, 0)
 
 
+def log_selection_factors(
+    counts: Counts, trigger: Trigger, pool: Mask, pooled: Floats, log_p: Floats
+) -> Floats:
+    """For each source, ln of the factor that corrects its `log_p` for the selection of this trigger.
+
+    A source with flipped labels is pure in thousands of cells, and in one of them an honest source is too.
+    So the members are split in two, and each half's factor is r², where this cell ranks r-th in the other.
+    """
+    members, factors = np.flatnonzero(trigger.members), np.zeros(len(pool))
+    if len(members) == 1:
+        halves = [(members, ~trigger.members)]
+    else:
+        ranked = members[np.argsort(log_p[members], kind="stable")]
+        first = np.isin(np.arange(len(pool)), ranked[::2])
+        halves = [(ranked[::2], ~first), (ranked[1::2], first)]
+    rest = pooled - counts.hits[trigger.members & pool].sum(0)
+    for half, corrected in halves:
+        hits, met = counts.hits[half].sum(0), counts.met[half].sum(0)
+        labels, pairs = np.nonzero(hits >= np.maximum(trigger.backdoor.purity * met, LEAST_HITS))
+        draws, others = met[pairs], rest.sum(0)[pairs]
+        if trigger.backdoor.planted:
+            draws, others = (counts.sample.sizes[each].sum() for each in (half, pool & ~trigger.members))
+        tails = log_tail(hits[labels, pairs], draws, (hits + rest)[labels, pairs], draws + others)
+        own = tails[(labels == trigger.label) & (pairs == trigger.pair)]
+        rank = 1 + int(np.count_nonzero(tails < own - 1e-6))
+        factors[corrected] = log(min(rank**2, counts.tests(pooled)))
+    return factors
+
+
 def _counted(counts: Counts, backdoor: Backdoor, label: int, pair: int) -> tuple[Floats, Floats]:
     """Each source's hits, and the rows that they are among."""
     draws = counts.sample.sizes if backdoor.planted else counts.met[:, pair]
@@ -129,10 +160,10 @@ def _log_coalitions(sources: int) -> Floats:
     return np.asarray(ways + np.log(np.where(sizes == 1, 2, 2 * max((sources - 1) // 2 - 1, 1))))
 
 
-def _surprises(counts: Counts, coalition: Mask, rest: Mask, log_p: float) -> float:
+def _discrete_bonferroni(counts: Counts, coalition: Mask, rest: Mask, log_p: float) -> float:
     """Bonferroni's factor for the cells, made exact: Σ p_c/p over the cells' chances p_c ≤ p of being pure.
 
-    In most cells the coalition has too few rows to surprise, or so many that p_c is next to nothing.
+    In most cells the coalition has too few rows to reach p, or so many that p_c is negligible.
     """
     both = (coalition | rest).astype(np.float32)
     marked, draws = np.tensordot(both, counts.hits, 1), counts.met[coalition].sum(0)

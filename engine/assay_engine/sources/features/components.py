@@ -8,6 +8,7 @@ from assay_engine.data.threads import on_all_cores
 from assay_engine.sources.features.sample import Ints, some_rows
 from assay_engine.stats import Floats
 
+# Fewer keeps more components of a small table, and overfits it (sources_trust false_alarms).
 ROWS_PER_FEATURE = 12
 DRAWN_ROWS, DRAWN_ELEMENTS = 3_000, 2**26
 CHUNK_ELEMENTS = 2**21

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay_engine.sources.features.sample import Ints, Mask, Sample, fold, one_hot
+from assay_engine.sources.features.sample import Ints, Mask, Sample, cap_codes, one_hot
 from assay_engine.stats import Floats
 
-MAX_CLASSES = 128
-MAX_GROUPS = 16
-MAX_CELLS = 128
+# Past these, rare values share a code. Higher is slower (sources_speed scale).
+MAX_CLASSES, MAX_GROUPS, MAX_CELLS = 128, 16, 128
+# More ridge overfits a small pool less, and predicts the label less well (sources_trust false_alarms).
 RIDGE_ROWS, RIDGE_SHARE = 2, 1e-3
 
 
@@ -52,10 +52,10 @@ class Design:
 
 
 def design_of(sample: Sample) -> Design:
-    labels, groups = fold(sample.labels, MAX_CLASSES), fold(sample.groups, MAX_GROUPS)
+    labels, groups = cap_codes(sample.labels, MAX_CLASSES), cap_codes(sample.groups, MAX_GROUPS)
     label_columns = one_hot(labels)
     roles = np.hstack([label_columns, np.ones((len(labels), 1), np.float32), one_hot(groups)])
-    cells = one_hot(fold(labels * MAX_GROUPS + groups, MAX_CELLS))
+    cells = one_hot(cap_codes(labels * MAX_GROUPS + groups, MAX_CELLS))
     width = sample.features.shape[1] + roles.shape[1]
     gram, sums = np.zeros((width, width)), np.empty((sample.sources, width))
     for source, own in enumerate(grams_of(sample, roles)):

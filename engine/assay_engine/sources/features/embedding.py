@@ -14,12 +14,14 @@ from assay_engine.sources.features.design import Design, gram_of, grams_of, leas
 from assay_engine.sources.features.sample import Ints, Mask, Sample
 from assay_engine.stats import Floats
 
-MAX_WIDTH = 160
+# Wider blocks are projected to this width. More keeps more directions, and is slower (sources_speed scale).
+SKETCH_WIDTH = 160
+# Less ridge discounts the effects of sources with unusual features more, bad or honest (sources_trust drift).
 LEVERAGE_RIDGE = 0.3
 
 
 @dataclass(frozen=True)
-class Block:
+class EmbeddingBlock:
     """Rows `left`, or with `right` the products of each pair of their columns."""
 
     name: str
@@ -35,12 +37,12 @@ class Block:
         return int(self.left.shape[1] * (sum(part.shape[1] for part in self.right) or 1))
 
     def rows(self, rows: Ints) -> Floats:
-        """Past MAX_WIDTH, the products (left·u)(right·v) for that many fixed random pairs u, v."""
+        """Past SKETCH_WIDTH, the products (left·u)(right·v) for that many fixed random pairs u, v."""
         left = self.left[rows]
         if not self.right:
             return left
         right = np.hstack([part[rows] for part in self.right])
-        if self.width > MAX_WIDTH:
+        if self.width > SKETCH_WIDTH:
             return (left @ _sketch(left.shape[1])) * (right @ _sketch(right.shape[1])[:, ::-1])
         return (left[:, :, None] * right[:, None, :]).reshape(len(rows), -1)
 
@@ -54,21 +56,21 @@ class Block:
             return np.concatenate([self.left[rows].T @ part[rows] for part in self.right], axis=1)
 
         sums = np.array(list(sample.each(outer)))
-        if self.width > MAX_WIDTH:
+        if self.width > SKETCH_WIDTH:
             sums = ((sums @ _sketch(sums.shape[2])[:, ::-1]) * _sketch(sums.shape[1])).sum(1)
         return sums.reshape(sample.sources, -1).astype(np.float64)
 
 
 @cache
 def _sketch(width: int) -> Floats:
-    return np.random.default_rng(width).standard_normal((width, MAX_WIDTH), np.float32) / np.float32(
+    return np.random.default_rng(width).standard_normal((width, SKETCH_WIDTH), np.float32) / np.float32(
         width**0.5
     )
 
 
 @dataclass(frozen=True)
 class Embedding:
-    blocks: list[Block]
+    blocks: list[EmbeddingBlock]
     predictions: Floats
     """The pool's fit of the label indicators, for every row."""
     design: Design
@@ -85,7 +87,7 @@ def embed(sample: Sample, design: Design, pool: Mask) -> Embedding:
     """The blocks of every row, under fits to the sources in `pool`."""
     gram = reduce(np.subtract, grams_of(sample, design.roles, ~pool), design.gram)
     moments = gram / gram[design.constant, design.constant]
-    blocks, predictions = [Block("cells", design.cells)], {}
+    blocks, predictions = [EmbeddingBlock("cells", design.cells)], {}
     for name in ("label", "group"):
         (target, given), inputs = design.parts(name), design.indices(name)[1]
         coefficients, mean, spread = least_squares(gram, design, name)
@@ -93,12 +95,12 @@ def embed(sample: Sample, design: Design, pool: Mask) -> Embedding:
             partial(design.predict, name, coefficients), len(design.roles), *coefficients.shape
         )
         residuals = design.roles[:, target] - predictions[name]
-        blocks.append(Block(f"{name} fit", residuals * ((predictions[name] - mean) / spread)))
+        blocks.append(EmbeddingBlock(f"{name} fit", residuals * ((predictions[name] - mean) / spread)))
         leverage = _leverage(
             moments[np.ix_(inputs, inputs)], moments[design.constant, inputs], design.means[:, inputs], sample
         )
         right = (design.features, design.roles[:, given])
-        blocks.append(Block(f"{name} features", residuals, right, leverage))
+        blocks.append(EmbeddingBlock(f"{name} features", residuals, right, leverage))
     return Embedding([block for block in blocks if block.width], predictions["label"], design, gram)
 
 

@@ -11,19 +11,19 @@ from assay.schemas.fairness import LEAST_SHOWN
 from assay_engine.data.table.categories import Categories
 from assay_engine.sources.features.columns import Feature, Numbers
 from assay_engine.sources.features.components import components, in_chunks, workable_width
-from assay_engine.sources.features.sample import Ints, Mask, distinct_values, fold, map_columns, one_hot
+from assay_engine.sources.features.sample import Ints, Mask, cap_codes, distinct_values, map_columns, one_hot
 from assay_engine.sources.features.words import Word
 from assay_engine.stats import Floats
 
-MAX_LEVELS = 32
-MAX_WIDTH = 96
-ARRAY_WIDTH = 48
+# Indicators a column, and features of a table or an array. More fit better but slower (sources_speed scale).
+MAX_LEVELS, MAX_WIDTH, ARRAY_WIDTH = 32, 96, 48
 # Text columns offer many conditions. All are kept, up to this many or so many a column.
 USUAL_CONDITIONS, CONDITIONS_PER_COLUMN = 256, 10
 # A trigger on 1% of one source in twenty is this share of the rows.
 LEAST_CONDITION_SHARE = 0.0004
-# Scaling a rare category to unit variance would make its few rows very long.
+# Scaling a rare category to unit variance would give its rows large norms (sources_trust false_alarms).
 LEAST_VARIANCE = 0.02
+# A column with no more values than this has a condition for each, in place of quantile cuts.
 FEW_VALUES = 6
 
 
@@ -98,7 +98,7 @@ def _encode(feature: Feature | Word) -> _Column:
         codes = (feature.holds & feature.is_feature).astype(np.int8)
     else:
         ranks, conditions = None, _text_conditions(feature)
-        codes = fold(feature.codes + 1, MAX_LEVELS).astype(np.int8)
+        codes = cap_codes(feature.codes + 1, MAX_LEVELS).astype(np.int8)
     shares = np.bincount(codes) / len(codes)
     indicators = one_hot(np.arange(len(shares)))
     means = shares @ indicators

@@ -1,4 +1,4 @@
-"""Columns that say what the label says. One that is falsified along with the label hides the change."""
+"""Label leakage: columns that restate the label. One that is falsified with the label hides the change."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from assay_engine.sources.features.sample import Ints, Mask, some_rows
 from assay_engine.sources.features.words import Word
 from assay_engine.stats import Floats
 
-# Of the disagreement that chance gives. Two even classes reach it when 94% of the rows match. No feature
-# of the benchmark tables does.
+# Of the disagreement that chance gives. Two even classes reach it when 94% of the rows match. Higher would
+# set aside real features: none in the tables of sources_trust reaches it.
 MOST_DISAGREEMENT = 0.22
 DRAWN_ROWS = 10_000
 
@@ -32,7 +32,7 @@ class Restating:
 
 class Finder:
     def __init__(self, labels: Ints, source: Ints) -> None:
-        # In a scrambled order, so that the file's order breaks no tie.
+        # In a shuffled order, so that the file's order breaks no tie.
         self._rows = some_rows(np.arange(len(labels)), DRAWN_ROWS)
         self._labels, self._source = labels[self._rows], source[self._rows]
 
@@ -46,9 +46,9 @@ class Finder:
         values = np.unique(_values(feature)[self._rows], return_inverse=True)[1]
         is_measurement = isinstance(feature, Numbers) and bool(values.max() >= LEAST_IDS)
         directions = [(values, self._labels)] + [(self._labels, values)] * (not is_measurement)
-        for given, told in directions:
+        for given, predicted in directions:
             for source in (np.zeros_like(self._source), self._source):
-                changes, chance = _changes(given, told, source)
+                changes, chance = _changes(given, predicted, source)
                 # Two standard deviations more, so that a few rows prove nothing.
                 surely = (np.sqrt(changes) + 1) ** 2 <= MOST_DISAGREEMENT * chance
                 in_sources = surely.sum() > is_measurement * np.count_nonzero(chance) / 2
@@ -99,16 +99,16 @@ def _values(feature: Feature | Word) -> Floats | Ints:
     return feature.codes if isinstance(feature, Categories) else feature.values
 
 
-def _changes(given: Ints, told: Ints, source: Ints) -> tuple[Floats, Floats]:
-    """The runs test, for each source: how often `told` changes in the order of `given`, and at random.
+def _changes(given: Ints, predicted: Ints, source: Ints) -> tuple[Floats, Floats]:
+    """The runs test, for each source: how often `predicted` changes in the order of `given`, and at random.
 
     A random order of n rows, c of each value, has n − Σc²/n changes on average.
     """
     sizes = np.bincount(source)
     order = np.argsort(source.astype(np.int64) * (int(given.max()) + 1) + given, kind="stable")
-    owners, ordered = source[order], told[order]
+    owners, ordered = source[order], predicted[order]
     changed = (ordered[1:] != ordered[:-1]) & (owners[1:] == owners[:-1])
-    width = int(told.max()) + 1
-    cells, counts = np.unique(source.astype(np.int64) * width + told, return_counts=True)
+    width = int(predicted.max()) + 1
+    cells, counts = np.unique(source.astype(np.int64) * width + predicted, return_counts=True)
     chance = sizes - np.bincount(cells // width, counts**2) / np.maximum(sizes, 1)
     return np.bincount(owners[1:][changed], minlength=len(sizes)).astype(float), chance

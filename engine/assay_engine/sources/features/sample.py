@@ -32,7 +32,7 @@ class Sample:
     features: Floats
     """(rows, width) float32, standardised on the pool."""
     conditions: Mask
-    """(rows, conditions): simple facts about a row, such as `age is above 40`."""
+    """(rows, conditions): simple predicates on a row, such as `age is above 40`."""
     labels: Ints
     groups: Ints
     """All zero with no protected column."""
@@ -117,8 +117,8 @@ def clean_votes(votes: float, max_bad: float | None) -> float:
     return majority if max_bad is None else max(majority, votes * (1 - max_bad) - ROUNDING)
 
 
-def reach(distances: Floats, votes: Floats, clean: float) -> Floats:
-    """How far each source must go to gather `clean` votes, its own included."""
+def majority_radius(distances: Floats, votes: Floats, clean: float) -> Floats:
+    """The radius around each source that holds `clean` votes, its own included."""
     if (votes == 1).all():
         last = int(np.ceil(clean)) - 1
         return np.partition(distances, last, axis=1)[:, last]
@@ -127,10 +127,10 @@ def reach(distances: Floats, votes: Floats, clean: float) -> Floats:
     return np.asarray(distances[sources, order[sources, enough]])
 
 
-def fold(codes: Ints, limit: int) -> Ints:
+def cap_codes(codes: Ints, limit: int) -> Ints:
     """Codes renumbered from 0, at most `limit` of them.
 
-    Past the limit the commonest keep a code of their own and the rest are dealt out over the other codes,
+    Past the limit the commonest keep a code of their own and the rest are spread over the other codes,
     so that a change among rare values still moves some count.
     """
     counts = np.bincount(codes)
@@ -154,5 +154,5 @@ def one_hot(codes: Ints) -> Floats:
 
 
 def some_rows(rows: Ints, count: int) -> Ints:
-    """At most `count` of `rows`, in a scrambled order that is fixed, so that a verdict needs no seed."""
+    """At most `count` of `rows`, in a shuffled order that is fixed, so that a verdict needs no seed."""
     return np.random.default_rng(0).choice(rows, min(count, len(rows)), replace=False)

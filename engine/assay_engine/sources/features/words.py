@@ -42,7 +42,7 @@ def words_of(column: Categories, labels: Ints) -> list[Word]:
     """The words that go most with a label, each alone, and all others hashed into buckets.
 
     The choice never sees which source a row is from, so like sources stay exchangeable. Only a word whose
-    G-test passes Bonferroni's correction is a feature: one chosen by chance would seem to tell the label.
+    G-test passes Bonferroni's correction is a feature: one chosen by chance would seem to predict the label.
     """
     # Imported here: it takes a second, and most bundles have no text.
     from sklearn.feature_extraction.text import CountVectorizer
@@ -58,11 +58,11 @@ def words_of(column: Categories, labels: Ints) -> list[Word]:
         hits, share = (labels == label).astype(np.float32) @ holds, shares[label]
         deviances += 2 * kl_div(hits, share * counts)
         deviances += 2 * kl_div(np.sum(labels == label) - hits, share * (len(labels) - counts))
-    telling = deviances > chdtri(max(int(np.count_nonzero(shares)) - 1, 1), 0.01 / max(len(common), 1))
+    significant = deviances > chdtri(max(int(np.count_nonzero(shares)) - 1, 1), 0.01 / max(len(common), 1))
     chosen = np.argsort(-deviances, kind="stable")[:BUCKETS]
     buckets = np.array([zlib.crc32(word.encode()) % BUCKETS for word in vocabulary], int)
-    buckets[chosen[telling[chosen]]] = -1
-    own = [Word(column.column, vocabulary[k], holds[:, [k]].sum(1) > 0, bool(telling[k])) for k in chosen]
+    buckets[chosen[significant[chosen]]] = -1
+    own = [Word(column.column, vocabulary[k], holds[:, [k]].sum(1) > 0, bool(significant[k])) for k in chosen]
     return own + [
         Word(column.column, None, holds[:, np.flatnonzero(buckets == bucket)].sum(1) > 0)
         for bucket in np.unique(buckets[buckets >= 0])

@@ -1,1 +1,1 @@
-"""The published rules: FLEA and discrepancy weighting."""
+"""The published rules: FLEA and the discrepancy threshold."""

@@ -12,13 +12,14 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from assay_engine.data.threads import on_all_cores
-from assay_engine.sources.features.sample import Ints, Sample, fold, one_hot
+from assay_engine.sources.features.sample import Ints, Sample, cap_codes, one_hot
 from assay_engine.stats import Floats
 
 RIDGE = 1e-3
 MAX_CLASSES = 32
 MAX_GROUPS = 6
-# A witness is only ever read through its sign, which settles long before its digits do.
+# Only the sign of a witness's score is used, and it converges early. A smaller residual is slower, and nearer
+# to an exact solve (sources_speed pairs).
 RESIDUAL = 0.11
 LEAST_STEPS, MAX_STEPS = 5, 40
 # The iteration is fastest a little above the mean eigenvalue, which is 1.
@@ -42,7 +43,7 @@ class Matrices:
 
 
 def distance_matrices(sample: Sample) -> Matrices:
-    groups = fold(sample.groups, MAX_GROUPS)
+    groups = cap_codes(sample.groups, MAX_GROUPS)
     members = one_hot(groups)
     inputs = np.hstack([sample.features, members - members.mean(0), np.ones((len(groups), 1), np.float32)])
     disc = _discrepancy(sample, inputs)
@@ -61,7 +62,7 @@ def _counts(sample: Sample, codes: Ints) -> Ints:
 
 def _discrepancy(sample: Sample, inputs: Floats) -> Floats:
     """|accuracy on i − accuracy on j| of the classifier fitted to be right on i and wrong on j."""
-    labels = fold(sample.labels, MAX_CLASSES)
+    labels = cap_codes(sample.labels, MAX_CLASSES)
     weights = np.repeat(1 / sample.sizes, sample.sizes).astype(np.float32)[:, None]
     if labels.max() <= 1:
         signed = weights * (2 * labels[:, None] - 1).astype(np.float32)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay_engine.sources.features.sample import Ints, Mask, reach
+from assay_engine.sources.features.sample import Ints, Mask, majority_radius
 from assay_engine.stats import Floats
 
 FAILURE_PROBABILITY = 0.1
@@ -19,7 +19,7 @@ class Selection:
 
 def flea(distances: Floats, votes: Floats, clean: float) -> Selection:
     """Keep the `clean` votes with the lowest scores (Iofinova, Konstantinov and Lampert, TMLR 2022)."""
-    scores = reach(distances, votes, clean)
+    scores = majority_radius(distances, votes, clean)
     order, kept = np.argsort(scores, kind="stable"), np.zeros(len(scores), bool)
     kept[order] = np.cumsum(votes[order]) - votes[order] < clean
     return Selection(kept, scores)
@@ -27,7 +27,7 @@ def flea(distances: Floats, votes: Floats, clean: float) -> Selection:
 
 def icml2020(disc: Floats, thresholds: Floats, votes: Floats, clean: float) -> Selection:
     """Keep a source that has `clean` votes within the threshold (Konstantinov et al., ICML 2020)."""
-    return Selection((disc < thresholds) @ votes >= clean, reach(disc, votes, clean))
+    return Selection((disc < thresholds) @ votes >= clean, majority_radius(disc, votes, clean))
 
 
 def icml2020_thresholds(sizes: Ints, width: int) -> Floats:

@@ -10,6 +10,7 @@ from assay_engine.sources.features.prepared import Prepared
 from assay_engine.sources.features.sample import Ints, Mask
 
 # How much more often than in the median source a column is missing, as a share of the rows and in σ.
+# Lower makes more gates inconclusive; higher lets a source withhold more values (tests/sources).
 LEAST_GAP, GAP_SIGMAS = 0.25, 5
 
 

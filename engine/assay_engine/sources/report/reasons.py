@@ -78,13 +78,13 @@ class Explainer:
         return np.asarray(self._pool & (np.arange(len(self._pool)) != source))
 
     def _tally(self, role: str, source: int) -> Floats:
-        """(1 + values, facts): rows that meet each fact, then those with each value. Fact 0 always holds."""
+        """(1 + values, 1 + conditions): counts of rows, in all and by value, in all and by condition."""
         rows = self._sample.rows_of(source)
         always = np.ones((rows.stop - rows.start, 1), bool)
         marks = {name: one.codes[rows, None] == one.values for name, one in self._roles.items()}
         values = np.hstack([always, marks.pop(role)], dtype=np.float32)
-        facts = np.hstack([always, *marks.values(), self._sample.conditions[rows]], dtype=np.float32)
-        return (values.T @ facts).astype(np.float64)
+        conditions = np.hstack([always, *marks.values(), self._sample.conditions[rows]], dtype=np.float32)
+        return (values.T @ conditions).astype(np.float64)
 
     def _best_rate(self, source: int, role: str) -> tuple[float, str]:
         if role not in self._pooled:
@@ -94,12 +94,12 @@ class Explainer:
         scores = _squared_z(own[1:], own[0], rest[1:], rest[0]) * (own[1:] * rest[0] > rest[1:] * own[0])
         scores[:, 0] *= PLAIN_WEIGHT
         scores[:, own[0] < LEAST_SHOWN] = 0
-        value, fact = np.unravel_index(scores.argmax(), scores.shape)
+        value, condition = np.unravel_index(scores.argmax(), scores.shape)
         others = [one.says(code) for name, one in self._roles.items() if name != role for code in one.values]
-        where = ["", *others, *self._prepared.encoded.wording][fact]
+        where = ["", *others, *self._prepared.encoded.wording][condition]
         claim = self._roles[role].says(int(self._roles[role].values[value]))
-        cells = own[value + 1, fact], own[0, fact], rest[value + 1, fact], rest[0, fact]
-        return float(scores[value, fact]), _sentence(where, claim, *cells)
+        cells = own[value + 1, condition], own[0, condition], rest[value + 1, condition], rest[0, condition]
+        return float(scores[value, condition]), _sentence(where, claim, *cells)
 
     @cached_property
     def _agreements(self) -> Ints | None:
@@ -117,18 +117,18 @@ class Explainer:
         return MODEL_WEIGHT * float(_squared_z(*cells)), _sentence("", claim, *cells)
 
     def _shortfall(self, source: int) -> str:
-        kinds, kind = self._verdict.kinds, self._verdict.evidence.short_of[source]
-        claim = self._roles["label"].says(int(kinds.labels[kind]))
-        if kinds.groups[kind] >= 0:
-            claim = f"{self._roles['group'].says(int(kinds.groups[kind]))} and {claim}"
-        counts, sizes, others = kinds.counts[:, kind], self._sample.sizes, self._others(source)
+        class_counts, cell = self._verdict.class_counts, self._verdict.evidence.short_of[source]
+        claim = self._roles["label"].says(int(class_counts.labels[cell]))
+        if class_counts.groups[cell] >= 0:
+            claim = f"{self._roles['group'].says(int(class_counts.groups[cell]))} and {claim}"
+        counts, sizes, others = class_counts.counts[:, cell], self._sample.sizes, self._others(source)
         return _sentence("", claim, counts[source], sizes[source], counts[others].sum(), sizes[others].sum())
 
     def _localised(self, source: int) -> str:
         counts, finding = self._verdict.counts, self._verdict.evidence.findings[source]
         groups = [self._roles["group"].says(code) for code in counts.groups]
         wording = [*groups, *self._prepared.encoded.wording]
-        where = " and ".join(dict.fromkeys(wording[facts[finding.pair]] for facts in counts.pairs))
+        where = " and ".join(dict.fromkeys(wording[side[finding.pair]] for side in counts.pairs))
         rows = counts.rows_meeting(finding.pair)
         owners = np.searchsorted(self._sample.bounds, rows, side="right") - 1
         own, rest = rows[owners == source], rows[self._others(source)[owners]]

@@ -1,4 +1,4 @@
-"""What an audit comes to: its headline, its gate and what qualifies them."""
+"""An audit's headline, gate and notes."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ from assay_engine.sources.features.prepared import Prepared
 from assay_engine.sources.features.sample import LEAST_SOURCES
 from assay_engine.sources.report.reasons import NAMED
 
+# Past these the gate is inconclusive. They are policy, stated in the manual, and were not tuned.
 MOST_UNSEEN_SHARE = 0.1
 MOST_MAJORITY_EFFECT = 0.25
 
@@ -33,8 +34,8 @@ def headline(result: SourcesResult) -> str:
         return f"Counting copies as one source, there are too few for a majority. {finding}"
     if _has_no_majority(result):
         return f"The sources have no consistent majority, so only gross attacks show. {finding}"
-    if not rejected and (blind := _blindness(result) or _dispute(result)):
-        return f"{finding} But {blind}."
+    if not rejected and (reason := _lack_of_power(result) or _dispute(result)):
+        return f"{finding} But {reason}."
     if result.majority and not result.majority.consistent:
         return f"The majority is not quite consistent, so tolerances allow for its drift. {finding}"
     return finding
@@ -57,7 +58,7 @@ def gate(result: SourcesResult) -> Check:
 def doubt(result: SourcesResult) -> str | None:
     """Why the audit cannot vouch for the sources that it did not reject, if it cannot."""
     if result.undecided:
-        return f"the sources fall into camps that cannot be told apart, since {result.undecided}"
+        return f"the sources fall into clusters that cannot be told apart, since {result.undecided}"
     if result.majority and _has_no_majority(result):
         return (
             f"the majority's own median effect is {result.majority.effect:.2f}, above {MOST_MAJORITY_EFFECT}"
@@ -75,10 +76,10 @@ def doubt(result: SourcesResult) -> str | None:
         return f"{share:.0%} of the rows are in sources too small to judge, or lack values"
     if result.threshold_vacuous:
         return "the threshold is too high to remove even a source with every label flipped"
-    return _blindness(result) or _dispute(result)
+    return _lack_of_power(result) or _dispute(result)
 
 
-def _blindness(result: SourcesResult) -> str | None:
+def _lack_of_power(result: SourcesResult) -> str | None:
     if not result.features:
         return "no column is a usable feature, so wrong labels could not have shown"
     judged = [each for each in result.sources if each.status in ("trusted", "differs")]

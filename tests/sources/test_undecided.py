@@ -75,7 +75,7 @@ def test_overlap_does_not_matter_where_both_counts_agree(tmp_path):
     assert having(audited(flipped(overlapping(0.6, 3), "t1"), tmp_path), "rejected") == ["t1"]
 
 
-def test_sources_that_drift_by_degrees_are_no_two_camps(tmp_path):
+def test_sources_that_drift_by_degrees_are_no_two_clusters(tmp_path):
     frame = loans((3_000,) * 4)
     share = frame["source"].str[1].astype(int) * 0.1
     frame["repaid"] |= np.random.default_rng(0).random(len(frame)) < share

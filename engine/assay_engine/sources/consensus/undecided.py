@@ -1,12 +1,13 @@
-"""When a majority is none: a tie, or a lead that rests on small sources or on how overlap is counted."""
+"""When no majority decides: a tie, or a lead that depends on small sources or on how copies are counted."""
 
 import numpy as np
 
-from assay_engine.sources.consensus.majority import leanings
+from assay_engine.sources.consensus.majority import cluster_log_odds
 from assay_engine.sources.detectors.evidence import Evidence
 from assay_engine.sources.features.sample import ROUNDING, Mask, Sample
 
-# Twenty to one, counted twice: the blocks repeat much of one another's evidence.
+# Odds of 20 to 1, squared because the blocks are correlated. Higher leaves more audits undecided; lower
+# lets a small source tip the vote against honest ones (sources_ablation).
 SURE_LOG_ODDS = 6
 TIED = "as many sources are on one side as on the other"
 TIPPED = "sources with too few rows to take a side would decide which is the majority"
@@ -27,15 +28,15 @@ def why_undecided(sample: Sample, opposed: Mask, small: Mask) -> str | None:
     return TIED if lead.sum() <= ROUNDING else None
 
 
-def rests_on_chance(sample: Sample, evidence: Evidence, rejected: Mask) -> bool:
+def depends_on_unsure_sources(sample: Sample, evidence: Evidence, rejected: Mask) -> bool:
     """Whether the majority needs sources whose rows, even taken together, fit the rejected ones as well."""
-    # A trigger is no matter of opinion: the camp that has it is the bad one.
+    # A backdoor is not symmetric: the sources that have the trigger are the bad ones.
     if all(
         source in evidence.findings and evidence.findings[source].is_backdoor
         for source in np.flatnonzero(rejected).tolist()
     ):
         return False
-    support = -leanings(sample, evidence, rejected)
+    support = -cluster_log_odds(sample, evidence, rejected)
     unsure = ~rejected & (support < SURE_LOG_ODDS)
     lead = np.where(rejected, -sample.votes, sample.votes)[~unsure].sum()
     return bool(unsure.any() and lead <= ROUNDING and support[unsure].sum() < SURE_LOG_ODDS)
@@ -44,10 +45,10 @@ def rests_on_chance(sample: Sample, evidence: Evidence, rejected: Mask) -> bool:
 def even_split(
     sample: Sample, evidence: Evidence, among: Mask, tolerance: float, drift_factor: float
 ) -> Mask | None:
-    """One of two camps with equal votes, into which these sources fall, if they do.
+    """One of two clusters with equal votes, into which these sources fall, if they do.
 
-    Any majority then holds both camps, and their gap passes for honest drift. So each block's means are
-    halved along their first principal axis. The halves are camps if their centres are further apart than
+    Any majority then holds both clusters, and their gap passes for honest drift. So each block's means are
+    halved along their first principal axis. The halves are clusters if their centres are further apart than
     chance, the tolerance, and `drift_factor` times the spread within them.
     """
     sources = np.flatnonzero(among)
@@ -61,16 +62,16 @@ def even_split(
         halves = np.flatnonzero(np.abs(np.cumsum(votes[order])[:-1] - votes.sum() / 2) < ROUNDING)
         if not len(halves):
             continue
-        camps = np.split(order, halves[:1] + 1)
-        first, second = (means[camp].mean(0) for camp in camps)
-        noise = sum(np.mean(1 / sizes[camp]) / len(camp) for camp in camps)
+        clusters = np.split(order, halves[:1] + 1)
+        first, second = (means[cluster].mean(0) for cluster in clusters)
+        noise = sum(np.mean(1 / sizes[cluster]) / len(cluster) for cluster in clusters)
         within = sum(
-            np.sum((means[camp] - means[camp].mean(0)) ** 2)
-            - null.powers[0] * np.mean(1 / sizes[camp]) * (len(camp) - 1)
-            for camp in camps
+            np.sum((means[cluster] - means[cluster].mean(0)) ** 2)
+            - null.powers[0] * np.mean(1 / sizes[cluster]) * (len(cluster) - 1)
+            for cluster in clusters
         )
         gap = np.sum((first - second) ** 2) - null.powers[0] * noise
         significant = null.p_values((first - second)[None], np.array([1 / noise]))[0] < evidence.level
         if significant and gap > max(tolerance**2, drift_factor**2 * within / max(len(sources) - 2, 1)):
-            return np.isin(np.arange(sample.sources), sources[camps[0]])
+            return np.isin(np.arange(sample.sources), sources[clusters[0]])
     return None
