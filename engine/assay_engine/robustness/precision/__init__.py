@@ -1,1 +1,1 @@
-"""What the file's own arithmetic takes from a certificate."""
+"""Allows for the file's floating-point arithmetic in certificates."""

@@ -1,4 +1,4 @@
-"""The cast of inputs to the file's own type, which moves an example and widens the ball round it.
+"""The cast of inputs to the file's own type, which moves an example and widens the ball around it.
 
 With u the type's unit roundoff, the cast moves a value p by at most u·|p − mean| and a subnormal step. So the
 casts of all inputs within eps of x lie within (1 + u)·eps + `widening` of the cast of x. A cast keeps values
@@ -29,6 +29,8 @@ class InputCast:
         self.movable = (
             torch.ones(len(self.mean), dtype=torch.bool) if region.frozen is None else ~region.frozen
         )
+        self.reach = (self.movable / self.std)[matched.order]
+        """How far each of the file's inputs can change at a radius of 1, in the file's order."""
         low, high = (self.seen(torch.zeros_like(self.mean) + end) for end in (region.low, region.high))
         self.region = replace(region, low=low, high=high)
         """Holds the cast of every allowed input."""

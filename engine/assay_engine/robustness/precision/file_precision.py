@@ -1,6 +1,6 @@
 """From proofs about the network in exact arithmetic to certificates about the file and the user's values.
 
-Three things lie between them: the cast of the input, the rounding inside the file, and its overflow.
+They differ by three things: the cast of the input, the rounding inside the file, and its overflow.
 """
 
 from collections.abc import Sequence
@@ -13,13 +13,14 @@ from torch import Tensor
 from assay_engine.attack.region import Region
 from assay_engine.models.network.graph import Network
 from assay_engine.robustness.inputs.matching import Matched
+from assay_engine.robustness.precision.allowance import Allowance
 from assay_engine.robustness.precision.casting import InputCast
 from assay_engine.robustness.precision.file_rounding import NEGLIGIBLE, PROOF_SLACK, FileRounding
 from assay_engine.verification.overflow import Overflow
 from assay_engine.verification.stage import Proof, Stage
 
-# A local proof cannot give up a share of its gap, so it takes twice that share more of eps, up to this share.
-MOST_LOST = 1e-2
+# A local proof allows for an outlier's rounding share by widening eps by twice it, up to this share.
+MAX_ROUNDING_SHARE = 1e-2
 
 
 class FilePrecision:
@@ -37,11 +38,13 @@ class FilePrecision:
         """The share of each example's gap that its own rounding may take, found in the first stage."""
         self.may_overflow = torch.zeros(count, dtype=torch.bool)
         """The examples that lost a certificate at an eps of the curve to overflow."""
+        self.allowance: Allowance | None = None
+        """The logit gap that every proof keeps. It needs the first stage's Lipschitz bounds."""
 
     def prove(
         self, stage: Stage, index: Tensor, proved: Tensor, ceiling: Tensor, deadline: float, *, first: bool
     ) -> Proof:
-        """The stage's proofs for these examples, made round their casts and at a wider eps.
+        """The stage's proofs for these examples, made around their casts and at a wider eps.
 
         The `first` stage gives radii of its own, and the others prove the eps of the curve.
         """
@@ -49,34 +52,39 @@ class FilePrecision:
         x = torch.from_numpy(examples.floats(index.numpy())).reshape(len(index), -1)
         y, (seen, always) = torch.from_numpy(examples.y[index.numpy()]), self.cast.around(x)
         if first:
-            self.lost[index] = self.rounding.lost_share(x, y)
+            self.lost[index] = self.rounding.outlier_share(x, y)
+        self.allowance = self.allowance or Allowance(self.rounding, stage)
+        stage = self.allowance.applied(stage)
         lost, stretch = self.lost[index], 1 + self.cast.unit
         on_curve = self._widening_on_curve(x, seen, always)
         if first:
             proof = stage.prove(seen, y, self.curve, torch.zeros_like(proved), ceiling, deadline)
-            # Only these radii reach the very edge of a gap, where a small share of it counts.
+            # Only these radii use the whole logit gap, so only here does a small share of it matter.
             wide = proof.radius * (1 - lost.clamp(min=PROOF_SLACK * self.rounding.sample.share))
             found = torch.maximum(
                 (wide - always) / stretch, ((wide - on_curve) / stretch).clamp(max=max(self.curve, default=0))
             )
             found, finished = found.nan_to_num(0.0).clamp(min=0), proof.finished
         else:
-            on_curve = (on_curve + 2 * lost * self.curve[-1]).where(lost < MOST_LOST, torch.inf)
+            on_curve = (on_curve + 2 * lost * self.curve[-1]).where(lost < MAX_ROUNDING_SHARE, torch.inf)
             found, finished = self._along_curve(stage, seen, y, on_curve, proved, ceiling, deadline)
-        return Proof(torch.maximum(proved, self._short_of_overflow(index, x, always, found)), finished)
+        return Proof(torch.maximum(proved, self._limited_by_overflow(index, x, always, found)), finished)
 
     def exact_balls(self, index: Tensor, eps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What to prove in exact arithmetic, to certify each of these examples at its eps of the curve.
 
-        That is a centre, a radius and a logit gap to keep, all float64. The radius is infinite where the file's
-        precision rules out a certificate. The first stage must have been run on them.
+        That is a centre, a radius and a logit gap to keep, all float64. The radius is infinite where the
+        file's precision rules out a certificate. The first stage must have been run on them.
         """
         x = torch.from_numpy(self.matched.examples.floats(index.numpy())).reshape(len(index), -1)
         (seen, always), lost = self.cast.around(x), self.lost[index]
         wide = eps * (1 + self.cast.unit) + self._widening_on_curve(x, seen, always) + 2 * lost * eps
-        possible = (lost < MOST_LOST) & (self._short_of_overflow(index, x, always, eps) >= eps)
-        gap = torch.full_like(eps, PROOF_SLACK * self.rounding.sample.largest)
-        return seen.double(), wide.where(possible, torch.inf), gap
+        possible = (lost < MAX_ROUNDING_SHARE) & (self._limited_by_overflow(index, x, always, eps) >= eps)
+        y = torch.from_numpy(self.matched.examples.y[index.numpy()])
+        assert self.allowance is not None
+        gap = self.allowance.local_gaps(seen.double(), y, wide)
+        possible &= gap.isfinite()
+        return seen.double(), wide.where(possible, torch.inf), gap.where(possible, 0)
 
     def _widening_on_curve(self, x: Tensor, seen: Tensor, always: Tensor) -> Tensor:
         widening = always.clone()
@@ -110,14 +118,14 @@ class FilePrecision:
                 return found, False
         return found, True
 
-    def _short_of_overflow(self, index: Tensor, x: Tensor, widening: Tensor, radius: Tensor) -> Tensor:
+    def _limited_by_overflow(self, index: Tensor, x: Tensor, widening: Tensor, radius: Tensor) -> Tensor:
         stretch = 1 + self.cast.unit
-        doubtful = (radius > 0) & ~(radius * stretch + widening <= self._safe_for_all)
-        if not doubtful.any():
+        unchecked = (radius > 0) & ~(radius * stretch + widening <= self._safe_for_all)
+        if not unchecked.any():
             return radius
-        safe = self._overflow.radius(self.cast.fed(x[doubtful].double())[:, self.matched.order])
+        safe = self._overflow.radius(self.cast.fed(x[unchecked].double())[:, self.matched.order])
         cut = radius.clone()
-        cut[doubtful] = radius[doubtful].minimum((safe - widening[doubtful]) / stretch).clamp(min=0)
+        cut[unchecked] = radius[unchecked].minimum((safe - widening[unchecked]) / stretch).clamp(min=0)
         curve = radius.new_tensor(self.curve)
         before, after = (torch.searchsorted(curve, part, right=True) for part in (radius, cut))
         self.may_overflow[index] |= after < before
@@ -125,9 +133,8 @@ class FilePrecision:
 
     @cached_property
     def _overflow(self) -> Overflow:
-        model, cast = self.matched.model, self.cast
-        reach = (cast.movable / cast.std)[self.matched.order]
-        return Overflow(model.network, float(np.finfo(model.precision).max), cast.region.norm, reach)
+        model, norm = self.matched.model, self.cast.region.norm
+        return Overflow(model.network, float(np.finfo(model.precision).max), norm, self.cast.reach)
 
     @cached_property
     def _safe_for_all(self) -> float:

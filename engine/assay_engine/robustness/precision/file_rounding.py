@@ -19,16 +19,16 @@ ROWS_FOR_A_MEDIAN = 32
 # Whole numbers are exact even in float16, but changed ones are not: the sample is moved by up to this share.
 JITTER = 2**-9
 # A proof keeps this many times the largest difference seen there: both logits of a gap may err, and by more
-# than in the sample. A counterexample needs less, as onnxruntime has the last word on it.
+# than in the sample. A counterexample needs less, as it is confirmed in onnxruntime.
 PROOF_SLACK, ATTACK_SLACK = 8, 2
-# A change to an input of this share of the smallest eps is too small to treat apart.
+# A change to an input of this share of the smallest eps is negligible.
 NEGLIGIBLE = 2**-12
-# The sample does not speak for an example with a value this many times its feature's usual size.
+# An example with a value this many times its feature's usual size is an outlier, and is measured itself.
 OUTLYING = 16
-# Such an example is compared at this many points of its own, each within so many steps of the file's type.
+# An outlier is compared at this many points of its own, each within so many steps of the file's type.
 OWN_POINTS, OWN_STEPS = 6, 4
-# Two float64 sums can round alike, which would hide their error. So ours starts from inputs moved this much.
-NUDGE = 2**-50
+# Two float64 sums can round alike, which would hide their error. So our inputs are perturbed by this share.
+PERTURBATION = 2**-50
 
 Floats = NDArray[np.float64]
 
@@ -40,7 +40,7 @@ class FileRounding:
         self.matched, self.network, self.cast, self.smallest_eps = matched, network, cast, smallest_eps
         self.random = np.random.default_rng(0)
         self.rows = max(COMPARED_ELEMENTS // sum(node.size for node in network.nodes), 2)
-        x = self._spread(min(self.rows, COMPARED_ROWS if proofs else ROWS_FOR_A_MEDIAN))
+        x = self._evenly_spaced(min(self.rows, COMPARED_ROWS if proofs else ROWS_FOR_A_MEDIAN))
         self.sample = matched.model.discrepancy(*self._logits_near(x, JITTER))
         """How far the file's logits are from the exact ones, near examples from all through the data."""
 
@@ -50,8 +50,13 @@ class FileRounding:
         flat = self.matched.examples.x.reshape(len(self.matched.examples.y), -1)
         return torch.from_numpy(as_floats(np.stack([flat.min(axis=0), flat.max(axis=0)]))).double()
 
-    def lost_share(self, x: Tensor, y: Tensor) -> Tensor:
-        """The share of each example's logit gap to give up, beyond the slack that the sample set.
+    @property
+    def few_examples(self) -> Tensor:
+        """Enough for a median, from all through the data, as (examples, inputs)."""
+        return torch.from_numpy(self._evenly_spaced(min(self.rows, ROWS_FOR_A_MEDIAN)))
+
+    def outlier_share(self, x: Tensor, y: Tensor) -> Tensor:
+        """The share of each example's logit gap to reserve for rounding, beyond the sample's slack.
 
         It is 0 but for an example of unusual size whose own rounding errors are well above the sample's.
         """
@@ -60,10 +65,10 @@ class FileRounding:
             return lost
         unusual = torch.from_numpy((np.abs(x.numpy() - self.matched.mean) > self._usual_sizes).any(axis=1))
         for part in unusual.nonzero()[:, 0].split(self.rows) if unusual.any() else ():
-            lost[part] = self._own_loss(x[part].double(), y[part])
+            lost[part] = self._measured_share(x[part].double(), y[part])
         return lost
 
-    def _own_loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def _measured_share(self, x: Tensor, y: Tensor) -> Tensor:
         step = float(np.finfo(self.matched.model.precision).eps)
         pairs = (
             map(torch.from_numpy, self._logits_near(x.numpy(), OWN_STEPS * step)) for _ in range(OWN_POINTS)
@@ -81,13 +86,13 @@ class FileRounding:
     def _usual_sizes(self) -> Floats:
         """Of each input, less its mean. One so large that its rounding counts beside eps is never usual."""
         mean = self.matched.mean
-        sizes = np.abs(self._spread(COMPARED_ROWS) - mean)
+        sizes = np.abs(self._evenly_spaced(COMPARED_ROWS) - mean)
         small = np.quantile(sizes[sizes > 0], 0.25) if sizes.any() else 0.0
         largest = NEGLIGIBLE * self.smallest_eps / float(np.finfo(self.matched.model.precision).eps)
         usual = np.minimum(OUTLYING * np.median(sizes, axis=0).clip(min=small), largest)
-        return np.where(NUDGE * np.abs(mean) > NEGLIGIBLE * self.smallest_eps, -1.0, usual)
+        return np.where(PERTURBATION * np.abs(mean) > NEGLIGIBLE * self.smallest_eps, -1.0, usual)
 
-    def _spread(self, count: int) -> Floats:
+    def _evenly_spaced(self, count: int) -> Floats:
         examples = self.matched.examples
         rows = np.unique(np.linspace(0, len(examples.y) - 1, count).astype(int))
         return examples.floats(rows).reshape(len(rows), -1).astype(np.float64)
@@ -98,5 +103,5 @@ class FileRounding:
         # The cast has a bound of its own, and is no error of the file's.
         seen = self.cast.seen(torch.from_numpy(x)).numpy()
         x = np.where(np.isfinite(seen), seen, x)
-        nudged = x * (1 + self.random.uniform(-NUDGE, NUDGE, x.shape))
-        return self.network(torch.from_numpy(nudged)).numpy(), self.matched.judge(x)[1]
+        perturbed = x * (1 + self.random.uniform(-PERTURBATION, PERTURBATION, x.shape))
+        return self.network(torch.from_numpy(perturbed)).numpy(), self.matched.judge(x)[1]

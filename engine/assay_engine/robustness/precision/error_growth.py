@@ -1,0 +1,123 @@
+"""Rounding error that a measurement near the data does not show.
+
+Rounding is relative, so the error grows with the file's tensors as an input moves away from its example. And
+an activation that is flat at the examples, such as an inactive ReLU, hides the error of its input there.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from assay_engine.attack.region import Norm
+from assay_engine.models.loading import Model
+from assay_engine.models.network import layers
+from assay_engine.models.network.graph import Network, Node
+from assay_engine.verification.lipschitz.global_bound import NoBoundError, node_bounds
+from assay_engine.verification.overflow import _absolute
+from assay_engine.verification.program.activations import slope_range
+
+# Folding that shrinks the interval bound by more than this factor has removed a cancellation.
+_CANCELLATION = 2
+# An activation is flat where its slope is below this share of its steepest.
+_FLAT = 1 / 8
+
+
+def growth_bound(model: Model, norm: Norm, reach: Tensor, lipschitz: Tensor) -> Tensor:
+    """ρ (classes,): within a radius r, a logit's rounding error exceeds that at the centre by at most ρ·r.
+
+    `reach` (inputs,) is each input's change at a radius of 1, and `lipschitz` (classes,) bounds each logit's.
+
+    A layer whose values and partial sums change by at most m·r adds an error of u·m·r, for its relative error
+    u. The later layers amplify that error by no more than they amplify m in a bound that holds for every
+    slope of the activations. So ρ = Σu · M, where M is such a bound on the logit's change: the smaller of the
+    interval and Lipschitz bounds. It counts inactive neurons, and terms that cancel, in full.
+    """
+    unfolded = unfolded_network(model)
+    interval, folded = (_interval_change(network, reach) for network in (unfolded, model.network))
+    if (interval <= _CANCELLATION * folded).all():
+        lipschitz = lipschitz * (interval / folded).nan_to_num(1.0).clamp(min=1)
+    else:
+        length = float(reach.max() if norm == "l2" else reach.norm())
+        try:
+            lipschitz = torch.full_like(interval, length * node_bounds(unfolded)[-1])
+        except NoBoundError:
+            lipschitz = interval
+    error = sum(sum(relative_errors(node, model.precision)) for node in unfolded.nodes)
+    return error * interval.fmin(lipschitz)
+
+
+def hidden_error(model: Model, x: Tensor) -> float:
+    """The error in a logit from neurons that are flat at all of `x` (examples, inputs), were they steep.
+
+    It is a standard deviation, with each rounding taken as independent and as large as its type allows, at
+    the median size of each value.
+    """
+    network = unfolded_network(model)
+    values, smallest = network.values(x), float(np.finfo(model.precision).smallest_subnormal)
+    squares = [value.abs().median(0, keepdim=True).values.square() for value in values]
+    # Row 0 is the variance of the whole error, and row 1 that of its hidden part.
+    variances = [x.new_zeros(2, *network.input_shape)]
+    for position, node in enumerate(network.nodes[1:], 1):
+        squared = _squared(node)
+        variance = squared.forward(*(variances[source] for source in node.inputs)).clone()
+        if isinstance(node.layer, layers.Activation | layers.PRelu):
+            steepest = max(map(abs, slope_range(node.layer)))
+            flat = slopes(node.layer, values[node.inputs[0]]).amax(0) < _FLAT * steepest
+            variance[1] = variance[0].where(flat, variance[1])
+        if error := sum(relative_errors(node, model.precision)):
+            terms = squared.forward(*(squares[source] for source in node.inputs))
+            variance[:1] += error**2 * (terms + squares[position]) + smallest**2
+        variances.append(variance)
+    return float(variances[-1][1].nan_to_num(math.inf, math.inf).max().sqrt())
+
+
+def unfolded_network(model: Model) -> Network:
+    return Network(model.network.unfolded or model.network.nodes)
+
+
+def absolute_node(node: Node) -> Node:
+    """With |W| for its weights or its steepest slope for its activation, and no bias."""
+    return _absolute(node)[0]
+
+
+def _interval_change(network: Network, reach: Tensor) -> Tensor:
+    absolute = (network.nodes[0], *(absolute_node(node) for node in network.nodes[1:]))
+    return Network(absolute)(reach[None])[0]
+
+
+def relative_errors(node: Node, precision: str) -> tuple[float, float]:
+    """Of one rounding to the file's type, and of a sum of n terms: √n / 2 roundings to float32 or wider."""
+    match node.layer:
+        case layers.Dense() | layers.Conv():
+            terms = node.layer.weight[0].numel()
+        case layers.AvgPool():
+            terms = math.prod(node.layer.kernel)
+        case layers.Activation(kind="relu" | "abs" | "clip"):
+            return 0.0, 0.0
+        case layers.Activation() | layers.PRelu() | layers.Affine() | layers.Add():
+            terms = 0
+        case _:
+            return 0.0, 0.0
+    unit = float(np.finfo(precision).eps) / 2
+    return unit, math.sqrt(terms) / 2 * min(unit, float(np.finfo(np.float32).eps) / 2)
+
+
+def _squared(node: Node) -> Node:
+    """Maps the variances of independent errors in the node's inputs to an upper bound on its output's."""
+    absolute = absolute_node(node)
+    match absolute.layer:
+        case layers.Dense() | layers.Conv() as layer:
+            return replace(absolute, layer=replace(layer, weight=layer.weight.square()))
+        case layers.Affine() as layer:
+            return replace(absolute, layer=replace(layer, scale=layer.scale.square()))
+    return absolute
+
+
+def slopes(layer: layers.Activation | layers.PRelu, inputs: Tensor) -> Tensor:
+    """Without their signs."""
+    with torch.enable_grad():
+        inputs = inputs.detach().requires_grad_()
+        return torch.autograd.grad(layer.forward(inputs).sum(), inputs)[0].abs()
