@@ -1,20 +1,21 @@
 """Which of the model's outputs each label stands for."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from assay_engine.data.examples.classes import class_key, positions
+from assay_engine.data.examples.classes import class_key, is_index, positions
 from assay_engine.data.examples.reading import Examples
 from assay_engine.data.names import listing
 from assay_engine.errors import InputError
-from assay_engine.robustness.inputs.readings import CLEAR, lead
+from assay_engine.robustness.inputs.readings import SIGNIFICANT_Z, sign_test
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
-_SETTLE = "Name the class of each output, in order, with --classes or --classes-file."
+_CLASSES_HINT = "Name the class of each output, in order, with --classes or --classes-file."
 
 
 def class_orders(
@@ -44,28 +45,30 @@ def class_orders(
     if given:
         raise InputError(
             f"The data has {len(given):,} named classes ({listing(given)}) but the model has {outputs:,}, so "
-            f"they cannot be paired. {_SETTLE}"
+            f"they cannot be paired. {_CLASSES_HINT}"
         )
     raise InputError(
         f"The data has the label {highest}, but the model has "
-        f"{outputs:,} classes, numbered 0 to {outputs - 1}. {_SETTLE}"
+        f"{outputs:,} classes, numbered 0 to {outputs - 1}. {_CLASSES_HINT}"
     )
 
 
 def settled_order(orders: list[Examples], rows: NDArray[np.int64], predicted: NDArray[np.int64]) -> Examples:
-    """The one order that the model's answers on `rows` bear out."""
+    """The one order that the model's predictions on `rows` support."""
     right = [predicted == order.y[rows] for order in orders]
     best = int(np.argmax([each.sum() for each in right]))
     if orders[0].folders is None:
-        # Numbers in a table or array are numbers. Evidence against that is a question, not an answer.
-        best, settled = 0, all(lead(other, right[0]) <= CLEAR for other in right[1:])
+        # Numbers in a table or array keep their numeric order. If the evidence is against it, ask.
+        best, settled = 0, all(sign_test(other, right[0]) <= SIGNIFICANT_Z for other in right[1:])
     else:
-        settled = all(lead(right[best], other) > CLEAR for other in right[:best] + right[best + 1 :])
+        settled = all(
+            sign_test(right[best], other) > SIGNIFICANT_Z for other in right[:best] + right[best + 1 :]
+        )
     names = [listing(order.class_names) if order.class_names else "0, 1, 2, …" for order in orders]
     figures = [f"{each.sum()} with the outputs as {name}" for name, each in zip(names, right, strict=True)]
     evidence = f"Of {len(rows)} examples, the model gets right {', and '.join(figures)}."
     if not settled:
-        raise InputError(f"The labels can be put in numeric or in text order. {evidence} {_SETTLE}")
+        raise InputError(f"The labels can be put in numeric or in text order. {evidence} {_CLASSES_HINT}")
     return orders[best].noting(f"{evidence} The better order was used.") if orders[0].folders else orders[0]
 
 
@@ -75,7 +78,7 @@ def check_renumbering(examples: Examples, rows: NDArray[np.int64], predicted: ND
     if right.mean() <= 1 / len(names):
         raise InputError(
             "The labels are not the numbers of the model's outputs, and with the outputs as "
-            f"{listing(names)} it is right on only {right.sum()} of {len(rows)} examples. {_SETTLE}"
+            f"{listing(names)} it is right on only {right.sum()} of {len(rows)} examples. {_CLASSES_HINT}"
         )
 
 
@@ -108,8 +111,21 @@ def _sorted_labels(examples: Examples, outputs: int, *, are_indices: bool) -> li
     return [names if names is present else sorted(names)]
 
 
+def _check_not_merged(examples: Examples, classes: Sequence[str]) -> None:
+    """Reading merges the spellings of a label, such as `a` and `A`, which a model may keep apart."""
+    if examples.folders or all(map(is_index, examples.labels)):
+        return
+    counts, present = Counter(map(class_key, classes)), set(map(class_key, examples.labels))
+    if alike := [name for name in classes if counts[class_key(name)] > 1 and class_key(name) in present]:
+        raise InputError(
+            f"The classes {listing(alike)} are spelt so alike that the data's labels for them were read as "
+            "one. Give each label as the number of its output."
+        )
+
+
 def _in_order(examples: Examples, classes: Sequence[str]) -> Examples:
     used, places = np.unique(examples.y, return_inverse=True)
     names = [examples.class_names[label] if examples.class_names else str(label) for label in used]
+    _check_not_merged(examples, classes)
     y = positions(names, classes, "the model's classes")[places]
     return replace(examples, y=y, class_names=tuple(classes))

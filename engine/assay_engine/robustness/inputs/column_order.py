@@ -11,13 +11,13 @@ from assay_engine.data.examples.reading import Examples
 from assay_engine.data.names import find_name, listing
 from assay_engine.errors import InputError
 from assay_engine.models.network.tracing import Array
-from assay_engine.robustness.inputs.readings import CLEAR, SAMPLE, lead, sample_rows
+from assay_engine.robustness.inputs.readings import SAMPLE, SIGNIFICANT_Z, sample_rows, sign_test
 
 # These bound the search at about 120,000 predictions.
 _ALL_ORDERS_UP_TO = 5
 _SWAPS = 120
 _ROUNDS = 4
-_WORTHWHILE = 0.02
+_MIN_GAIN = 0.02
 """The gain in accuracy for which the search goes on."""
 
 Predict = Callable[[Array], NDArray[np.int64]]
@@ -35,32 +35,43 @@ def with_columns(examples: Examples, wanted: Sequence[str]) -> Examples:
     return replace(examples, x=examples.x.take(columns, axis=1), feature_names=names)
 
 
-def in_table_order(examples: Examples, predict: Predict) -> Examples:
-    """For a model that names no features. Asks if it is clearly more accurate on another order.
+def with_order_checked(examples: Examples, predict: Predict, *, named: bool) -> Examples:
+    """Asks if the model is clearly more accurate on another order of the columns.
 
-    The order is searched for on some rows and tested on others, so the search cannot fake a lead. It must
-    lead in balanced accuracy too: scrambled inputs can favour the commonest class.
+    A model that has `named` its features is checked too, as its exporter may have been given the wrong order.
+    The order is searched for on some rows and tested on others, so that the search does not bias the test.
+    It must be better in balanced accuracy too: permuted inputs can favour the commonest class.
     """
     names = examples.feature_names or ()
     rows = np.random.default_rng(0).permutation(sample_rows(len(examples.y), 5 * SAMPLE))
     search, test = np.split(rows, [min(SAMPLE, len(rows) // 2)])
-    if len(names) > 1 and len(test) > CLEAR**2 and not examples.pixels:
+    if len(names) > 1 and len(test) > SIGNIFICANT_Z**2 and not examples.pixels:
         order = _best_order(examples.take(search), predict)
         x, y = examples.floats(test), examples.y[test]
         other, own = predict(x[:, order]) == y, predict(x) == y
-        if lead(other, own) > CLEAR and lead(other, own, _balancing(y)) > CLEAR / 2:
+        if (
+            sign_test(other, own) > SIGNIFICANT_Z
+            and sign_test(other, own, _class_weights(y)) > SIGNIFICANT_Z / 2
+        ):
+            better = f"but on {other.mean():.0%} with {listing([names[i] for i in order])}"
             raise InputError(
-                f"The model names no features. It is right on {own.mean():.0%} of a sample with the columns "
-                f"in the table's order, but on {other.mean():.0%} with {listing([names[i] for i in order])}. "
-                "Name the columns in the model's order with --features, once for each."
+                f"The model is right on {own.mean():.0%} of a sample with the columns in the order that its "
+                f"file names, {better}. Export it again with the columns in the order of its training data, "
+                "or confirm the file's order with --features, once for each column."
+                if named
+                else f"The model names no features. It is right on {own.mean():.0%} of a sample with the "
+                f"columns in the table's order, {better}. Name the columns in the model's order with "
+                "--features, once for each."
             )
+    if named:
+        return examples
     return examples.noting(
         f"The model names no features, so it was given the columns {listing(names)}, in this order. "
         "--features sets another."
     )
 
 
-def _balancing(y: NDArray[np.int64]) -> NDArray[np.float64]:
+def _class_weights(y: NDArray[np.int64]) -> NDArray[np.float64]:
     """Weights that sum to 1, with the same total for each class."""
     weights: NDArray[np.float64] = 1 / (np.bincount(y)[y] * len(np.unique(y)))
     return weights
@@ -69,7 +80,7 @@ def _balancing(y: NDArray[np.int64]) -> NDArray[np.float64]:
 def _best_order(examples: Examples, predict: Predict) -> list[int]:
     """Hill climbing on the mean of accuracy and balanced accuracy."""
     x, y, names = examples.floats(), examples.y, examples.feature_names or ()
-    weights = (_balancing(y) + 1 / len(y)) / 2
+    weights = (_class_weights(y) + 1 / len(y)) / 2
 
     def score(order: list[int]) -> float:
         return float(weights[predict(x[:, order]) == y].sum())
@@ -78,10 +89,10 @@ def _best_order(examples: Examples, predict: Predict) -> list[int]:
     reached, random = score(best), np.random.default_rng(0)
     usual = [best[::-1], sorted(best, key=names.__getitem__)]
     for _ in range(_ROUNDS if len(best) > _ALL_ORDERS_UP_TO else 1):
-        if reached > 1 - _WORTHWHILE:
+        if reached > 1 - _MIN_GAIN:
             break
         found, order = max((score(order), order) for order in [*usual, *_neighbours(best, random)])
-        if found < reached + _WORTHWHILE:
+        if found < reached + _MIN_GAIN:
             break
         best, reached = order, found
     return best

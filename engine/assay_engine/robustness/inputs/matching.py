@@ -21,8 +21,8 @@ from assay_engine.models.network.simplify import with_input
 from assay_engine.models.network.tracing import Array, compact, selection, tensor
 from assay_engine.models.onnx_file import listed_in_metadata, read_model
 from assay_engine.robustness.inputs.class_order import check_renumbering, class_orders, settled_order
-from assay_engine.robustness.inputs.column_order import in_table_order, with_columns
-from assay_engine.robustness.inputs.readings import CLEAR, lead, sample_rows
+from assay_engine.robustness.inputs.column_order import with_columns, with_order_checked
+from assay_engine.robustness.inputs.readings import SIGNIFICANT_Z, sample_rows, sign_test
 
 COLOUR_CHANNELS = (2, 3, 4)
 
@@ -70,7 +70,7 @@ def match(file: InputFile, examples: Examples, options: RobustnessOptions, limit
     orders = class_orders(examples, model.network.classes, listed, options.classes)
     data, wanted = examples.x.shape[1:], model.network.input_shape
     layouts = {}
-    for name, order in _orders(data, wanted).items():
+    for name, order in _layouts(data, wanted).items():
         mean = _per_input("--mean", options.mean or [0.0], data, wanted, order)
         std = _per_input("--std", options.std or [1.0], data, wanted, order)
         layouts[name] = Matched(model, orders[0], order, mean, std)
@@ -80,8 +80,9 @@ def match(file: InputFile, examples: Examples, options: RobustnessOptions, limit
     if matched.examples.class_names and not (examples.class_names or examples.folders or listed):
         rows = sample_rows(len(examples.y))
         check_renumbering(matched.examples, rows, matched.judge(examples.floats(rows))[0])
-    if examples.feature_names and not (features or options.features):
-        return replace(matched, examples=in_table_order(matched.examples, lambda x: matched.judge(x)[0]))
+    if examples.feature_names and not options.features:
+        checked = with_order_checked(matched.examples, lambda x: matched.judge(x)[0], named=bool(features))
+        return replace(matched, examples=checked)
     return matched
 
 
@@ -103,15 +104,15 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1) or (1,)
 
 
-def _orders(data: Shape, wanted: Shape) -> dict[str, Array]:
+def _layouts(data: Shape, wanted: Shape) -> dict[str, Array]:
     """Each way in which an example can fill the model's input."""
     have, want = squeezed(data), squeezed(wanted)
     stored = np.arange(math.prod(have)).reshape(have)
     first_to_last, last_to_first = np.moveaxis(stored, 0, -1), np.moveaxis(stored, -1, 0)
     if stored.size == math.prod(want):
         # Where either end could be the channels, three of them are the likeliest.
-        channels_lead = have[0] == 3 or (have[0] in COLOUR_CHANNELS and have[-1] != 3)
-        if len(want) == 1 and len(have) == 3 and channels_lead:
+        channels_first = have[0] == 3 or (have[0] in COLOUR_CHANNELS and have[-1] != 3)
+        if len(want) == 1 and len(have) == 3 and channels_first:
             return {"channels-first": stored.ravel(), "channels-last": first_to_last.ravel()}
         if len(want) == 1 and len(have) == 3 and have[-1] in COLOUR_CHANNELS:
             return {"channels-first": last_to_first.ravel(), "channels-last": stored.ravel()}
@@ -158,7 +159,7 @@ def _settled(layouts: dict[str, Matched], orders: list[Examples]) -> Matched:
     *others, better = sorted(right, key=lambda name: right[name].sum())
     notes = []
     for worse in others:
-        if lead(right[better], right[worse]) <= CLEAR:
+        if sign_test(right[better], right[worse]) <= SIGNIFICANT_Z:
             raise InputError(
                 "The model takes a flat input, and the data does not show in which order it takes a colour "
                 "image. Give --layout channels-first or --layout channels-last."

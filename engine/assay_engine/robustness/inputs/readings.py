@@ -4,17 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 SAMPLE = 256
-"""Enough examples to tell the reading that a model was trained on from one that scrambles its data."""
-CLEAR = 3.0
-"""The lead, in standard errors, that settles a reading."""
+"""Enough examples to tell the reading that a model was trained on from one that permutes its data."""
+SIGNIFICANT_Z = 3.0
+"""The sign test's z-score above which one reading is accepted."""
 
 
 def sample_rows(count: int, most: int = SAMPLE) -> NDArray[np.int64]:
-    """The same for every seed, and not evenly spaced, which could meet one class of a cycle only."""
+    """The same for every seed, and not evenly spaced, which can miss classes whose labels cycle."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def lead(
+def sign_test(
     right: NDArray[np.bool_], rival: NDArray[np.bool_], weights: NDArray[np.float64] | float = 1
 ) -> float:
     """By how many standard errors of a sign test the first reading is right more often."""

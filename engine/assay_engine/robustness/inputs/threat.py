@@ -70,9 +70,10 @@ def _check_inside(examples: Examples, ends: np.ndarray) -> None:
     with np.errstate(over="ignore"):
         values, (low, high) = extremes.astype(kind), ends.astype(kind)
     if (outside := np.argwhere((values < low) | (values > high))).size:
-        side, feature = outside[0]
+        extreme, feature = outside[0]
+        side = "too low" if values[extreme, feature] < low[feature] else "too high"
         name = quoted(examples.feature_names[feature]) if examples.feature_names else f"feature {feature}"
         raise InputError(
-            f"The data has {name} {('too low', 'too high')[side]}, outside its range of "
+            f"The data has {name} {side}, outside its range of "
             f"{low[feature]:.12g} to {high[feature]:.12g}. Widen --range."
         )

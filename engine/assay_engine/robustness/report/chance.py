@@ -1,15 +1,19 @@
-"""Whether a model tells its classes apart at all. One that does not is robust for nothing."""
+"""Whether a model is better than chance. One that ignores its input is trivially robust."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from assay_engine.robustness.inputs.matching import Matched
+from assay_engine.stats.chance import balanced_accuracy_lower_limit
+from assay_engine.stats.intervals import clopper_pearson
 
-# Shares of the way from chance to perfect. Short of the first, a model is near chance. It is at chance short
-# of the second, or where it is near and so many standard errors would explain its lead.
-NEAR_CHANCE, AT_CHANCE, STANDARD_ERRORS = 0.2, 0.04, 3
+# Shares of the way from chance to a balanced accuracy of 1. A model is near chance below the first, and at
+# chance if its lower confidence limit is below the second. Above the third no limit is needed, so that a
+# handful of correctly classified examples can pass.
+NEAR_CHANCE, AT_CHANCE, ACCURATE = 0.2, 0.04, 0.5
 # Data of one class cannot show that a model has another answer, so it is given noise of these sizes.
 NOISE_SIZES, NOISY_EXAMPLES = 4.0 ** np.arange(-1, 12), 16
 
@@ -19,9 +23,9 @@ class Skill:
     balanced_accuracy: float
     """The mean accuracy of the classes that occur in the data."""
     chance: float
-    """The same for a guess among the model's classes, or for its own predictions dealt out at random."""
-    standard_error: float
-    """Of the balanced accuracy of those dealt predictions."""
+    """The same for a guess among the model's classes, or for a random permutation of its predictions."""
+    lower_limit: float
+    """Of the balanced accuracy's 95% interval."""
     classes: int
     """In the data."""
     only_class: int | None
@@ -37,20 +41,22 @@ class Skill:
 
     @property
     def at_chance(self) -> bool:
-        least = max(AT_CHANCE * (1 - self.chance), STANDARD_ERRORS * self.standard_error)
-        return self.near_chance and self.lead < least
+        possible = 1 - self.chance
+        accurate = self.lead > ACCURATE * possible and not math.isclose(self.lead, ACCURATE * possible)
+        return not accurate and self.lower_limit - self.chance < AT_CHANCE * possible
 
 
 def measure_skill(y: NDArray[np.int64], predicted: NDArray[np.int64], outputs: int) -> Skill:
     sizes = np.bincount(y, minlength=outputs)
     present = np.flatnonzero(sizes)
-    recall = np.bincount(y[y == predicted], minlength=outputs)[present] / sizes[present]
+    hits = np.bincount(y[y == predicted], minlength=outputs)[present]
+    recall = hits / sizes[present]
     given = np.bincount(predicted[predicted >= 0], minlength=outputs)
-    dealt = given[present] / len(y) if len(present) > 1 else np.array([1 / outputs])
+    permuted = given[present] / len(y) if len(present) > 1 else np.array([1 / outputs])
     return Skill(
         balanced_accuracy=float(recall.mean()),
-        chance=max(1 / outputs, float(dealt.mean())),
-        standard_error=float(np.sqrt((dealt * (1 - dealt) / sizes[present]).sum()) / len(present)),
+        chance=max(1 / outputs, float(permuted.mean())),
+        lower_limit=balanced_accuracy_lower_limit(recall, clopper_pearson(hits, sizes[present])[0]),
         classes=len(present),
         only_class=int(given.argmax()) if np.count_nonzero(given) == 1 else None,
     )

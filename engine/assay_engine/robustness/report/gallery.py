@@ -25,7 +25,7 @@ def gallery(matched: Matched, found: Counterexamples, names: Sequence[str]) -> l
     examples = matched.examples
     shape = squeezed(examples.x.shape[1:])
     shape = squeezed(matched.model.network.input_shape) if len(shape) == 1 else shape
-    if _upright(np.empty(shape, bool)) is None:
+    if _as_image(np.empty(shape, bool)) is None:
         return []
     distance, seen = found.distance.tolist(), Counter[int]()
     ranked = []
@@ -52,7 +52,7 @@ def gallery(matched: Matched, found: Counterexamples, names: Sequence[str]) -> l
     return images
 
 
-def _upright(values: Array) -> Array | None:
+def _as_image(values: Array) -> Array | None:
     """As (height, width) or (height, width, 3), if it is an image."""
     if values.ndim == 3 and values.shape[0] in (3, 4) and values.shape[0] <= values.shape[-1]:
         values = np.moveaxis(values, 0, -1)
@@ -62,7 +62,7 @@ def _upright(values: Array) -> Array | None:
 
 
 def _png(values: Array, shape: Shape, low: float, high: float) -> str:
-    levels = _upright(
+    levels = _as_image(
         ((values - low) / (high - low or 1) * 255).round().clip(0, 255).astype(np.uint8).reshape(shape)
     )
     assert levels is not None
