@@ -24,7 +24,7 @@ PRESET_RATE = 5e-3
 UPLOAD_RATE = 4e-4
 """Lower, so that a short run does not undo what the model has learnt."""
 USUAL_WEIGHT = 0.05
-"""The size of weight that the rates suit. An uploaded layer's steps are in proportion to its own."""
+"""The weight scale that the rates are tuned for. An uploaded layer's rate is in proportion to its own."""
 EPS_RAMP = 0.15
 """The share of training over which eps grows from 0: a large eps at once can leave the network constant."""
 
@@ -56,7 +56,7 @@ def _dense(width: int, size: int) -> Dense:
 
 
 class AdversarialLearner:
-    """Trains the dense and convolutional layers of a network that sits behind a fixed standardisation."""
+    """Trains the dense and convolutional layers of a network that follows a fixed standardisation."""
 
     replayable = False
 
@@ -77,7 +77,7 @@ class AdversarialLearner:
         if isinstance(start, str):
             body = ordinary_network(start, data.shape, data.classes)
         elif len(data.shape) == 1:
-            # Steps of one size suit a layer only if its inputs are of one size, which a table's are not.
+            # One learning rate suits a layer only if its inputs share a scale, which a table's do not.
             body = with_input(start, data.shape, [Affine(std, mean)])
         else:
             body, mean, std = start, torch.zeros_like(mean), torch.ones_like(std)

@@ -1,4 +1,4 @@
-"""AOL networks: the presets, and how one learns."""
+"""AOL networks: the presets and their learner."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from assay_engine.training.blocks import Block, Convolutions, Narrowing, Patches
 from assay_engine.training.data import Statistics
 from assay_engine.training.learning.hardware import working_dtype
 from assay_engine.training.learning.loss import MarginLoss
-from assay_engine.training.learning.optimisers import Adam, Optimiser, OrthogonalDescent, straighten
+from assay_engine.training.learning.optimisers import Adam, Optimiser, OrthogonalDescent, orthogonalise
 from assay_engine.training.standardisation import Standardisation
 
 GRID = 8
@@ -51,7 +51,7 @@ PRESETS: dict[AolPreset, Preset] = {
 
 
 class AolLearner:
-    """A 1-Lipschitz body, in the data's own units, under a head of unit rows."""
+    """A 1-Lipschitz body in the data's own units, then a linear head whose rows have unit norm."""
 
     replayable = True
 
@@ -59,14 +59,14 @@ class AolLearner:
         self, preset: Preset, data: Statistics, radii: Sequence[float], device: torch.device
     ) -> None:
         self.shape, self.dtype = data.shape, working_dtype(device)
-        # The root mean square leans to the larger radii, which are the harder to reach.
+        # The root mean square weights the larger radii more, as they are harder to certify.
         aim = max(math.hypot(*radii) / math.sqrt(len(radii)), data.narrowest / WIDEST_SPREAD)
-        # Shrinking keeps the network 1-Lipschitz, and stops an income from drowning an age.
+        # Shrinking keeps the network 1-Lipschitz, and stops one wide feature from dominating.
         scale = 1 / (data.std / (WIDEST_SPREAD * aim)).clamp_min(1)
         spread = float((data.std * scale).square().mean().sqrt())
         mean = data.channel_mean if preset.convolutions else data.mean
         self.standardisation = Standardisation.on(device, mean, scale)
-        # Held-out margins fall short of those in training, so aim past eps, as far as the data leave room.
+        # Held-out margins are smaller than in training, so aim above eps, within the data's spread.
         slack = min(2.5 * aim, 1.4 * spread)
         self.margin_loss = MarginLoss(offset=aim + slack, temperature=0.4 * slack)
 
@@ -99,7 +99,7 @@ class AolLearner:
             weight = block.weight.double()
             # bfloat16 leaves them a few thousandths from orthogonal, which the rescaling would add up.
             for _ in range(3):
-                straighten(weight, torch.float64)
+                orthogonalise(weight, torch.float64)
             layers += block.layers(weight, block.bias.double())
         layers.append(Dense(F.normalize(self.head.double()), self.head_bias.double()))
         return sequential(self.shape, [layer.to(torch.float64, "cpu") for layer in layers])

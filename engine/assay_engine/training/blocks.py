@@ -1,7 +1,7 @@
 """The pieces of an AOL network as it is trained: orthogonal matrices, stacked, on channels-last values.
 
 A block's `layers` are the same map as graph layers, after the AOL rescaling in float64. That, and not the
-optimiser, is what makes them 1-Lipschitz; on orthogonal weights it changes next to nothing.
+optimiser, is what makes them 1-Lipschitz; on orthogonal weights it changes almost nothing.
 """
 
 from collections.abc import Callable
@@ -135,7 +135,7 @@ def _fusable_max_min(x: Tensor, bias: Tensor) -> Tensor:
 
 
 class _LeanMaxMin(torch.autograd.Function):
-    """Autograd's own rule for a maximum shares out ties, at several times the cost."""
+    """Autograd's own gradient of a maximum is split between ties, at several times the cost."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, bias: Tensor) -> Tensor:

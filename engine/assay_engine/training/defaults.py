@@ -13,7 +13,7 @@ BATCH_VALUES = 2**25
 
 
 def ordinary_preset(shape: Shape, device: torch.device) -> OrdinaryPreset:
-    """On a CPU, convolutions repay their cost only for colour or large images."""
+    """On a CPU, convolutions are worth their cost only for colour or large images."""
     if len(shape) == 1 or min(shape[1:]) < 16:
         return "dense"
     return "conv" if device.type == "cuda" or math.prod(shape) > 1024 else "dense"

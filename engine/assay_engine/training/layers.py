@@ -61,7 +61,7 @@ class AOLConv2d(nn.Conv2d):
     """A zero-padded convolution whose kernel is rescaled to an operator norm of at most 1.
 
     An odd kernel keeps the image's size. To reduce it, put `nn.PixelUnshuffle` in front: unlike a stride,
-    that throws no signal away.
+    that discards no input.
     """
 
     def __init__(self, in_channels: int, out_channels: int, kernel_size: int, *, bias: bool = True) -> None:

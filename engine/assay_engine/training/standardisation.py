@@ -12,7 +12,7 @@ class Standardisation:
     """(x − mean) · scale, in float32.
 
     It stays a step of its own in the exported file: folded into the first layer, a mean that is large beside
-    the spread (a date, say) would round the signal away.
+    the spread (a date, say) would lose the variation to rounding.
     """
 
     mean: Tensor

@@ -1,4 +1,4 @@
-"""What makes training fast on each device. None of it touches the exported model or its report."""
+"""What makes training fast on each device. None of it affects the exported model or its report."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ def can_compile(device: torch.device) -> bool:
 
 @contextmanager
 def training_state(device: torch.device, seed: int) -> Iterator[None]:
-    """Seeded generators and self-tuning convolutions, both put back afterwards."""
+    """Seeded generators and cuDNN autotuning, both restored afterwards."""
     cudnn = torch.backends.cudnn
     tuned, cudnn.benchmark = cudnn.benchmark, True
     try:

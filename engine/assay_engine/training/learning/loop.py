@@ -45,7 +45,7 @@ class Learner(Protocol):
 
 @dataclass
 class History:
-    """Where a run stands, in the plain values that a checkpoint can hold."""
+    """A run's progress, in the plain values that a checkpoint can hold."""
 
     step: int = 0
     seconds: float = 0.0
@@ -112,7 +112,7 @@ class Loop:
         return history
 
     def _batches(self, epoch: int) -> Tensor:
-        """Row numbers (steps, batch). The seed and the epoch settle them, so a resumed run agrees."""
+        """Row numbers (steps, batch). The seed and the epoch determine them, so a resumed run agrees."""
         # A CPU generator keeps only the low 32 bits of its seed.
         generator = torch.Generator().manual_seed((self.context.seed * 1_000_003 + epoch) % 2**32)
         order = torch.randperm(len(self.y), generator=generator)[: self.steps_per_epoch * len(self.rows)]

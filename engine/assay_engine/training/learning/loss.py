@@ -9,8 +9,8 @@ from torch import Tensor, nn
 class MarginLoss(nn.Module):
     """t · CE((logits − u·onehot) / t), for an offset u and a temperature t.
 
-    It keeps pulling until the right class leads by about u. A 1-Lipschitz network is certified to a radius of
-    its lead over √2, so the default aims at 1. A smaller offset trades radius for clean accuracy.
+    Its gradient is large until the margin is about u. A 1-Lipschitz network is certified to a radius of
+    its margin over √2, so the default aims at 1. A smaller offset trades radius for clean accuracy.
     """
 
     def __init__(self, offset: float = math.sqrt(2), temperature: float = 0.25) -> None:
@@ -21,8 +21,8 @@ class MarginLoss(nn.Module):
     def forward(self, logits: Tensor, labels: Tensor, head: Tensor | None = None) -> Tensor:
         """The mean over logits (batch, classes) and labels (batch,).
 
-        Given the last layer's weight as `head` (classes, width), each lead z_y − z_k is first divided by
-        ‖w_y − w_k‖. Behind a 1-Lipschitz body that is the certified radius itself, which u then aims at.
+        Given the last layer's weight as `head` (classes, width), each margin z_y − z_k is first divided by
+        ‖w_y − w_k‖. After a 1-Lipschitz body that is the certified radius itself, which u then aims at.
         """
         own = labels[:, None]
         if head is not None:

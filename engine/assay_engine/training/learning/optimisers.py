@@ -32,7 +32,7 @@ class Adam:
         self.state = self.means + self.squares + self.steps
 
     def step(self, gradients: Sequence[Tensor], rate: Tensor) -> None:
-        # The fused kernel walks memory in order, so each gradient must be laid out as its parameter is.
+        # The fused kernel reads memory in order, so each gradient must be laid out as its parameter is.
         laid_out = [gradient.contiguous() for gradient in gradients]
         adam(
             self.parameters, laid_out, self.means, self.squares, [], self.steps,
@@ -44,10 +44,10 @@ class Adam:
 class OrthogonalDescent:
     """Steepest descent, in the spectral norm, among matrices with orthonormal rows or columns.
 
-    These are the weights that the AOL rescaling leaves whole. A free step adds a little to every entry of
-    WWᵀ, and the rescaling charges for the sum of a whole row of them; this rule never pays that. Each
+    These are the weights that the AOL rescaling leaves alone. An unconstrained step perturbs every entry of
+    WWᵀ, and the rescaling divides by the sum of a row of them; this rule avoids that loss. Each
     parameter is a stack (layers, rows, columns). For a wide W and Nesterov's momentum G, it takes the tangent
-    T = G − sym(GWᵀ)W, evens out T's singular values, steps, and returns to WWᵀ = I by `straighten`.
+    T = G − sym(GWᵀ)W, equalises T's singular values, steps, and returns to WWᵀ = I by `orthogonalise`.
     """
 
     def __init__(self, parameters: Sequence[Tensor], dtype: torch.dtype) -> None:
@@ -62,11 +62,11 @@ class OrthogonalDescent:
             weight = _wide(parameter.to(self.dtype))
             normal = ahead @ weight.mT
             tangent = torch.baddbmm(ahead, normal + normal.mT, weight, alpha=-0.5)
-            _wide(parameter).addcmul_(_evened(tangent), rate, value=-1)
-            straighten(parameter, self.dtype)
+            _wide(parameter).addcmul_(_equalised(tangent), rate, value=-1)
+            orthogonalise(parameter, self.dtype)
 
 
-def straighten(stack: Tensor, dtype: torch.dtype) -> None:
+def orthogonalise(stack: Tensor, dtype: torch.dtype) -> None:
     """W ← W − ½(WWᵀ − I)W in place, a Newton–Schulz step: it squares the distance from orthogonality."""
     weight = _wide(stack.to(dtype))
     excess = weight @ weight.mT
@@ -78,7 +78,7 @@ def _wide(stack: Tensor) -> Tensor:
     return stack.mT if stack.shape[1] > stack.shape[2] else stack
 
 
-def _evened(stack: Tensor) -> Tensor:
+def _equalised(stack: Tensor) -> Tensor:
     linear, cubic, quintic = QUINTIC
     stack = stack / (torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True) + 1e-20)
     for _ in range(QUINTIC_ROUNDS):

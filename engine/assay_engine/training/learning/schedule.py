@@ -1,4 +1,4 @@
-"""How far training has come, and the learning rate that goes with it."""
+"""The progress of training, and the learning rate at each point."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from assay.schemas.training import DEFAULT_SECONDS, TrainingOptions
 
 WARM_UP = 0.1
 DEFAULT_EPOCHS = 100
-"""With no budget given, little data is done after these, well within the default seconds."""
+"""With no budget given, training on a small data set ends after these, before the default seconds."""
 TUNED_STEPS = 1000
 """The length of run for which a preset states its rate."""
 
