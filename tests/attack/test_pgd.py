@@ -21,7 +21,7 @@ def test_pgd_reaches_a_linear_models_worst_point(norm):
     assert 0 <= far.min() < far.max() <= 1
 
 
-def test_only_what_the_judge_gets_wrong_is_recorded():
+def test_only_what_the_file_gets_wrong_is_recorded():
     verdicts = torch.tensor([1, 0, -1])
     found = Counterexamples(torch.zeros(3, dtype=torch.int64), Region("l2", 0.0, 1.0), lambda x: verdicts)
     x, delta = torch.full((3, 2), 0.5), torch.tensor([[0.0, 3.0]] * 3)

@@ -10,9 +10,12 @@ from assay_engine.attack.ball import Ball
 from assay_engine.attack.counterexamples import Counterexamples
 from assay_engine.attack.margins import Margins
 from assay_engine.attack.region import Region
-from assay_engine.attack.search import Rows, Search
+from assay_engine.attack.search import Search, SearchBatch
 from assay_engine.models.network.graph import sequential
 from assay_engine.models.network.layers import Activation, Dense
+
+
+pytestmark = pytest.mark.usefixtures("either_batching")
 
 
 def dense(weight, bias):
@@ -28,16 +31,19 @@ def search_of(inputs, *layers):
 
 
 def towards_class_1(x, ball):
-    return Rows(x, torch.tensor([0]), ball, torch.tensor([[float(staged.PATIENCE)]]), torch.tensor([[1]]))
+    return SearchBatch(
+        x, torch.tensor([0]), ball, torch.tensor([[float(staged.PATIENCE)]]), torch.tensor([[1]])
+    )
 
 
-def attack_of(search, x, curve, judge=None):
+def attack_of(search, x, curve, predict=None):
     y = torch.zeros(len(x), dtype=torch.int64)
-    judge = judge or (lambda points: search.margins.network(points).argmax(1))
-    found = Counterexamples(y, Region("linf"), judge)
+    predict = predict or (lambda points: search.margins.network(points).argmax(1))
+    found = Counterexamples(y, Region("linf"), predict)
     return staged.Attack(lambda index: x[index], search.margins.gaps(x, y), curve, found, 0)
 
 
+@pytest.mark.parametrize("either_batching", ["cpu"], indirect=True)
 def test_a_search_at_its_best_point_stops():
     search, steps = search_of(2, dense([[0, 0], [1, -1]], [1, 0]))
     x = torch.zeros(1, 2)
@@ -47,8 +53,8 @@ def test_a_search_at_its_best_point_stops():
     assert len(steps) <= 5
 
 
-def test_a_search_does_not_stop_where_only_the_coarse_gradient_rests():
-    """The coarse gradient leads to x = 0.1, and the only counterexamples are near -0.1."""
+def test_a_search_does_not_stop_where_only_the_widened_gradient_rests():
+    """The widened gradient leads to x = 0.1, and the only counterexamples are near -0.1."""
     hidden, head = dense([[1], [1]], [2, 0]), dense([[0, 0], [1, -0.2]], [0.975, 0])
     search, _ = search_of(1, hidden, Activation("tanh"), head)
     assert np.tanh(1.9) + 0.2 * np.tanh(0.1) > 0.975 > np.tanh(2)
@@ -74,7 +80,7 @@ def test_l2_steps_find_the_best_point_of_a_ball_in_a_box():
 @pytest.mark.parametrize("curve", [[0.5, 2, 4], np.linspace(0.15, 4, 40).tolist()])
 @pytest.mark.parametrize("boundary", [0.3, 1.9, 3.9, 5])
 def test_a_refused_break_does_not_lose_the_ones_before_it(curve, boundary):
-    """The graph breaks past 0.3, but the judge only past `boundary`."""
+    """The graph breaks past 0.3, but the file only past `boundary`."""
     search, _ = search_of(1, dense([[0], [1]], [0.3, 0]))
     attack = attack_of(search, torch.zeros(1, 1), curve, lambda points: (points[:, 0] > boundary).long())
     attack.run(search)
@@ -88,13 +94,13 @@ def test_only_the_nearest_break_is_confirmed():
     search, _ = search_of(
         1, dense([[1], [1]], [0.1, -0.35]), Activation("relu"), dense([[0, 0], [1, -0.999]], [0.4, 0])
     )
-    judged = []
+    calls = []
     attack = attack_of(
-        search, torch.zeros(1, 1), [0.5, 2, 4], lambda points: judged.append(1) or torch.ones(1).long()
+        search, torch.zeros(1, 1), [0.5, 2, 4], lambda points: calls.append(1) or torch.ones(1).long()
     )
     attack.run(search)
     assert attack.found.distance <= 0.5
-    assert len(judged) == 1
+    assert len(calls) == 1
 
 
 def test_a_radius_that_changes_nothing_is_checked_in_a_few_steps():

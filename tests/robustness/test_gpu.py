@@ -6,7 +6,7 @@ import torch
 
 from assay_engine.attack.ball import Ball
 from assay_engine.attack.margins import Margins
-from assay_engine.attack.search import Rows, Search
+from assay_engine.attack.search import Search, SearchBatch
 from assay_engine.models.network.graph import sequential
 from assay_engine.models.network.layers import Activation, Dense
 from tests.robustness.jobs import labelled_by, run, small_network
@@ -15,6 +15,7 @@ pytestmark = pytest.mark.gpu
 BEFORE = {
     "bounded": "i = Identity(x)",
     "sigmoid": "i = Sigmoid(x)",
+    "sign": "c0 = Sub(x, half) i = Sign(c0)",
     "layer norm": "i = LayerNormalization(x, s)",
     "masked": "g = Greater(x, half) i = Cast<to=1>(g)",
 }
@@ -27,7 +28,7 @@ def test_counts_agree(before, norm, curve):
     cpu, gpu = (run(model, labelled_by(model), device, norm=norm, eps=curve) for device in ("cpu", "cuda"))
     assert np.abs(cpu.certified - gpu.certified).max() <= 1
     # Random search takes another path after any tie that rounds the other way.
-    assert np.abs(cpu.standing - gpu.standing).max() <= (5 if "Greater" in before else 1)
+    assert np.abs(cpu.standing - gpu.standing).max() <= (5 if "half" in before else 1)
     assert not ((cpu.status == "certified") & (gpu.status == "broken")).any()
     assert not ((gpu.status == "certified") & (cpu.status == "broken")).any()
 
@@ -39,15 +40,19 @@ def test_steps_never_wait_for_the_device(norm):
     margins = Margins.of(sequential((8,), [dense[0], Activation("relu"), dense[1]]), torch.device("cuda"))
     x = torch.rand(32, 8, device="cuda")
     y = margins.network(x).argmax(1)
-    rows = Rows(
+    batch = SearchBatch.untargeted(
         x,
         y,
         Ball.within(norm, torch.full((32, 1), 0.3, device="cuda"), x, 1 - x),
         torch.full_like(x[:, :1], 5),
     )
+    search = Search(margins, 0.0, lambda: None)
+    # The first search records its steps, and the second only replays them.
+    recorded = search.descend(batch, torch.zeros_like(x), 12, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        found = Search(margins, 0.0, lambda: None).descend(rows, torch.zeros_like(x), 12, 1.0)
+        replayed = search.descend(batch, torch.zeros_like(x), 12, 1.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert (found.margin < 0).any()
+    assert (replayed.margin < 0).any()
+    assert torch.equal(replayed.gaps, recorded.gaps)

@@ -9,6 +9,8 @@ from assay.schemas.robustness import Norm
 
 # Each round of an L2 projection leaves about a tenth of the error.
 L2_ROUNDS = 2
+# Halvings in the search for the longest rounded perturbation that stays in an L2 ball.
+ROUNDING_BISECTIONS = 6
 
 
 def length(delta: Tensor, norm: Norm) -> Tensor:
@@ -26,6 +28,8 @@ class Ball:
     floor: Tensor
     ceiling: Tensor
     """On either side of 0, and for L∞ within ±eps."""
+    levels: int = 0
+    """If not 0, only multiples of 1/levels count. The floor and the ceiling are such multiples."""
 
     @classmethod
     def within(cls, norm: Norm, eps: Tensor, down: Tensor, up: Tensor) -> "Ball":
@@ -35,9 +39,6 @@ class Ball:
             return cls(norm, eps, -down, up)
         return cls(norm, eps, torch.minimum(down, eps).neg_(), torch.minimum(up, eps))
 
-    def __getitem__(self, rows: Tensor) -> "Ball":
-        return Ball(self.norm, *(part.index_select(0, rows) for part in (self.eps, self.floor, self.ceiling)))
-
     def for_several(self) -> "Ball":
         """The same set, for perturbations of shape (rows, any number, inputs)."""
         return Ball(self.norm, self.eps[:, None], self.floor[:, None], self.ceiling[:, None])
@@ -46,7 +47,7 @@ class Ball:
         """A point of the set near `delta`, which is overwritten.
 
         In L2 the nearest is clamp(t·δ), for the largest t ≤ 1 that keeps it in the ball. Most of t is found
-        before the clamp, because shrinking after it would draw inputs off the box where they do best.
+        before the clamp, because shrinking after it would move inputs off the faces of the box.
         """
         if self.norm == "linf":
             return delta.clamp_(self.floor, self.ceiling)
@@ -54,6 +55,25 @@ class Ball:
             delta.mul_(self._shrinkage(delta.clamp(self.floor, self.ceiling)))
         delta.clamp_(self.floor, self.ceiling)
         return delta.mul_(self._shrinkage(delta))
+
+    def rounded(self, delta: Tensor) -> Tensor:
+        """A point that counts, near `delta`, which is in the set.
+
+        Rounding changes an L2 length, so there it is round(t·δ) for about the largest t in [0.5, 1.5] that
+        stays in the ball. Failing that, δ is rounded towards 0.
+        """
+        if not self.levels:
+            return delta
+        scaled = delta * self.levels
+        if self.norm == "linf":
+            return scaled.round_().div_(self.levels)
+        factor = torch.full_like(self.eps, 0.5)
+        for halving in range(1, ROUNDING_BISECTIONS + 1):
+            trial = factor + 0.5**halving
+            inside = length((scaled * trial).round_(), "l2")[:, None] <= self.eps * self.levels
+            factor = torch.where(inside, trial, factor)
+        whole = torch.where(factor > 0.5, (scaled * factor).round_(), scaled.trunc())
+        return whole.div_(self.levels).clamp_(self.floor, self.ceiling)
 
     def _shrinkage(self, delta: Tensor) -> Tensor:
         return (self.eps / length(delta, "l2")[..., None].clamp_(min=1e-30)).clamp_(max=1)

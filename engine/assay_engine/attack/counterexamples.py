@@ -1,6 +1,4 @@
-"""The record of what was broken. It trusts no search: each entry is confirmed before it counts."""
-
-from collections.abc import Callable
+"""The record of what was broken. Each entry is confirmed on the uploaded file before it counts."""
 
 import numpy as np
 import torch
@@ -8,13 +6,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from assay_engine.attack.ball import length
+from assay_engine.attack.prediction import Predict, in_threads
 from assay_engine.attack.region import Region
 
 # Past this many bytes, counterexamples are still confirmed and counted, but not kept.
 KEPT_BYTES = 2**30
-
-Judge = Callable[[Tensor], Tensor]
-"""The class that the uploaded file gives each flat input on the CPU, or -1 for none."""
 
 
 def _last_inside(end: Tensor | float, inwards: int, frozen: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -26,40 +22,45 @@ def _last_inside(end: Tensor | float, inwards: int, frozen: Tensor | None, dtype
 
 
 class Counterexamples:
-    def __init__(self, y: Tensor, region: Region, judge: Judge, float32_within: float = 0.0) -> None:
+    def __init__(self, y: Tensor, region: Region, predict: Predict, float32_within: float = 0.0) -> None:
         """A float64 example gets float32 counterexamples if that moves it by less than `float32_within`."""
-        self.y, self.region, self.judge, self.float32_within = y, region, judge, float32_within
+        self.y, self.region, self.float32_within = y, region, float32_within
+        self.predict = in_threads(predict)
         self.distance = torch.full((len(y),), torch.inf, dtype=torch.float64)
         """To each example's nearest counterexample."""
         self.predicted = torch.full_like(y, -1)
         self.inputs: dict[int, NDArray[np.floating]] = {}
 
     def offer(self, index: Tensor, x: Tensor, delta: Tensor) -> Tensor:
-        """Record the x + δ that are nearer than any so far and that the judge gets wrong; return which were.
+        """Record the x + δ that are nearer than any so far and that the file gets wrong; return which were.
 
-        `index` names each example once. The distance is that of the very values that were judged, in float64.
+        `index` names each example once. The distance is that of the values that the file was given, in
+        float64. `index` and the result are on the CPU; the arithmetic runs where `delta` is.
         """
-        x, delta = x.cpu(), delta.cpu()
+        x = x.to(delta.device)
         point = self._moved(x, delta)
         if x.dtype == torch.float64:
             rounded = x.float()
             narrow = length(x - rounded, self.region.norm) < self.float32_within
             point[narrow] = self._moved(rounded[narrow], delta[narrow].float()).double()
-        distance = length(point.double() - x, self.region.norm)
-        predicted = self.judge(point)
+        distance, point = length(point.double() - x, self.region.norm).cpu(), point.cpu()
+        predicted = self.predict(point)
         confirmed = (predicted != self.y[index]) & (predicted >= 0) & (distance < self.distance[index])
         index = index[confirmed]
         self.distance[index], self.predicted[index] = distance[confirmed], predicted[confirmed]
-        for example, values in zip(index.tolist(), point.numpy()[confirmed.numpy()], strict=True):
+        points = point.numpy()
+        for example, row in zip(index.tolist(), confirmed.nonzero()[:, 0].tolist(), strict=True):
+            values = points[row]
             if example in self.inputs or len(self.inputs) * values.nbytes < KEPT_BYTES:
                 single = values.astype(np.float32)
-                self.inputs[example] = single if np.array_equal(single, values) else values.copy()
+                lossless = values.dtype == np.float32 or np.array_equal(single, values)
+                self.inputs[example] = single if lossless else values.copy()
         return confirmed
 
     def _moved(self, x: Tensor, delta: Tensor) -> Tensor:
         """x + δ in the type of `x`, and inside the region."""
-        low = _last_inside(self.region.low, 1, self.region.frozen, x.dtype)
-        high = _last_inside(self.region.high, -1, self.region.frozen, x.dtype)
+        low = _last_inside(self.region.low, 1, self.region.frozen, x.dtype).to(x.device)
+        high = _last_inside(self.region.high, -1, self.region.frozen, x.dtype).to(x.device)
         point = x + delta
         # Rounding the sum can carry it out of the ball: then take the float before it.
         outside = (point - x).abs_().sub_(delta.abs()).sign_().clamp_(min=0)

@@ -1,57 +1,67 @@
 """The attack over a whole curve, which spends its steps where they may change a count.
 
 Each example is attacked only at the largest eps at which it is neither broken nor certified: a failure there
-settles the smaller ones, and a break moves it down the curve. A few steps go to every example, and each
-later stage only to those that the ones before brought close. A guard checks that choice on a sample.
+settles the smaller ones, and a counterexample moves it down the curve. Later stages skip most examples (see
+`stages`), and a control sample of the skipped ones checks that nothing is lost by that.
+
+The search does not wait for the uploaded file. It assumes that each candidate will be confirmed, and puts
+back the examples whose candidates were not.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from assay_engine.attack.ball import Ball, length
+from assay_engine.attack.batching import take
 from assay_engine.attack.by_label import attack_labels
+from assay_engine.attack.confirmation import Candidates, Confirmations
 from assay_engine.attack.counterexamples import Counterexamples
-from assay_engine.attack.search import Break, Found, Rows, Search
+from assay_engine.attack.inputs import on_device
+from assay_engine.attack.search import Search, SearchBatch, SearchResult
+from assay_engine.attack.stages import (
+    FIRST_RANDOM,
+    FIRST_SMOOTHED,
+    FLAT,
+    PLAIN_STAGES,
+    STAGES,
+    AttackStage,
+    Thresholds,
+)
 
 # The float32 search aims this far inside the ball, so that float64 finds its points inside too.
 INSIDE = 1 - 1e-4
-BLOCK_ELEMENTS = {"cpu": 2**21, "cuda": 2**24}
-EVERYONE = slice(None)
-
-
-@dataclass(frozen=True)
-class Stage:
-    rivals: int
-    """How many of the nearest classes get a search each; 0 for one search towards them all."""
-    steps: int
-    first_step: float | None
-    """In units of eps; None for a search without gradients."""
-    reach: float = math.inf
-    """It is for the examples with less than this share of their clean margin left."""
-
-
-GRADIENT_STAGES = (Stage(0, 4, 1.5), Stage(9, 1, 2.0, 0.45), Stage(3, 4, 1.5, 0.25), Stage(1, 22, 1.0, 0.1))
-STAGES = (*GRADIENT_STAGES, Stage(0, 200, None), Stage(0, 2000, None, 0.9))
-FIRST_RANDOM = len(GRADIENT_STAGES)
-GUARD_SAMPLE = 24
-# A stage's reach grows to this multiple of the most margin that it has seen left in an example that broke.
-REACH_GROWTH = 1.5
-# A break with this much of the margin left shows a network whose margins say little, so nothing is skipped.
-CLIFF = 0.7
+ALL = slice(None)
+CONTROL_SAMPLE = 24
 # With more of its margin left, an example has moved by no more than rounding.
 UNMOVED = 1 - 1e-4
-# The patience (see `Rows`) of the first stage, of a later one, and of one that does not trust the margins.
+# The patience (see `SearchBatch`) of the first stage, of a later one, and of one that skips no example.
 FIRST_PATIENCE, PATIENCE, FULL_PATIENCE = 10, 5, 100
-# An example's nearest break makes the others needless, so up to this many wait to be confirmed.
+# How far past its estimate of the boundary a shortened candidate aims, as a share of the way that is left.
+OVERSHOOT = 0.05
+# An example's nearest candidate makes the others needless, so up to this many are collected first.
 UNCONFIRMED = 4
 
 
+@dataclass(frozen=True, eq=False)
+class _Checkpoint:
+    """Where these examples resume if the candidates that a stage found at these eps are refused."""
+
+    index: Tensor
+    eps: Tensor
+    stage: int
+    least_gaps: Tensor
+
+
 class Attack:
-    """Examples are named by their index. Where a search's `tick` ends a method, calling it again goes on."""
+    """Examples are named by their index. Where a search's `tick` ends a method, calling it again goes on.
+
+    `found` is up to date whenever a method has returned or raised.
+    """
 
     def __init__(
         self,
@@ -70,15 +80,19 @@ class Attack:
         """Radii within which there is nothing to find. The caller may raise them."""
         self.stage = torch.zeros(len(clean), dtype=torch.int64)
         """The next stage for each example, at its present eps."""
-        self.reached = clean.clone()
+        self.least_gaps = clean.clone()
         """The least gap to each class so far, at that eps."""
         self.left_at = clean.new_zeros(len(clean), len(STAGES))
         """The share of the margin that was left when each stage began."""
-        self.reach = clean.new_tensor([stage.reach for stage in STAGES])
-        self.sampled = torch.zeros(len(clean), dtype=torch.bool)
-        """The guard's examples, which get every gradient stage until they break."""
-        self.judged_at = torch.zeros(len(clean), dtype=torch.float64)
+        self.thresholds = Thresholds()
+        self.controls = torch.zeros(len(clean), dtype=torch.bool)
+        """The control sample, which gets all gradient stages but the last, until it breaks."""
+        self.labels_searched_at = torch.zeros(len(clean), dtype=torch.float64)
         """The eps at which `run_on_labels` last attacked each example."""
+        self._eps = self._eps_below(found.distance)
+        """The present eps of each example while a method runs, if all its candidates are confirmed."""
+        self._checkpoints: list[_Checkpoint] = []
+        self._confirmations: Confirmations | None = None
 
     def undecided(self) -> Tensor:
         """Which examples are neither broken nor proved at some eps."""
@@ -86,66 +100,104 @@ class Attack:
 
     def searched(self, *, on_labels: bool) -> Tensor:
         """Which examples have had a whole search at the largest eps at which they are not broken."""
-        return self.judged_at == self._eps_below(self.found.distance) if on_labels else self.stage > 0
+        return (
+            self.labels_searched_at == self._eps_below(self.found.distance) if on_labels else self.stage > 0
+        )
 
     def probe(self, search: Search) -> None:
         """The first stage alone."""
-        self._settle(search, 1)
+        self._until_confirmed(search, lambda: self._run_stages(search, 1))
 
     def run(self, search: Search) -> None:
-        while True:
-            # The guard's sample is drawn ahead of the longest stage, to share its batches.
-            self._settle(search, FIRST_RANDOM - 1)
-            skipped = self.undecided() & (self.stage < FIRST_RANDOM) & ~self._within_reach()
-            self.sampled |= self._sample(skipped)
-            sample = self.sampled.clone()
-            self._settle(search, FIRST_RANDOM)
-            if self.sampled[sample].all():
-                return self._without_gradients(search)
+        self._until_confirmed(search, lambda: self._with_gradients(search))
+        self._without_gradients(search)
 
     def run_on_labels(self, search: Search) -> None:
-        """`run`, then a search whose every point is judged, for a decision that the margins may not show."""
+        """`run`, then a search that gives the file every point, for a decision that margins may not show."""
         self.run(search)
         while (due := self.undecided() & ~self.searched(on_labels=True)).any():
             for index in due.nonzero()[:, 0].split(self._block_size(search, 0)):
                 eps = self._eps_below(self.found.distance[index])
-                rows = self._rows(search, index, eps, torch.full_like(index, PATIENCE))
-                attack_labels(search, rows, self.inputs(index), index, self.found, self.generator)
-                self.judged_at[index] = eps
+                batch = self._batch(search, index, eps, torch.full_like(index, PATIENCE))
+                attack_labels(search, batch, self.inputs(index), index, self.found, self.generator)
+                self.labels_searched_at[index] = eps
 
     def challenge(self, search: Search, index: Tensor, eps: Tensor) -> None:
-        """The gradient stages on these examples, each at its own eps, whatever was proved."""
-        self.reached[index] = self.clean[index]
-        for stage in GRADIENT_STAGES:
-            for part in torch.arange(len(index)).split(self._block_size(search, 1)):
-                rows = self._rows(search, index[part], eps[part], torch.full((len(part),), PATIENCE))
-                found = self._search(search, index[part], rows, stage, math.inf)
-                self._confirm([search.breaks(index[part], rows, found, self.clean, FIRST_RANDOM)])
-            # A large network's radius is often too small to change its input at all.
-            moved = (self.reached[index] < UNMOVED * self.clean[index]).any(1)
-            if not moved.any():
-                return
-            index, eps = index[moved], eps[moved]
+        """The plain gradient stages on these examples, each at its own eps, whatever was proved."""
+        self.least_gaps[index] = self.clean[index]
+        with self._confirming(search):
+            for stage in PLAIN_STAGES:
+                for part in torch.arange(len(index)).split(self._block_size(search, 1)):
+                    batch = self._batch(search, index[part], eps[part], torch.full((len(part),), PATIENCE))
+                    result, gaps = self._search(search, index[part], batch, stage, math.inf)
+                    candidates = self._candidates(search, index[part], batch, result, gaps)[0]
+                    self._queue(search).submit([candidates])
+                # A large network's radius is often too small to change its input at all.
+                moved = (self.least_gaps[index] < UNMOVED * self.clean[index]).any(1)
+                if not moved.any():
+                    return
+                index, eps = index[moved], eps[moved]
 
-    def _settle(self, search: Search, stages: int) -> None:
-        """The cheapest of the first `stages` that has examples within its reach, until none has."""
-        while (due := self.undecided() & (self.stage < stages) & self._within_reach()).any():
+    def _queue(self, search: Search) -> Confirmations:
+        if self._confirmations is None:
+            inputs = on_device(self.inputs, len(self.clean), search.margins)
+            overlapped = search.margins.batching.asynchronous
+            self._confirmations = Confirmations(self.found, inputs, overlapped=overlapped)
+        return self._confirmations
+
+    @contextmanager
+    def _confirming(self, search: Search) -> Iterator[None]:
+        """Inside, `_eps` is read instead of `found`, which another thread may be writing."""
+        self._eps = self._eps_below(self.found.distance)
+        try:
+            yield
+        finally:
+            self._queue(search).wait()
+            eps = self._eps_below(self.found.distance)
+            self.stage[eps != self._eps] = 0
+            for checkpoint in self._checkpoints:
+                refused = checkpoint.eps == eps[checkpoint.index]
+                index = checkpoint.index[refused]
+                self.stage[index], self.least_gaps[index] = checkpoint.stage, checkpoint.least_gaps[refused]
+            self._checkpoints.clear()
+
+    def _until_confirmed(self, search: Search, work: Callable[[], None]) -> None:
+        """Repeat `work` until it ends with every example at the eps that it assumed."""
+        while True:
+            with self._confirming(search):
+                work()
+            if torch.equal(self._eps, self._eps_below(self.found.distance)):
+                return
+
+    def _with_gradients(self, search: Search) -> None:
+        while True:
+            # The control sample is drawn ahead of the longest stage, to share its batches.
+            self._run_stages(search, FIRST_SMOOTHED - 1)
+            skipped = (self._eps > self.proved) & (self.stage <= FIRST_SMOOTHED) & ~self._below_threshold()
+            self.controls |= self._sample(skipped, self._eps)
+            controls = self.controls.clone()
+            self._run_stages(search, FIRST_RANDOM)
+            if self.controls[controls].all():
+                return
+
+    def _run_stages(self, search: Search, stages: int) -> None:
+        """The earliest of the first `stages` that has examples below its threshold, until none has."""
+        while (due := (self._eps > self.proved) & (self.stage < stages) & self._below_threshold()).any():
             stage = int(self.stage[due].min())
             self._advance_all(search, due & (self.stage == stage), stage)
 
     def _without_gradients(self, search: Search) -> None:
-        """Random search, if it gets anywhere on a sample of the examples whose gradients may be masked.
+        """Random search, if it makes progress on a sample of the examples whose gradients may be masked.
 
         Those are the ones that no gradient moved at all, or all of them in a network that rounds or compares.
         """
         masked = self._left() > UNMOVED
-        sample = self._sample(
-            self.undecided() & (masked | search.margins.network.stepped) & (self.stage < len(STAGES))
-        )
-        if not self._at_random(search, sample) and not (sample & masked & (self._left() < CLIFF)).any():
+        suspects = self.undecided() & (masked | search.margins.network.stepped) & (self.stage < len(STAGES))
+        sample = self._sample(suspects, self._eps_below(self.found.distance))
+        if not self._at_random(search, sample) and not (sample & masked & (self._left() < FLAT)).any():
             return
         while (waiting := self.undecided() & (self.stage < len(STAGES))).any():
-            self._settle(search, FIRST_RANDOM)
+            self._until_confirmed(search, lambda: self._run_stages(search, FIRST_RANDOM))
             self._at_random(search, waiting & self.undecided())
 
     def _at_random(self, search: Search, chosen: Tensor) -> bool:
@@ -153,126 +205,143 @@ class Attack:
         before = self.found.distance.clone()
         self.stage[chosen] = self.stage[chosen].clamp(min=FIRST_RANDOM)
         for stage in range(FIRST_RANDOM, len(STAGES)):
-            standing = chosen & (self.stage == stage) & (self.found.distance == before)
-            # No guard lifts these stages' reach: they cost a hundred times what the others do.
-            hopeless = standing & (self._left() > STAGES[stage].reach)
-            self.stage[hopeless] = stage + 1
-            self._advance_all(search, standing & ~hopeless, stage)
+            unbroken = chosen & (self.stage == stage) & (self.found.distance == before)
+            # These stages' thresholds never rise: they cost a hundred times what the others do.
+            skipped = unbroken & (self._left() > STAGES[stage].threshold)
+            self.stage[skipped] = stage + 1
+            with self._confirming(search):
+                self._advance_all(search, unbroken & ~skipped, stage)
         return bool((self.found.distance < before).any())
 
-    def _sample(self, among: Tensor) -> Tensor:
+    def _sample(self, among: Tensor, eps: Tensor) -> Tensor:
         """A few of these at random, more often those at a large eps, where the short searches miss most."""
-        keys = torch.rand(len(among), generator=self.generator).log() / self._eps_below(self.found.distance)
+        keys = torch.rand(len(among), generator=self.generator).log() / eps
         sample = torch.zeros_like(among)
-        sample[keys.masked_fill(~among, -math.inf).argsort(descending=True)[:GUARD_SAMPLE]] = True
+        sample[keys.masked_fill(~among, -math.inf).topk(min(CONTROL_SAMPLE, len(among))).indices] = True
         return sample & among
 
     def _advance_all(self, search: Search, chosen: Tensor, stage: int) -> None:
         for index in chosen.nonzero()[:, 0].split(self._block_size(search, stage)):
-            breaks: list[Break] = []
+            rounds: list[Candidates] = []
             try:
-                self._advance(search, index, stage, breaks)
+                self._advance(search, index, stage, rounds)
             finally:
-                self._confirm(breaks)
+                self._queue(search).submit(rounds)
 
-    def _advance(self, search: Search, index: Tensor, stage: int, breaks: list[Break]) -> None:
-        """One stage on these examples. Those that break go on down the curve, from their counterexamples."""
-        eps, start = self._eps_below(self.found.distance[index]), None
+    def _advance(self, search: Search, index: Tensor, stage: int, rounds: list[Candidates]) -> None:
+        """One stage on these examples. Those that break go on down the curve, from their candidates."""
+        start = None
         while len(index):
             if stage == 0:
-                self.reached[index] = self.clean[index]
+                self.least_gaps[index] = self.clean[index]
             self.left_at[index, stage] = self._left(index)
-            reach = self._reach(index)
-            patience = torch.where(reach.isinf(), FULL_PATIENCE if stage else FIRST_PATIENCE, PATIENCE)
-            rows = self._rows(search, index, eps, patience)
-            found = self._search(search, index, rows, STAGES[stage], reach[:, None], start)
+            eps, threshold = self._eps[index], self._threshold(index)
+            full = threshold.isinf() & (not STAGES[stage].smoothed)
+            patience = torch.where(full, FULL_PATIENCE if stage else FIRST_PATIENCE, PATIENCE)
+            batch = self._batch(search, index, eps, patience)
+            result, gaps = self._search(search, index, batch, STAGES[stage], threshold[:, None], start)
             self.stage[index] = stage + 1
-            breaks.append(search.breaks(index, rows, found, self.clean, stage))
-            index, start = breaks[-1].index, breaks[-1].shortened
-            if len(index) and 0 < stage < FIRST_RANDOM:
-                self._widen_reach(self.left_at[index, 1 : stage + 1].amax(0))
+            candidates, distance, left = self._candidates(search, index, batch, result, gaps)
+            index, start = candidates.index, candidates.shortened
+            if not len(index):
+                return
+            rounds.append(candidates)
+            self._checkpoints.append(_Checkpoint(index, self._eps[index], stage + 1, self.least_gaps[index]))
+            if 0 < stage < FIRST_RANDOM:
+                self.thresholds.learn_from_stages(self.left_at[index, 1 : stage + 1])
+            self.thresholds.learn_from_shortening(left)
             self.stage[index] = stage = 0
-            self.sampled[index] = False
-            if len(breaks) == UNCONFIRMED:
-                self._confirm(breaks)
-            eps = self._eps_below(length(start, rows.ball.norm).cpu().double())
-            onward = (eps > self.proved[index]) & (self.stage[index] == 0)
-            index, eps, start = index[onward], eps[onward], start[onward.to(start.device)]
-
-    def _confirm(self, breaks: list[Break]) -> None:
-        """Offer each example's nearest break. If that is refused, it goes back to where it was before it."""
-        confirmed = torch.empty(0, dtype=torch.int64)
-        while breaks:
-            last = breaks.pop()
-            last = last[~torch.isin(last.index, confirmed)]
-            # The shortened point lies by the boundary, which another runtime may draw a little further out.
-            for shorten in (True, False):
-                if len(last.index):
-                    delta = last.shortened if shorten else last.delta
-                    taken = self.found.offer(last.index, self.inputs(last.index), delta)
-                    if not shorten:
-                        # It may have come to rest at a larger eps than the one that was searched next.
-                        self.stage[last.index[taken]] = 0
-                    confirmed, last = torch.cat([confirmed, last.index[taken]]), last[~taken]
-            self.stage[last.index], self.reached[last.index] = last.stage + 1, last.gaps.cpu()
-
-    def _widen_reach(self, left: Tensor) -> None:
-        self.reach[1 : len(left) + 1].clamp_(min=REACH_GROWTH * left)
-        if left.max() > CLIFF:
-            self.reach.fill_(math.inf)
+            self.controls[index] = False
+            self._eps[index] = self._eps_below(torch.fmin(distance, self._eps[index]))
+            if len(rounds) == UNCONFIRMED:
+                self._queue(search).submit(rounds)
+                rounds.clear()
+            onward = (self._eps[index] > self.proved[index]).nonzero()[:, 0]
+            index, start = index[onward], start.index_select(0, onward.to(start.device))
 
     def _search(
         self,
         search: Search,
         index: Tensor,
-        rows: Rows,
-        stage: Stage,
-        reach: Tensor | float,
+        batch: SearchBatch,
+        stage: AttackStage,
+        threshold: Tensor | float,
         start: Tensor | None = None,
-    ) -> Found:
-        """One stage's result for each example. Rivals past the nearest must be within `reach`."""
-        reached = self.reached[index]
+    ) -> tuple[SearchResult, Tensor]:
+        """One stage's result, and its gaps on the CPU. Rivals past the nearest must be below `threshold`."""
+        least = self.least_gaps[index]
         if stage.first_step is None:
-            found = search.wander(rows, stage.steps, self.generator)
+            result = search.random_search(batch, stage.steps, self.generator)
         elif not stage.rivals:
-            start = torch.zeros_like(rows.x) if start is None else rows.ball.project_(start)
-            found = search.descend(rows, start, stage.steps, stage.first_step)
+            start = torch.zeros_like(batch.x) if start is None else batch.ball.project_(start)
+            result = search.descend(batch, start, stage.steps, stage.first_step, smoothed=stage.smoothed)
         else:
-            others = reached.nan_to_num().scatter(1, self.found.y[index, None], math.inf)
+            others = least.nan_to_num().scatter(1, self.found.y[index, None], math.inf)
             gaps, rivals = others.topk(min(stage.rivals, others.shape[1] - 1), largest=False)
             if stage.steps == 1:
                 # Only this step tells how near a rival is, so it takes them all.
-                found = search.leap_to_each(rows, rivals, stage.first_step)
+                result = search.step_to_each(batch, rivals, stage.first_step)
             else:
-                tried = ~(gaps / self.clean[index].gather(1, rivals) > reach)
+                tried = ~(gaps / self.clean[index].gather(1, rivals) > threshold)
                 tried[:, 0] = True
-                found = search.descend_to_each(rows, rivals, tried, stage.steps, stage.first_step)
-        self.reached[index] = torch.minimum(reached, found.gaps.cpu())
-        return found
+                result = search.descend_to_each(
+                    batch, rivals, tried, stage.steps, stage.first_step, smoothed=stage.smoothed
+                )
+        gaps = result.gaps.cpu()
+        self.least_gaps[index] = torch.minimum(least, gaps)
+        return result, gaps
+
+    def _candidates(
+        self, search: Search, index: Tensor, batch: SearchBatch, result: SearchResult, gaps: Tensor
+    ) -> tuple[Candidates, Tensor, Tensor]:
+        """The negative margins among these results, whose `gaps` are given on the CPU.
+
+        Each is shortened to where the line from its clean gap meets zero, if the margin is negative there.
+        Also returns each one's length, and the share of the clean margin that was left at that point.
+        """
+        far, rival = gaps.min(1, keepdim=True)
+        broken = (far[:, 0] < -search.tolerance).nonzero()[:, 0]
+        index, far, rival = index[broken], far[broken], rival[broken]
+        if not len(index):
+            return Candidates(index, result.delta[:0], result.delta[:0]), far[:, 0], far[:, 0]
+        near = self.clean[index].gather(1, rival)
+        share = ((near + search.tolerance) / (near - far)).nan_to_num(1.0).clamp(0, 1)
+        share = (share + OVERSHOOT * (1 - share)).to(batch.x)
+        broken = broken.to(batch.x.device)
+        x, y, delta = (take(part, broken) for part in (batch.x, batch.y, result.delta))
+        margin = search.margins.gaps(torch.addcmul(x, delta, share), y).amin(1)
+        shortened = delta * share.where(margin[:, None] < -search.tolerance, 1)
+        distance, margin = torch.stack([length(shortened, batch.ball.norm), margin]).cpu()
+        left = margin / self.margin[index].clamp(min=1e-30)
+        return Candidates(index, delta, shortened), distance.double(), left
 
     def _eps_below(self, distance: Tensor) -> Tensor:
-        """The largest eps of the curve at which a break at this distance does not count, or 0."""
+        """The largest eps of the curve at which a counterexample at this distance does not count, or 0."""
         return self.curve[(torch.searchsorted(self.curve, distance) - 1).clamp(min=0)]
 
-    def _left(self, index: Tensor | slice = EVERYONE) -> Tensor:
-        return self.reached[index].amin(1) / self.margin[index].clamp(min=1e-30)
+    def _left(self, index: Tensor | slice = ALL) -> Tensor:
+        """The share of the clean margin that is left."""
+        return self.least_gaps[index].amin(1) / self.margin[index].clamp(min=1e-30)
 
-    def _reach(self, index: Tensor | slice = EVERYONE) -> Tensor:
+    def _threshold(self, index: Tensor | slice = ALL) -> Tensor:
         """Of each example's next stage."""
-        reach = self.reach[self.stage[index].clamp(max=len(STAGES) - 1)]
-        return reach.masked_fill(self.sampled[index], math.inf)
+        stage = self.stage[index].clamp(max=len(STAGES) - 1)
+        return self.thresholds.values[stage].masked_fill(
+            self.controls[index] & (stage <= FIRST_SMOOTHED), math.inf
+        )
 
-    def _within_reach(self) -> Tensor:
-        reach, left = self._reach(), self._left()
-        # Where the first stage got nowhere, a single rival's gradient may, long before random search does.
-        return (left < reach) | reach.isinf() | ((left > UNMOVED) & (self.stage == 1))
+    def _below_threshold(self) -> Tensor:
+        threshold, left = self._threshold(), self._left()
+        # Where the first stage changed nothing, one rival's gradient may, at less cost than random search.
+        return (left < threshold) | threshold.isinf() | ((left > UNMOVED) & (self.stage == 1))
 
     def _block_size(self, search: Search, stage: int) -> int:
         network, work = search.margins.network, STAGES[stage]
         elements = max(network.nodes[0].size, network.classes, work.steps) * max(work.rivals, 1)
-        return max(1, BLOCK_ELEMENTS[search.margins.device.type] // elements)
+        return max(1, search.margins.batching.block_elements // elements)
 
-    def _rows(self, search: Search, index: Tensor, eps: Tensor, patience: Tensor) -> Rows:
-        x, region = self.inputs(index).to(search.margins.device, search.margins.dtype), self.found.region
-        ball = Ball.within(region.norm, (eps[:, None] * INSIDE).to(x), *region.room(x))
-        return Rows(x, self.found.y[index].to(x.device), ball, patience[:, None].to(x))
+    def _batch(self, search: Search, index: Tensor, eps: Tensor, patience: Tensor) -> SearchBatch:
+        x, region = self._queue(search).inputs(index).to(search.margins.dtype), self.found.region
+        radius, patience = torch.stack([eps * INSIDE, patience])[:, :, None].to(x)
+        ball = Ball.within(region.norm, radius, *region.room(x))
+        return SearchBatch.untargeted(x, self.found.y[index].to(x.device), ball, patience)

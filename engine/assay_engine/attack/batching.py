@@ -1,0 +1,53 @@
+"""How much work each kind of device takes at once, and batches made of several tensors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+BatchT = TypeVar("BatchT")
+
+
+@dataclass(frozen=True)
+class Batching:
+    pass_elements: int
+    """Activations of one pass through the network. A CPU's stay in cache; a GPU needs enough to fill it."""
+    block_elements: int
+    """Input values of the searches that run together."""
+    resident_elements: int
+    """Up to this many input values, all examples are converted once and stay on the device."""
+    asynchronous: bool
+    """Whether the host runs ahead of the device, so that each operation and each read costs more than idle
+    rows do. Batches then keep their shape, steps are replayed, and confirmation runs beside the search."""
+
+
+BATCHING = {"cpu": Batching(2**22, 2**21, 2**23, False), "cuda": Batching(2**28, 2**26, 2**28, True)}
+
+
+def tensors_of(batch: Any) -> Iterator[Tensor]:
+    """The tensors of a dataclass and of those inside it, in order."""
+    if isinstance(batch, Tensor):
+        yield batch
+    elif is_dataclass(batch):
+        for field in fields(batch):
+            yield from tensors_of(getattr(batch, field.name))
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], batch: BatchT) -> BatchT:
+    """The same dataclass, with `function` applied to each of `tensors_of(batch)`."""
+
+    def mapped(part: Any) -> Any:
+        if isinstance(part, Tensor):
+            return function(part)
+        if is_dataclass(part) and not isinstance(part, type):
+            return replace(part, **{field.name: mapped(getattr(part, field.name)) for field in fields(part)})
+        return part
+
+    result: BatchT = mapped(batch)
+    return result
+
+
+def take(batch: BatchT, rows: Tensor) -> BatchT:
+    """These rows of every tensor."""
+    return map_tensors(lambda part: part.index_select(0, rows), batch)
