@@ -131,6 +131,25 @@ def test_a_figure_needs_five_rows_of_its_own(shared, lacking, others):
     assert (seen[0].groups[2].rows, seen[0].groups[2].withheld_rows) == (6, 1)
 
 
+@pytest.mark.parametrize("sex", ["m", "Unknown"])
+def test_two_attributes_curves_do_not_differ_by_one_person(shared, audit, sex):
+    """Of those with this value of sex, one has the top score."""
+    rows = [(g, s, score) for g in "ab" for s in ("f", "m") for score in (0.2, 0.5) for _ in range(20)]
+    rows += [(g, "f", 0.9) for g in "ab" for _ in range(20)]
+    rows += [("a", sex, 0.9), *[(g, sex, score) for g in "ab" for score in (0.2, 0.5)] * 10]
+    table = dict(zip(("group", "sex", "score"), zip(*rows, strict=True), strict=True))
+    table["label"] = np.arange(len(rows)) % 2
+
+    def top_bins(run):
+        attributes = run(table, protected=["group", "sex"], threshold=0.5).result.attributes
+        curves = {tuple((at.threshold, at.accuracy) for at in each.thresholds) for each in attributes}
+        bins = [each.groups[0].calibration.bins for each in attributes]
+        return [own[-1].rows if own else None for own in bins], len(curves)
+
+    assert top_bins(audit)[0] == [21, 40, 20]
+    assert top_bins(shared) == ([21, None, None], 1)
+
+
 def test_a_figure_needs_five_people_of_its_own(shared):
     table = confusion(a=(20, 5, 5, 20), b=(10, 0, 0, 10)) | {"person": [*range(60), *[60] * 10]}
     table["label"][50:60] = [""] * 10

@@ -34,7 +34,10 @@ def plan_disclosure(groupings: Sequence[Grouping], counts: Counts) -> Disclosure
     Withholding rows changes the figures of the groups that are shown, and may leave another group small.
     """
     cells, bases = counts.cells, _bases(counts)
-    stratum, strata = _strata(counts)
+    # A stratum's rows agree in their groups, and in which values they lack.
+    stratum, strata = strata_of(
+        [*counts.codes, counts.prediction >= 0, counts.label >= 0, counts.scored, counts.weighted]
+    )
     withheld = np.zeros(len(stratum), bool)
     if not too_few(count_people(stratum, strata, cells)).any():
         return Disclosure.of_everything(groupings, counts)
@@ -50,7 +53,9 @@ def plan_disclosure(groupings: Sequence[Grouping], counts: Counts) -> Disclosure
         small = list(map(too_few, people))
         disclosed = _outside_shown_groups(groups[: len(counts.codes)], small, bases, counts, withheld)
         if not disclosed.any():
-            chosen = with_complements(groupings, *map(np.concatenate, (small, rows, people)))
+            chosen = with_complements(
+                groupings, np.concatenate(small), np.concatenate(rows), np.concatenate(people)
+            )
             shown = [
                 np.where(np.append(own, True)[group], -1, group)
                 for own, group in zip(chosen, groups, strict=True)
@@ -82,10 +87,17 @@ def _bases(counts: Counts) -> list[list[Mask]]:
     return list(bases.values())
 
 
-def _strata(counts: Counts) -> tuple[Codes, int]:
-    """Each cell's stratum, and their number. A stratum's rows agree in their groups and in what they lack."""
-    stratum: Codes = np.zeros(len(counts.label), np.int64)
-    for codes in (*counts.codes, counts.prediction >= 0, counts.label >= 0, counts.scored, counts.weighted):
+def one_of_each(stratum: Codes, strata: int) -> Codes:
+    """[strata]: a cell of each. `stratum` is [cells], with -1 for none."""
+    example = np.zeros(strata + 1, np.intp)
+    example[stratum] = np.arange(len(stratum))
+    return example[:strata]
+
+
+def strata_of(columns: Sequence[Codes | Mask]) -> tuple[Codes, int]:
+    """Each cell's number among the distinct combinations of the columns, and how many there are."""
+    stratum: Codes = np.zeros(len(columns[0]), np.int64)
+    for codes in columns:
         if codes.min() != codes.max():
             stratum = renumber(stratum * (int(codes.max()) + 2) + codes + 1)[0]
     return stratum, int(stratum.max()) + 1
@@ -121,9 +133,7 @@ def _by_differencing(
     shown: Sequence[Codes], bases: list[list[Mask]], counts: Counts, stratum: Codes, strata: int
 ) -> Mask:
     people = count_people(stratum, strata, counts.cells)
-    example = np.zeros(strata + 1, np.intp)
-    example[stratum] = np.arange(len(stratum))
-    example = example[:strata]
+    example = one_of_each(stratum, strata)
     disclosed = np.zeros(strata, bool)
     for masks in bases if too_few(people).any() else []:
         used = [base[example] & (people > 0) for base in masks]

@@ -10,6 +10,7 @@ WITHHELD = (
     "--show-rows."
 )
 WITHHELD_ROWS = "It is undefined on the rows that are shown. The withheld ones need --show-rows."
+WITHHELD_BINS = "The bins need --show-rows: with the other figures, they would give a few people's scores."
 OTHERS_ONLY = (
     "Gaps, ratios and curves are among the groups that are shown, and a gap's interval allows for any rates "
     "in the rest. The gates count the actual rates."
@@ -75,3 +76,12 @@ def _blank(group: Group) -> Group:
         rates=dict.fromkeys(group.rates),
         reasons={"outcomes": WITHHELD},
     )
+
+
+def without_bins(attribute: Attribute) -> Attribute:
+    def trimmed(group: Group) -> Group:
+        calibration = group.calibration and group.calibration.model_copy(update={"bins": []})
+        return group.model_copy(update={"calibration": calibration})
+
+    reasons = attribute.reasons | {"calibration": WITHHELD_BINS}
+    return attribute.model_copy(update={"groups": list(map(trimmed, attribute.groups)), "reasons": reasons})

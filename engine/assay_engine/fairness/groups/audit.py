@@ -9,14 +9,15 @@ import numpy as np
 from assay.schemas.base import Check
 from assay.schemas.fairness import Attribute, FairnessOptions
 from assay_engine.errors import InputError
+from assay_engine.fairness.disclosure.bins import bins_to_show
 from assay_engine.fairness.disclosure.plan import Disclosure
-from assay_engine.fairness.disclosure.redaction import withhold
+from assay_engine.fairness.disclosure.redaction import withhold, without_bins
 from assay_engine.fairness.gates.baseline import Baseline
 from assay_engine.fairness.gates.chance import uninformative, without_pass
 from assay_engine.fairness.gates.checks import Evidence, gap_check, impact_check
 from assay_engine.fairness.gates.regression import Comparison, regression_check
 from assay_engine.fairness.groups.attribute import audit_attribute
-from assay_engine.fairness.groups.cells import AttributeCells, drop_groups
+from assay_engine.fairness.groups.cells import AttributeCells, Cells, drop_groups
 from assay_engine.fairness.groups.counts import Counts
 from assay_engine.fairness.groups.heavy_rows import heaviest_rows
 from assay_engine.fairness.inputs.grouping import Grouping
@@ -64,7 +65,11 @@ def audit_groups(
     withheld_rows = withheld_ranks = counts.rows_in(withheld_cells)
     if ranking and not isinstance(withheld_rows, bool):
         withheld_ranks = withheld_rows[ranking.rows]
-    for grouping, withheld in zip(groupings, disclosure.withheld_groups, strict=True):
+    with_bins = [True] * len(groupings)
+    if ranking:
+        with_bins = bins_to_show(groupings, disclosure, ranking, ranked_codes, withheld_ranks)
+    first_curve: Cells | None = None
+    for grouping, withheld, show_bins in zip(groupings, disclosure.withheld_groups, with_bins, strict=True):
         groups = len(grouping.values)
         heaviest = None if outcomes.design.plain else heaviest_rows(grouping.codes, groups, outcomes.design)
         outcomes = replace(outcomes, design=replace(outcomes.design, heaviest=heaviest))
@@ -85,13 +90,18 @@ def audit_groups(
             extra = score_columns(
                 ranking, ranked, binned, shown, low_favourable=outcomes.low_scores_favourable
             )
-            found["thresholds"] = threshold_curve(ranking, binned, shown, options.threshold)
+            # Curves over different rows could be subtracted, which would give the other rows' labels.
+            pooled = first_curve or binned
+            found["thresholds"] = threshold_curve(ranking, binned, shown, options.threshold, pooled)
+            first_curve = pooled if found["thresholds"] and not options.show_rows else first_curve
         rest = replace(tally, group=drop_groups(group, withheld, withheld_cells))
         attribute, shown_evidence = audit_attribute(grouping, rest, outcomes, shown, extra)
         evidence = shown_evidence
         if withheld.any() or np.any(withheld_cells):
             whole, evidence = audit_attribute(grouping, tally, outcomes, included, {})
             attribute = withhold(whole, attribute, withheld)
+        if not show_bins:
+            attribute = without_bins(attribute)
 
         gated = len(grouping.parts) == 1 or options.gate_intersections
         checks = _gate_checks(attribute, evidence, shown_evidence, options) if gated else []

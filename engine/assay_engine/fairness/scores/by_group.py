@@ -80,12 +80,14 @@ def auc(score: Floats, positive: Mask, design: Design) -> Interval | None:
         return None
     positives /= positives.sum()
     negatives /= negatives.sum()
-    starts = np.flatnonzero(np.append(True, score[1:] > score[:-1]))
+    rises = score[1:] > score[:-1]
+    ends, tie = np.flatnonzero(np.append(rises, True)), np.append(0, np.cumsum(rises))
 
     def share_below(shares: Floats) -> Floats:
-        tied = shares if len(starts) == len(score) else np.add.reduceat(shares, starts)
-        below = np.cumsum(tied) - tied / 2
-        return below if tied is shares else np.repeat(below, np.diff(starts, append=len(score)))
+        """Midway between the cumulative share before a row's ties, and after them."""
+        through = np.append(0, np.cumsum(shares)[ends])
+        below: Floats = ((through[:-1] + through[1:]) / 2)[tie]
+        return below
 
     negatives_below = share_below(negatives)
     area = float(np.clip(positives @ negatives_below, 0, 1))

@@ -6,20 +6,18 @@ import numpy as np
 from scipy.special import betainc, ndtr
 
 from assay.schemas.fairness import Calibration, CalibrationBin
-from assay_engine.fairness.disclosure.people import merge_small_bins, some_people
+from assay_engine.fairness.disclosure.bins import merged_bins
 from assay_engine.fairness.groups.cells import Cells
 from assay_engine.fairness.groups.shares import Codes, Floats, Shares, estimate, or_none, quotient, totals
 from assay_engine.fairness.scores.ranking import Ranking
-
-SHOWN_BINS = 10
 
 
 def calibrate(ranking: Ranking, labelled: Codes, groups: int, cells: Cells) -> list[Calibration | None]:
     """`labelled` is each ranked row's group, or -1 if it has no label."""
     group, fine, actual = cells.columns
     fine_bins = len(ranking.edges)
-    bins = min(fine_bins, SHOWN_BINS)
-    coarse = np.arange(fine_bins) * bins // fine_bins
+    coarse = ranking.coarse_bin
+    bins = int(coarse.max()) + 1
     usable = (group >= 0) & (actual >= 0)
 
     def observed(slot: Codes, slots: int) -> Shares:
@@ -50,11 +48,7 @@ def calibrate(ranking: Ranking, labelled: Codes, groups: int, cells: Cells) -> l
         )
 
     if not ranking.show_rows:
-        # Merged and not dropped, since the group's totals minus the other bins would give a dropped one.
-        people = some_people(
-            np.where(usable, group.astype(np.intp) * bins + coarse[fine], -1), len(rows), cells
-        )
-        merged = np.array([merge_small_bins(people[at : at + bins]) for at in range(0, len(rows), bins)])
+        merged = merged_bins(np.where(usable, group, -1), coarse[fine], groups, bins, cells)
         if (merged != np.arange(bins)).any():
             binned = observed(merged[group, coarse[fine]], bins)
             into = (merged + bins * np.arange(groups)[:, None]).ravel()

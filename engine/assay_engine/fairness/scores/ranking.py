@@ -11,6 +11,7 @@ from assay_engine.fairness.inputs.outcomes import Outcomes
 
 BINS = 50
 """Fine enough that a bin's scores are nearly equal, and that a threshold can be chosen among the edges."""
+CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ class Ranking:
     bin: Codes
     median: float
     show_rows: bool
+
+    @property
+    def coarse_bin(self) -> Codes:
+        """[bins]: the calibration bin of each."""
+        bins = len(self.edges)
+        return np.arange(bins) * min(bins, CALIBRATION_BINS) // bins
 
     def cells(self, group: Codes, groups: int) -> Cells:
         """Counted by group, bin and `actual`."""

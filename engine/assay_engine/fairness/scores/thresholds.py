@@ -60,19 +60,21 @@ def sweep(cells: Cells, groups: int, bins: int) -> Sweep:
 
 
 def threshold_curve(
-    ranking: Ranking, cells: Cells, included: Mask, in_use: float | None
+    ranking: Ranking, cells: Cells, included: Mask, in_use: float | None, pooled: Cells
 ) -> list[ThresholdPoint]:
-    everyone = sweep(cells, len(included), len(ranking.edges))
-    compared = Sweep(everyone.weight[included])
-    if len(compared.weight) < 2 or not everyone.weight.any():
+    """The gaps are those of `cells`. The selection rate, the accuracy and the steps are those of `pooled`."""
+    by_group = sweep(cells, len(included), len(ranking.edges))
+    compared = Sweep(by_group.weight[included])
+    if len(compared.weight) < 2 or not by_group.weight.any():
         return []
+    everyone = sweep(pooled, int(pooled.columns[0].max()) + 1, len(ranking.edges))
     # A rate that is undefined in any group leaves its gap undefined.
     gaps = {
         metric: np.max([np.ptp(compared.rate(rate), axis=0) for rate in rates], axis=0)
         for metric, rates in METRIC_RATES.items()
     }
     selection, accuracy = (everyone.pooled().rate(rate)[0] for rate in ("selection_rate", "accuracy"))
-    shown = range(len(ranking.edges)) if ranking.show_rows else _spaced_bins(ranking, cells, in_use)
+    shown = range(len(ranking.edges)) if ranking.show_rows else _spaced_bins(ranking, pooled, in_use)
     return [
         ThresholdPoint(
             threshold=ranking.edges[index] if ranking.edges[index] == in_use else ranking.threshold(index),
