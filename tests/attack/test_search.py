@@ -14,7 +14,6 @@ from assay_engine.attack.search import Search, SearchBatch
 from assay_engine.models.network.graph import sequential
 from assay_engine.models.network.layers import Activation, Dense
 
-
 pytestmark = pytest.mark.usefixtures("either_batching")
 
 

@@ -1,6 +1,8 @@
 """Steps that are recorded once as a CUDA graph and replayed: one launch each, instead of about a hundred."""
 
-from collections.abc import Callable, Hashable
+import gc
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -100,6 +102,18 @@ def _recording_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Collecting an earlier job's graphs would call CUDA, which makes a recording fail."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _run_and_record(work: Callable[[], None], device: torch.device, pool: Any) -> Callable[[], None]:
     """Do the work once, which also sets up cuBLAS and cuDNN for it, and return a way to do it again."""
     if device.type != "cuda":
@@ -108,7 +122,7 @@ def _run_and_record(work: Callable[[], None], device: torch.device, pool: Any) -
     graph, stream = torch.cuda.CUDAGraph(), _recording_stream(device)
     stream.wait_stream(torch.cuda.current_stream())
     # `torch.cuda.graph` would also wait for the device and empty the allocator's cache.
-    with torch.cuda.stream(stream):
+    with torch.cuda.stream(stream), _without_collection():
         work()
         # The thread that confirms counterexamples uses the device meanwhile.
         graph.capture_begin(pool, capture_error_mode="thread_local")

@@ -88,7 +88,7 @@ class _Sign(Opaque):
             return x.sign()
         # A layer whose input is all zeros has no scale of its own.
         scale = _scale(x, SIGN_WIDTH)
-        scale = scale.where(scale > 1e-30, 1)
+        scale.masked_fill_(scale <= 1e-30, 1)
         return _with_slope(inputs[0], x.sign(), (1 - (x / scale).tanh_().square_()).div_(scale))
 
 
