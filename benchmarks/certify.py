@@ -2,7 +2,7 @@
 
     python -m benchmarks.certify [GROUP or MODEL]... [--share F] [--device cuda] [--no-peer]
 
-Our time is the whole job with `only="certify"`: reading both files, checking the model against onnxruntime,
+Our time is the whole job without attack or branching: reading both files, checking the model against onnxruntime,
 proving, the self-check and the artefacts. The peer's is its bounds alone, after a warm-up.
 """
 
@@ -65,7 +65,9 @@ CASES = [
 def ours(case, device):
     reference = Reference(case.model)
     data = REFERENCE_DATA / "images" / reference.about["data"]
-    options = reference.options(norm=case.norm, eps=case.curve, limit=case.examples, only="certify")
+    options = reference.options(
+        norm=case.norm, eps=case.curve, limit=case.examples, only="certify", branch=False
+    )
     with tempfile.TemporaryDirectory() as folder:
         context = Context(Path(folder), device=device)
         outcome = run_robustness(reference.file, InputFile(data, data.name), options, context)

@@ -16,14 +16,19 @@ from tests.models.models import build, run_each, saved
 from tests.needs import reference
 
 
-def run(model, data, device="cpu", **options):
-    """`model` is a file or a ModelProto, and `data` a file, Examples or a pair of arrays."""
+def run(model, data, device="cpu", branch=False, **options):
+    """`model` is a file or a ModelProto, and `data` a file, Examples or a pair of arrays.
+
+    Branch and bound is off unless asked for, as it would make up for a weak bound or attack.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = model if isinstance(model, InputFile) else saved(folder, model)
         data = Examples(*data) if isinstance(data, tuple) else data
         job = run_robustness if isinstance(data, InputFile) else assess
-        outcome = job(model, data, RobustnessOptions(**options), Context(folder, device=device))
+        outcome = job(
+            model, data, RobustnessOptions(branch=branch, **options), Context(folder, device=device)
+        )
         rows, radii = (
             list(csv.DictReader((folder / name).read_text().splitlines()))
             for name in ("examples.csv", "radii.csv")

@@ -18,7 +18,10 @@ def run(folder, name, device="cpu", *, limit, **options):
     model, examples = Reference(name), Reference(name).examples(limit)
     folder.mkdir(exist_ok=True)
     outcome = assess(
-        model.file, examples, model.options(budget=86_400, **options), Context(folder, device=device)
+        model.file,
+        examples,
+        model.options(budget=86_400, branch=False, **options),
+        Context(folder, device=device),
     )
     return [point.certified for point in outcome.result.curve], pd.read_csv(folder / "examples.csv").status
 

@@ -40,7 +40,7 @@ TRAINING_SHARE = 0.9
 ADVICE = Advice(
     near_chance_aside="",
     near_chance="Train for longer, or with a smaller --eps.",
-    out_of_time="Raise --test-budget.",
+    budget_option="--test-budget",
     little_proved="Only AOL training aims at certificates, and only in L2.",
 )
 

@@ -222,9 +222,15 @@ def _method(result: RobustnessResult) -> list[str]:
             "An example is certified when a bound on the model's outputs shows that no allowed change "
             f"can make another class win. {result.arithmetic or ''}"
         )
+    if result.branching:
+        steps.append(
+            "What those bounds leave open goes to branch and bound, which splits the ball until every part is "
+            f"proved or one holds a counterexample. It proved {count(result.branching.proved)} cases"
+            + ("." if result.only else f" and broke {count(result.branching.broken)}.")
+        )
     if result.only != "certify":
         steps.append(
-            "An example is broken when a gradient attack finds an allowed change that the uploaded "
+            "An example is broken when a search finds an allowed change that the uploaded "
             "file, run by onnxruntime, classifies wrongly."
         )
     if result.self_checked:

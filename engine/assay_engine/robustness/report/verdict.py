@@ -25,7 +25,6 @@ class Advice:
 
     near_chance_aside: str = " (check the normalisation and the layout)"
     near_chance: str = "Does it expect another normalisation (--mean and --std), layout or order of classes?"
-    out_of_time: str = "Raise --budget."
     budget_option: str = "--budget"
     little_proved: str = (
         "Ordinary networks are hard to certify: try a smaller --eps or, for L2, assay train aol."
@@ -154,8 +153,12 @@ def caveats(
 def _work_not_done(result: RobustnessResult, options: RobustnessOptions, advice: Advice) -> Iterator[str]:
     if result.timed_out:
         yield (
-            f"Time ran out after {options.seconds:g} s, and what was undecided is unknown. "
-            + advice.out_of_time
+            f"Time ran out after {options.seconds:g} s, and what was undecided is unknown."
+            + (
+                ""
+                if result.branching and result.branching.likely_decisions is not None
+                else f" Raise {advice.budget_option}."
+            )
         )
     if result.branching and any(point.unknown for point in result.curve):
         yield from _more_time(result.branching, advice)
@@ -172,7 +175,9 @@ def _work_not_done(result: RobustnessResult, options: RobustnessOptions, advice:
 
 
 def _more_time(branching: Branching, advice: Advice) -> Iterator[str]:
-    if branching.stopped == "finished":
+    if branching.stopped == "finished" or (
+        branching.stopped == "budget" and branching.likely_decisions is None
+    ):
         return
     why = STOPPED[branching.stopped]
     if branching.suggested_budget:
