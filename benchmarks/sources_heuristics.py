@@ -10,6 +10,7 @@ HEURISTICS = {
     "two-means split": (majority._smaller_cluster, "candidates.max() <= FAR_Z", "True"),
     "findings in order": (majority._top_findings, "[:FINDINGS]", "[:0]"),
     "findings in odds": (majority._summed_log_odds, "if findings:", "if False:"),
+    "trigger prior": (majority._finding_log_odds, "TRIGGER_LOG_ODDS", "0"),
     "own variance": (majority._block_means, "ratio / sizes", "1 / sizes"),
     "honest spread": (majority._Means.z_scores, "spread = max(", "spread = 0 * max("),
     "heavy tails in order": (majority._Means.z_scores, "self.variance_of_q", "0"),

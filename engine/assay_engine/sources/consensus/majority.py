@@ -15,6 +15,9 @@ from assay_engine.stats import Floats
 FAR_Z = 3.5
 # Scan findings that count towards the distances. Each costs a matrix of all pairs (sources_speed scale).
 FINDINGS = 4
+# Prior log odds against the cluster that has a trigger. Without them, a small source that fits both clusters
+# can give the backdoor a majority (sources_ablation).
+TRIGGER_LOG_ODDS = 3
 # The pool's variance counts as this many of a source's own rows. Fewer is noisier (sources_ablation).
 PRIOR_ROWS = 10
 
@@ -131,7 +134,8 @@ def _finding_log_odds(finding: Finding, clusters: Mask) -> Floats:
     own = finding.hits, finding.met - finding.hits
     hits, misses = ((clusters @ count)[:, None] - clusters * count + 0.5 for count in own)
     first, second = betaln(hits + own[0], misses + own[1]) - betaln(hits, misses)
-    return np.asarray(second - first)
+    purer = np.sign(np.diff(clusters @ own[0] / np.maximum(clusters @ finding.met, 1)))
+    return np.asarray(second - first - TRIGGER_LOG_ODDS * finding.is_backdoor * purer)
 
 
 def _distance_to(block: _Means, sizes: Ints, cluster: Mask) -> Floats:

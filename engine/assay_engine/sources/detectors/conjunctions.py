@@ -70,11 +70,8 @@ def count_conjunctions(sample: Sample) -> Counts:
     per_pair = sample.sources * classes / 2
     usual = min(USUAL_COUNTS / sample.sources / per_pair, USUAL_PRODUCTS / len(labels))
     most = int(min(max(usual, LEAST_PAIRED**2), MOST_COUNTS / per_pair) ** 0.5)
-    paired, alone, singles = (
-        np.arange(conditions),
-        np.arange(0),
-        np.zeros((sample.sources, classes, conditions)),
-    )
+    paired, alone = np.arange(conditions), np.arange(0)
+    singles = np.zeros((sample.sources, classes, conditions))
     if conditions > most:
         singles = np.array(list(sample.each(partial(tally, slice(None), None))))
         deviances = _deviances(singles, sample.sizes)
