@@ -57,7 +57,7 @@ def flipped(model, dtype, x, y, radius, norm):
     return (classes != y[:, None]).any(1)
 
 
-@pytest.mark.parametrize(("seed", "norm"), enumerate(["l2", "linf"]))
+@pytest.mark.parametrize(("seed", "norm"), [(0, "l2"), (1, "linf")])
 @pytest.mark.parametrize(
     ("network", "dtype", "gain"),
     [
