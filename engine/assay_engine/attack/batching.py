@@ -1,9 +1,10 @@
 """How much work each kind of device takes at once, and batches made of several tensors."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, is_dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, is_dataclass
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 BatchT = TypeVar("BatchT")
@@ -30,8 +31,8 @@ def tensors_of(batch: Any) -> Iterator[Tensor]:
     if isinstance(batch, Tensor):
         yield batch
     elif is_dataclass(batch):
-        for field in fields(batch):
-            yield from tensors_of(getattr(batch, field.name))
+        for part in vars(batch).values():
+            yield from tensors_of(part)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], batch: BatchT) -> BatchT:
@@ -41,7 +42,7 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: BatchT) -> BatchT:
         if isinstance(part, Tensor):
             return function(part)
         if is_dataclass(part) and not isinstance(part, type):
-            return replace(part, **{field.name: mapped(getattr(part, field.name)) for field in fields(part)})
+            return type(part)(*map(mapped, vars(part).values()))
         return part
 
     result: BatchT = mapped(batch)
@@ -51,3 +52,8 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: BatchT) -> BatchT:
 def take(batch: BatchT, rows: Tensor) -> BatchT:
     """These rows of every tensor."""
     return map_tensors(lambda part: part.index_select(0, rows), batch)
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """As `torch.cat`, without the copy where there is one part."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from assay_engine.attack.batching import joined
 from assay_engine.attack.counterexamples import Counterexamples
 
 # The search waits once this many blocks are queued, which bounds the memory that they hold.
@@ -69,5 +70,5 @@ class Confirmations:
                 if len(rows):
                     chosen[examples[rows]], left[rows] = True, False
                     pairs.append((examples[rows], delta.index_select(0, rows.to(delta.device))))
-            examples, delta = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+            examples, delta = (joined(parts) for parts in zip(*pairs, strict=True))
             waiting &= ~torch.isin(index, examples[self.found.offer(examples, self.inputs(examples), delta)])

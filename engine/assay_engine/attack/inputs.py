@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from assay_engine.attack.batching import joined
 from assay_engine.attack.margins import Margins
 
 # Input values converted at once, which bounds the host's memory.
@@ -17,5 +18,5 @@ def on_device(inputs: Callable[[Tensor], Tensor], count: int, margins: Margins) 
     if count * size > margins.batching.resident_elements:
         return lambda index: inputs(index).to(device)
     chunks = [inputs(part).to(device) for part in torch.arange(count).split(max(1, CHUNK_ELEMENTS // size))]
-    resident = chunks[0] if len(chunks) == 1 else torch.cat(chunks)
+    resident = joined(chunks)
     return lambda index: resident.index_select(0, index.to(device))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from assay_engine.attack import surrogates
-from assay_engine.attack.batching import BATCHING, Batching
+from assay_engine.attack.batching import BATCHING, Batching, joined
 from assay_engine.attack.fast_layers import for_cpu
 from assay_engine.attack.replay import Recordings
 from assay_engine.models.network.graph import Network
@@ -75,7 +75,7 @@ class Margins:
 
     def gaps(self, x: Tensor, y: Tensor) -> Tensor:
         """z_y − z_k as (rows, classes), with infinity at y. The margin is its least entry."""
-        return _gaps(_joined([self._logits(self.network, part) for part in x.split(self.batch)]), y)
+        return _gaps(joined([self._logits(self.network, part) for part in x.split(self.batch)]), y)
 
     def gaps_and_slopes(
         self, x: Tensor, y: Tensor, rivals: Tensor, gradient: Gradient
@@ -97,11 +97,7 @@ class Margins:
             for place in range(width):
                 slope = _slope(logits, weights[:, place], point, last=place + 1 == width)
                 torch.nan_to_num(slope, 0, 0, 0, out=slopes[rows, place])
-        return _joined(gaps), slopes
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return joined(gaps), slopes
 
 
 def _slope(logits: Tensor, weights: Tensor, point: Tensor, *, last: bool) -> Tensor:

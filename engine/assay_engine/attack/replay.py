@@ -99,7 +99,7 @@ def _in_place(step: Step[StateT], state: StateT, parameters: Tensor) -> None:
 
 @cache
 def _recording_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 @contextmanager

@@ -105,7 +105,7 @@ class Search:
     def descend(
         self, batch: SearchBatch, delta: Tensor, steps: int, first: float, *, smoothed: bool = False
     ) -> SearchResult:
-        """Projected gradient steps from `delta`. Their sizes fall from `first` along a cosine.
+        """Projected gradient steps that overwrite `delta`. Their sizes fall from `first` along a cosine.
 
         A row stops where it breaks or stalls. On a CPU it then leaves the batch. On a GPU that would mean
         waiting for the device at each step, so it stays, with steps of length 0: the result is the same.
@@ -122,24 +122,29 @@ class Search:
             unknown((len(delta), LONGEST_WINDOW + 1)),
             unknown((len(delta), 2)),
         )
-        if self.margins.batching.asynchronous:
-            loop = self._loop(state, batch.ball, momentum)
-            for gradient, row in zip(gradients, parameters, strict=True):
-                self.tick()
-                loop.advance(partial(self._step, gradient), gradient, row)
-            loop.advance(self._evaluate, None, row)
-            return SearchResult(loop.result(loop.state.delta), loop.result(loop.state.gaps))
-        rows = torch.arange(len(delta), device=delta.device)
-        result = SearchResult(torch.empty_like(delta), torch.empty_like(state.gaps))
+        if not self.margins.batching.asynchronous:
+            return self._descend_dropping_rows(state, gradients, parameters)
+        loop = self._loop(state, batch.ball, momentum)
+        for gradient, row in zip(gradients, parameters, strict=True):
+            self.tick()
+            loop.advance(partial(self._step, gradient), gradient, row)
+        loop.advance(self._evaluate, None, row)
+        return SearchResult(loop.result(loop.state.delta), loop.result(loop.state.gaps))
+
+    def _descend_dropping_rows(
+        self, state: _Descent, gradients: list[Gradient], parameters: Tensor
+    ) -> SearchResult:
+        result = SearchResult(torch.empty_like(state.delta), torch.empty_like(state.gaps))
+        rows = torch.arange(len(state.delta))
         for gradient, row in zip(gradients, parameters, strict=True):
             self.tick()
             state = self._step(gradient, state, row)
+            kept = state.active.nonzero()[:, 0]
             # Copying the batch costs more than a few idle rows do.
-            if int(state.active.sum()) < 0.9 * len(rows):
-                stopped, kept = (~state.active).nonzero()[:, 0], state.active.nonzero()[:, 0]
-                ended = take(SearchResult(state.delta, state.gaps), stopped)
-                result.delta.index_copy_(0, rows[stopped], ended.delta)
-                result.gaps.index_copy_(0, rows[stopped], ended.gaps)
+            if len(kept) < 0.9 * len(rows):
+                stopped = (~state.active).nonzero()[:, 0]
+                result.delta.index_copy_(0, rows[stopped], state.delta.index_select(0, stopped))
+                result.gaps.index_copy_(0, rows, state.gaps)
                 if not len(kept):
                     return result
                 state, rows = take(state, kept), rows[kept]
@@ -148,7 +153,10 @@ class Search:
         return result
 
     def _loop(self, state: StateT, ball: Ball, variant: Hashable) -> Loop[StateT]:
-        recordings, kind = self.margins.recordings, (type(state), ball.norm, ball.levels, self.tolerance)
+        recordings, kind = (
+            self.margins.recordings,
+            (type(state).__name__, ball.norm, ball.levels, self.tolerance),
+        )
         return recordings.loop(state, (kind, variant)) if recordings else Loop(state)
 
     def _schedule(self, steps: int, first: float, smoothed: bool) -> tuple[list[Gradient], Tensor]:
@@ -169,7 +177,8 @@ class Search:
 
     def _step(self, gradient: Gradient, state: _Descent, parameters: Tensor) -> _Descent:
         batch, ball, (size, width, may_stall) = state.batch, state.batch.ball, parameters[:3]
-        self.margins.smoothing.copy_(width)
+        if gradient == "smoothed":
+            self.margins.smoothing.copy_(width)
         point = batch.x + ball.rounded(state.delta)
         gaps, slopes = self.margins.gaps_and_slopes(point, batch.y, batch.rival, gradient)
         slope, margin = slopes[:, 0], gaps.amin(1, keepdim=True)
@@ -188,13 +197,13 @@ class Search:
         recent = torch.where(parameters[3:] > 0, torch.cat([gap, state.recent[:, :-1]], dim=1), gap)
         first, least = state.first_and_least.split(1, dim=1)
         first, least = torch.where(first.isinf(), gap, first), torch.minimum(least, gap)
-        # The rate is the larger of the gap's recent range and this step's gain to first order.
-        low, high = recent.aminmax(dim=1, keepdim=True)
-        rate = torch.maximum(high - low, (delta - state.delta).mul_(slope).sum(1, keepdim=True))
-        stalled = (least > torch.maximum(batch.patience * rate, NEARLY_BROKEN * first)) & (may_stall > 0)
-        return _Descent(
-            batch, delta, velocity, least_gaps, active & ~stalled, recent, torch.cat([first, least], dim=1)
-        )
+        if self.margins.batching.asynchronous or may_stall:
+            # The rate is the larger of the gap's recent range and this step's gain to first order.
+            low, high = recent.aminmax(dim=1, keepdim=True)
+            loss = state.delta.sub_(delta).mul_(slope).sum(1, keepdim=True)
+            limit = torch.maximum(batch.patience * torch.maximum(high - low, -loss), NEARLY_BROKEN * first)
+            active &= ~((least > limit) & (may_stall > 0))
+        return _Descent(batch, delta, velocity, least_gaps, active, recent, torch.cat([first, least], dim=1))
 
     def _evaluate(self, state: _Descent, parameters: Tensor) -> _Descent:
         """Take in the gaps at the last point."""

@@ -86,7 +86,7 @@ class Attack:
         """The share of the margin that was left when each stage began."""
         self.thresholds = Thresholds()
         self.controls = torch.zeros(len(clean), dtype=torch.bool)
-        """The control sample, which gets all gradient stages but the last, until it breaks."""
+        """The control sample, which gets the stages up to `last_control_stage`, until it breaks."""
         self.labels_searched_at = torch.zeros(len(clean), dtype=torch.float64)
         """The eps at which `run_on_labels` last attacked each example."""
         self._eps = self._eps_below(found.distance)
@@ -173,7 +173,11 @@ class Attack:
         while True:
             # The control sample is drawn ahead of the longest stage, to share its batches.
             self._run_stages(search, FIRST_SMOOTHED - 1)
-            skipped = (self._eps > self.proved) & (self.stage <= FIRST_SMOOTHED) & ~self._below_threshold()
+            skipped = (
+                (self._eps > self.proved)
+                & (self.stage <= self.thresholds.last_control_stage)
+                & ~self._below_threshold()
+            )
             self.controls |= self._sample(skipped, self._eps)
             controls = self.controls.clone()
             self._run_stages(search, FIRST_RANDOM)
@@ -327,7 +331,7 @@ class Attack:
         """Of each example's next stage."""
         stage = self.stage[index].clamp(max=len(STAGES) - 1)
         return self.thresholds.values[stage].masked_fill(
-            self.controls[index] & (stage <= FIRST_SMOOTHED), math.inf
+            self.controls[index] & (stage <= self.thresholds.last_control_stage), math.inf
         )
 
     def _below_threshold(self) -> Tensor:

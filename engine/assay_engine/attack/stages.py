@@ -40,13 +40,20 @@ THRESHOLD_GROWTH = 1.5
 # A margin is flat if this share of it is left where a counterexample is near. It then predicts little.
 FLAT = 0.7
 # A network's margins are flat once this share of its counterexamples, and this many, show it.
-FLAT_SHARE, FLAT_COUNT = 0.15, 3
+FLAT_SHARE, FLAT_COUNT = 0.05, 3
+# After this many counterexamples with no flat margin, the control sample is spared the smoothed stage. In
+# benchmarks/attack.py a network has either none at all, or about one in ten.
+NOT_FLAT_COUNT = 64
 
 
 class Thresholds:
     def __init__(self) -> None:
         self.values = torch.tensor([stage.threshold for stage in STAGES], dtype=torch.float64)
         self.broken = self.flat = 0
+
+    @property
+    def last_control_stage(self) -> int:
+        return FIRST_SMOOTHED if self.flat or self.broken < NOT_FLAT_COUNT else FIRST_SMOOTHED - 1
 
     def learn_from_stages(self, left: Tensor) -> None:
         """`left` (examples, stages) is the share of the margin left before stage 1, 2 and so on, up to the
