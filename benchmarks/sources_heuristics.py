@@ -28,6 +28,7 @@ HEURISTICS = {
     "impure triggers": (scan.Scanner._triggers, "in self._coalitions", "in self._coalitions[::2]"),
     "planted triggers": (scan.Scanner._triggers, "in self._coalitions", "in self._coalitions[:2]"),
     "discrete Bonferroni": (triggers._discrete_bonferroni, "    both = ", "    return 1e300\n    both = "),
+    "second candidate": (triggers._few_for_each_source, "== CANDIDATES", "== 1"),
     "trigger follow-up": (scan.Scanner._having, "not drifting and", "False and"),
     "selection correction": (triggers.log_selection_factors, "return factors", "return 0 * factors"),
     "held-out fit": (

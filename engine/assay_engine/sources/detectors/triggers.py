@@ -19,6 +19,8 @@ from assay_engine.stats.hypergeometric import log_chance, log_tail
 
 # Fewer rows are almost never significant, and slow the scan (sources_speed scale).
 LEAST_HITS = 3
+# Triggers tried for each source. More are slower; one misses a few attacks (sources_ablation).
+CANDIDATES = 2
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def find_triggers(
     )
     near = np.flatnonzero(log_p < log(level / (1 if backdoor.purity == 1 else cells)))
     near = near[members[:, near][asked].any(0)]
-    for cell in _best_of_each_source(near[np.argsort(log_p[near], kind="stable")], members):
+    for cell in _few_for_each_source(near[np.argsort(log_p[near], kind="stable")], members):
         label, pair = int(coalitions.labels[cell]), int(coalitions.pairs[cell])
         coalition, rest = sample.without_copies(members[:, cell]), pool & ~members[:, cell]
         (hits, draws), both = _counted(counts, backdoor, label, pair), coalition | rest
@@ -102,11 +104,14 @@ def find_triggers(
             return
 
 
-def _best_of_each_source(cells: Ints, members: Mask) -> Iterator[int]:
-    """These cells in turn, but for those that share a source with an earlier one."""
+def _few_for_each_source(cells: Ints, members: Mask) -> Iterator[int]:
+    """These cells in turn, but for those of a source that has had its CANDIDATES."""
+    tried = np.zeros(len(members), int)
     while len(cells):
-        yield int(cells[0])
-        cells = cells[~members[members[:, cells[0]]][:, cells].any(0)]
+        yield (cell := int(cells[0]))
+        tried += members[:, cell]
+        spent = members[:, cell] & (tried == CANDIDATES)
+        cells = cells[1:][~members[spent][:, cells[1:]].any(0)]
 
 
 def log_p_of_having(counts: Counts, trigger: Trigger, pool: Mask) -> Floats:
