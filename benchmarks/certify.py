@@ -2,7 +2,7 @@
 
     python -m benchmarks.certify [GROUP or MODEL]... [--share F] [--device cuda] [--no-peer]
 
-Our time is the whole job without attack or branching: reading both files, checking the model against onnxruntime,
+Our time is the whole job with no attack or branching: reading both files, checking the model in onnxruntime,
 proving, the self-check and the artefacts. The peer's is its bounds alone, after a warm-up.
 """
 
@@ -17,13 +17,9 @@ from typing import NamedTuple
 
 import torch
 
-from assay.schemas.limits import Limits
 from assay_engine.job import Context, InputFile
-from assay_engine.models.loading import load_model
-from assay_engine.models.network.layers import Affine
-from assay_engine.models.network.simplify import with_input
 from assay_engine.robustness.job import run_robustness
-from benchmarks.crown_peer import crown_counts
+from benchmarks.crown_peer import centred_network, crown_counts
 from benchmarks.harness import REFERENCE_DATA, print_table, steadily
 from benchmarks.reference_models import Reference
 
@@ -77,14 +73,12 @@ def ours(case, device):
 def peer(case, device, conv_mode):
     """A call that gives the peer's counts."""
     reference = Reference(case.model)
-    network, examples = load_model(reference.file, Limits()).network, reference.examples(case.examples)
+    (network, mean), examples = centred_network(reference), reference.examples(case.examples)
     x, y = torch.tensor(examples.floats(), device=device), torch.tensor(examples.y, device=device)
-    if "std" in reference.about:
-        scale = 1 / torch.tensor(reference.about["std"], dtype=torch.float64).view(-1, 1, 1)
-        network = with_input(network, network.input_shape, [Affine(scale, 0 * scale)])
-    mean = torch.tensor(reference.about.get("mean", [0.0]), device=device).view(-1, 1, 1)
     batch = case.peer_batch if device == "cpu" else 40 * case.peer_batch
-    count = partial(crown_counts, network, norm=case.norm, mean=mean, conv_mode=conv_mode, batch=batch)
+    count = partial(
+        crown_counts, network, norm=case.norm, mean=mean.to(device), conv_mode=conv_mode, batch=batch
+    )
     count(x[:2], y[:2], curve=case.curve[:1])
     return partial(count, x, y, curve=case.curve)
 

@@ -1,12 +1,28 @@
 """auto_LiRPA's CROWN on one of our networks, called as its own examples call it."""
 
+from functools import cache
+
 import torch
 from torch import nn
 
+from assay.schemas.limits import Limits
+from assay_engine.models.loading import load_model
 from assay_engine.models.network import layers
+from assay_engine.models.network.simplify import with_input
 
 
-class _Module(nn.Module):
+@cache
+def centred_network(reference):
+    """The network on x − mean, and that mean. Folding it in would give convolutions a bias for each pixel."""
+    network = load_model(reference.file, Limits()).network
+    if "std" in reference.about:
+        scale = 1 / torch.tensor(reference.about["std"], dtype=torch.float64).view(-1, 1, 1)
+        network = with_input(network, network.input_shape, [layers.Affine(scale, 0 * scale)])
+    mean = torch.tensor(reference.about.get("mean", [0.0]))
+    return network, mean.view(-1, 1, 1) if len(mean) > 1 else mean
+
+
+class StandardModule(nn.Module):
     """The same graph in torch's standard layers, with the normalisation already folded in."""
 
     def __init__(self, network):
@@ -52,7 +68,7 @@ def crown_counts(network, x, y, *, norm, curve, mean=0.0, conv_mode="patches", b
     """
     from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 
-    module = _Module(network).to(x.device).eval()
+    module = StandardModule(network).to(x.device).eval()
     centred = (x - mean).reshape(len(x), *network.input_shape)
     with torch.no_grad():
         correct = module(centred).argmax(1) == y

@@ -1,10 +1,14 @@
 """Branch and bound as the job's last stage."""
 
+import itertools
+import math
+
 import numpy as np
 import pytest
 import torch
 
 from assay_engine.verification.branching import schedule
+from assay_engine.verification.stage import check_deadline
 from tests.models.models import build, run_each
 from tests.robustness.jobs import run, run_reference
 from tests.verification.exact import least_gap
@@ -98,6 +102,18 @@ def test_stopping_with_an_open_gate_is_inconclusive_and_repeats_exactly(monkeypa
     assert jobs[0].checks[0].verdict == "inconclusive"
     assert any("dried up" in note for note in jobs[0].notes)
     assert jobs[0].rows == jobs[1].rows
+
+
+def test_a_budget_that_ends_within_the_search_leaves_an_open_gate_inconclusive(monkeypatch):
+    clock = itertools.count()
+    monkeypatch.setattr(
+        schedule, "check_deadline", lambda deadline: check_deadline(math.inf if next(clock) < 12 else 0)
+    )
+    monkeypatch.setattr("assay_engine.verification.branching.brancher.Brancher.first_slice", 0.01)
+    job = mnist(30, min_certified=mnist(30, branch=False).standing[0] / 30 - 0.2, budget=2)
+    assert job.result.timed_out
+    assert job.result.branching.stopped == "budget"
+    assert job.checks[0].verdict == "inconclusive"
 
 
 def test_searches_that_are_discarded_for_memory_start_again(monkeypatch):

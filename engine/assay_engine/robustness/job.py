@@ -114,8 +114,9 @@ def _arithmetic(findings: Findings, model: Model) -> str | None:
     if not findings.radii:
         return None
     return (
-        f"{ARITHMETIC} To allow for the file's {model.precision}, each also keeps a logit gap of "
-        f"{findings.slack:.2g}, several times the rounding error seen in onnxruntime near this data."
+        f"{ARITHMETIC} To allow for the file's {model.precision}, each also keeps a logit gap of at least "
+        f"{findings.slack:.2g}, several times the rounding error seen in onnxruntime near this data, "
+        "and more as the file's values can grow within eps."
     )
 
 

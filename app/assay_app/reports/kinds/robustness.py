@@ -224,8 +224,8 @@ def _method(result: RobustnessResult) -> list[str]:
         )
     if result.branching:
         steps.append(
-            "What those bounds leave open goes to branch and bound, which splits the ball until every part is "
-            f"proved or one holds a counterexample. It proved {count(result.branching.proved)} cases"
+            "What those bounds leave open goes to branch and bound, which splits the ball until every part "
+            f"is proved or one holds a counterexample. It proved {count(result.branching.proved)} cases"
             + ("." if result.only else f" and broke {count(result.branching.broken)}.")
         )
     if result.only != "certify":

@@ -19,7 +19,7 @@ from assay_engine.verification.branching.search import Cases, Search, batch_colu
 from assay_engine.verification.program.lowering import lower
 from assay_engine.verification.program.program import Program
 
-FEW_INPUTS = 8
+FEW_INPUTS = 12
 """Up to this many free inputs, halving them beats splitting neurons (`benchmarks.branching --inputs`)."""
 
 MOST_NEURONS = 2**17

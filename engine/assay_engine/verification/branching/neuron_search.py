@@ -35,6 +35,9 @@ largest loss, at most once in so many splits, and is repeated while it leaves un
 MOST_ATTEMPTS = 40
 """A domain with nothing to split is tuned this often, with ever shorter steps. What is left is a tie."""
 
+MOST_MISSES = 24
+"""A case that misses a goal cannot be proved. It gets this many steps to find a candidate that is real."""
+
 FILL = 4
 """A domain is split on several neurons at once while its children fill under one part in this of a batch."""
 
@@ -66,6 +69,7 @@ class NeuronSearch:
         )
         self.closed = torch.zeros(len(self.owner), dtype=torch.float64)
         self.dropped = torch.zeros(len(cases.x), dtype=torch.bool)
+        self.misses = torch.zeros(len(cases.x), dtype=torch.int64)
         # NaN fails every comparison, and so could have passed for a stable neuron.
         widths = torch.stack([(high - low).sum(0) for low, high in zip(boxes.low, boxes.high, strict=True)])
         self.drop((~widths.isfinite().all(0)).nonzero()[:, 0].cpu())
@@ -143,7 +147,6 @@ class NeuronSearch:
             self.frontier.push(tightened(self.goals, bounded[now], take_columns(losses, now.to(self.device))))
         share = max(float(tighten.float().mean()), 1e-9)
         self.width = max(1, min(self.goals.batch, 2 * self.width, math.ceil(2 * self.most_tightened / share)))
-        self.drop(self.dropped.nonzero()[:, 0])
         if len(self.frontier.slots) * self.frontier.domain_bytes > MOST_BYTES[self.device.type]:
             self.drop(self.frontier.cases.bincount().argmax()[None])
         return self._candidates(domains, crown.mean_delta, true_value)
@@ -173,6 +176,8 @@ class NeuronSearch:
         cases, by_case = self.owner[domains.goal[order]].sort(stable=True)
         first = torch.searchsorted(cases, cases) == torch.arange(len(cases))
         chosen = take_columns(delta, order[by_case[first]].to(self.device))
+        self.misses[cases[first]] += 1
+        self.drop((self.dropped | (self.misses > MOST_MISSES)).nonzero()[:, 0])
         return Candidates(cases[first], self.program.rows(chosen).cpu().double())
 
     def _split(self, parents: Domains, losses: Tensor, nu: Tensor, passed: Tensor) -> None:

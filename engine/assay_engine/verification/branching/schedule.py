@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -112,23 +113,23 @@ class Schedule:
         return Forecast(min(recent, len(self.waiting) // 2), 3 * sum(task.spent for task in self.tasks))
 
     def _advance(self, task: _Task, deadline: float, tick: Callable[[], None]) -> None:
-        first = self.brancher.first_slice
-        try:
+        first, counted = self.brancher.first_slice, task.search.work if task.search else 0.0
+        until = counted + task.redo + min(max(first, task.spent), LONGEST_SLICE * first)
+        with suppress(OutOfTimeError):
             check_deadline(deadline)
-            counted = task.search.work if task.search else 0.0
             search = task.search = task.search or self.brancher.open(self.cases_of(task.keys), deadline)
-            until = counted + task.redo + min(max(first, task.spent), LONGEST_SLICE * first)
             search.drop((~task.open & search.open).nonzero()[:, 0])
-            while search.open.any() and search.work < until:
+            # Opening may itself use up the slice, and a root must still be tried.
+            while search.open.any():
                 self._step(task, search, tick)
                 check_deadline(deadline)
-        except OutOfTimeError:
-            if task.search is None:
-                return
-            task.search = None
-        else:
+                if search.work >= until:
+                    break
+            # A search with no goals has nothing to step on.
+            self._note_proofs(task, search)
             task.open &= search.open
-        task.spent, task.redo = task.spent + search.work - counted, 0.0
+        if task.search:
+            task.spent, task.redo = task.spent + task.search.work - counted, 0.0
 
     def _step(self, task: _Task, search: Search, tick: Callable[[], None]) -> None:
         found = search.step()
@@ -142,9 +143,13 @@ class Schedule:
         real = real[task.open[real]]
         search.drop(real)
         task.open[real] = False
+        task.broken += task.keys[real].tolist()
+        self._note_proofs(task, search)
+
+    @staticmethod
+    def _note_proofs(task: _Task, search: Search) -> None:
         proved = search.proved & task.open
         task.open &= ~proved
-        task.broken += task.keys[real].tolist()
         task.proved += task.keys[proved].tolist()
 
     def _make_room(self) -> None:
