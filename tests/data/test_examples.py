@@ -180,7 +180,7 @@ def test_whole_numbers_that_could_be_pixels_ask(examples_of, content):
     "x",
     [
         LEVELS % 2,
-        LEVELS + 0.5,
+        LEVELS / 255,
         LEVELS[:, 0, :3],
         LEVELS.reshape(4, 64) % 5 + 1,
         LEVELS.reshape(4, 64)[:, :20] % 100,

@@ -9,6 +9,7 @@ from onnx import helper
 from assay_engine.data.examples.pixels import with_pixels_settled
 from assay_engine.data.examples.reading import Examples
 from assay_engine.errors import InputError
+from assay_engine.job import InputFile
 from assay_engine.robustness.report.chance import measure_skill
 from assay_engine.stats.chance import balanced_accuracy_lower_limit
 from tests.robustness.jobs import run
@@ -80,3 +81,17 @@ def test_a_value_outside_its_range_is_put_on_the_right_side(ends, side):
     x = uniform(11, 15, 20, 3)
     with pytest.raises(InputError, match=f"too {side}"):
         run(largest_feature(), (x, x.argmax(1)), range={"0": ends})
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.npz"])
+@pytest.mark.parametrize("listed", [True, False])
+def test_classes_that_differ_only_in_case_stay_apart(tmp_path, name, listed):
+    x, classes, path = uniform(0, 1, 30, 3), ["a", "A", "b"], tmp_path / name
+    y = np.array(classes)[x.argmax(1)]
+    if name.endswith("npz"):
+        np.savez(path, x=x, y=np.char.replace(y, "b", "B"))
+    else:
+        np.savetxt(path, np.c_[x.astype(str), y], "%s", ",", header="p,q,r,label", comments="")
+    model = largest_feature(classes=classes) if listed else largest_feature()
+    job = run(model, InputFile(path=path, name=name), classes=[] if listed else classes, eps=[0.001])
+    assert job.result.correct == 30

@@ -1,5 +1,6 @@
 """From labels to the numbers of classes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 
 from assay.schemas.limits import Limits
 from assay_engine.data.names import listing
+from assay_engine.data.table.arrow import encode
 from assay_engine.data.table.categories import Categories, merge_spellings, value_key
+from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError, check_limit
 
 
@@ -33,6 +36,33 @@ def positions(labels: Sequence[str], classes: Sequence[str], whose: str = "the c
             "--classes names the class of each output."
         )
     return np.array(places, np.int64)
+
+
+def kept_apart(
+    y: NDArray[np.int64], spellings: NDArray[np.object_] | None, classes: Sequence[str] | None
+) -> NDArray[np.int64]:
+    """Undoes the merging of spellings, such as `a` and `A`, that are each one of `classes`."""
+    keys = [class_key(name) for name in classes or ()]
+    if spellings is None or len(set(keys)) == len(keys):
+        return y
+    counts = Counter(keys)
+    alike = {name: place for place, name in enumerate(classes or ()) if counts[keys[place]] > 1}
+    merged = np.isin(y, list(alike.values()))
+    texts = [str(text) for text in spellings[merged]]
+    if unclear := sorted(set(texts) - alike.keys()):
+        raise InputError(
+            f"The labels {listing(unclear)} could each be more than one of the classes "
+            f"{listing(list(alike))}. Spell them as the classes are spelt."
+        )
+    y = y.copy()
+    y[merged] = [alike[text] for text in texts]
+    return y
+
+
+def column_spellings(table: Table, column: str) -> NDArray[np.object_]:
+    """Each row's label as it is written. None may be missing."""
+    values, indices = encode(table.columns[column])
+    return np.array(values.to_pylist(), object)[indices]
 
 
 def array_labels(name: str, y: NDArray[Any]) -> Categories:

@@ -11,7 +11,14 @@ from assay.schemas.examples import ExampleOptions
 from assay.schemas.limits import Limits
 from assay.schemas.reading import ReadingOptions
 from assay_engine.data.examples.arrays import ArrayHeader, array_headers, find_array, read_array, read_rows
-from assay_engine.data.examples.classes import array_labels, as_sorted_by_libraries, class_indices
+from assay_engine.data.examples.classes import (
+    array_labels,
+    as_sorted_by_libraries,
+    class_indices,
+    column_spellings,
+    is_index,
+    kept_apart,
+)
 from assay_engine.data.examples.exact import check_finite, exact_array, exact_matrix
 from assay_engine.data.examples.pixels import with_pixels_settled
 from assay_engine.data.examples.subset import limited_rows
@@ -53,6 +60,8 @@ class Examples:
     labels: tuple[str, ...] = ()
     """Every distinct label in the file, as it is written, whichever examples a limit keeps."""
     folders: Folders | None = None
+    spellings: NDArray[np.object_] | None = None
+    """Each example's label before spellings were merged, for a model that keeps them apart."""
 
     def __post_init__(self) -> None:
         if not len(self.rows):
@@ -68,7 +77,8 @@ class Examples:
         return as_floats(self.x[rows])
 
     def take(self, rows: slice | NDArray[Any]) -> "Examples":
-        return replace(self, x=self.x[rows], y=self.y[rows], rows=self.rows[rows])
+        spellings = None if self.spellings is None else self.spellings[rows]
+        return replace(self, x=self.x[rows], y=self.y[rows], rows=self.rows[rows], spellings=spellings)
 
     def noting(self, *notes: str) -> "Examples":
         return replace(self, notes=(*self.notes, *notes))
@@ -114,7 +124,10 @@ def read_examples(
         examples.labels, classes or options.classes, limits, stated=bool(options.classes)
     )
     x = with_pixels_settled(examples.x, options.pixels, file.name)
-    examples = replace(examples, x=x, y=indices[examples.y], class_names=class_names)
+    # Whole-number labels may be positions among the classes, and not their names.
+    examples = replace(examples, spellings=None) if all(map(is_index, examples.labels)) else examples
+    y = kept_apart(indices[examples.y], examples.spellings, class_names)
+    examples = replace(examples, x=x, y=y, class_names=class_names)
     if examples.rows[-1] >= len(x):
         examples = examples.noting(
             f"The data is ordered by class, so the {len(x):,} examples were taken from all {total:,}, with "
@@ -169,7 +182,7 @@ def _from_arrays(archive: Archive, label: str, limit: int | None, limits: Limits
     _check_labels(labels, archive.name, limits)
     rows = limited_rows(labels.codes, limit)
     x = exact_array(_one_example_a_row(read_rows(archive, header, rows)), rows, archive.name)
-    return _labelled(x, labels, rows), total
+    return replace(_labelled(x, labels, rows), spellings=y.ravel()[rows].astype(object)), total
 
 
 def _from_images(archive: Archive, blob: Blob, options: ExampleOptions, limit: int | None) -> _Read:
@@ -213,7 +226,8 @@ def _from_table(blob: Blob, options: ExampleOptions, label: str | None, limit: i
         raise InputError(f"{quoted(labels.column)} holds the labels. Leave it out of --features.")
     rows = limited_rows(labels.codes, limit)
     x = exact_matrix(table.take(rows) if len(rows) < table.rows else table, features)
-    return replace(_labelled(x, labels, rows), feature_names=features, notes=table.notes), table.rows
+    examples = replace(_labelled(x, labels, rows), spellings=column_spellings(table, labels.column)[rows])
+    return replace(examples, feature_names=features, notes=table.notes), table.rows
 
 
 def _labelled(x: NDArray[Any], labels: Categories, rows: NDArray[np.int64]) -> Examples:

@@ -1,14 +1,13 @@
 """Which of the model's outputs each label stands for."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from assay_engine.data.examples.classes import class_key, is_index, positions
+from assay_engine.data.examples.classes import class_key, kept_apart, positions
 from assay_engine.data.examples.reading import Examples
 from assay_engine.data.names import listing
 from assay_engine.errors import InputError
@@ -88,7 +87,9 @@ def _check_stated(stated: Sequence[str], outputs: int, listed: Sequence[str] | N
             f"--classes names {len(stated):,} classes, but the model has {outputs:,}. Give it once for each."
         )
     ours, theirs = (list(map(class_key, names)) for names in (stated, listed or ()))
-    if ours != theirs and set(ours) == set(theirs):
+    if (ours != theirs and set(ours) == set(theirs)) or (
+        list(stated) != list(listed or ()) and set(stated) == set(listed or ())
+    ):
         raise InputError(
             f"The model lists its classes in another order, {listing(listed or ())}. Leave out --classes."
         )
@@ -111,21 +112,8 @@ def _sorted_labels(examples: Examples, outputs: int, *, are_indices: bool) -> li
     return [names if names is present else sorted(names)]
 
 
-def _check_not_merged(examples: Examples, classes: Sequence[str]) -> None:
-    """Reading merges the spellings of a label, such as `a` and `A`, which a model may keep apart."""
-    if examples.folders or all(map(is_index, examples.labels)):
-        return
-    counts, present = Counter(map(class_key, classes)), set(map(class_key, examples.labels))
-    if alike := [name for name in classes if counts[class_key(name)] > 1 and class_key(name) in present]:
-        raise InputError(
-            f"The classes {listing(alike)} are spelt so alike that the data's labels for them were read as "
-            "one. Give each label as the number of its output."
-        )
-
-
 def _in_order(examples: Examples, classes: Sequence[str]) -> Examples:
     used, places = np.unique(examples.y, return_inverse=True)
     names = [examples.class_names[label] if examples.class_names else str(label) for label in used]
-    _check_not_merged(examples, classes)
     y = positions(names, classes, "the model's classes")[places]
-    return replace(examples, y=y, class_names=tuple(classes))
+    return replace(examples, y=kept_apart(y, examples.spellings, classes), class_names=tuple(classes))
