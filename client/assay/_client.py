@@ -22,6 +22,7 @@ from assay.schemas.resources import Upload
 from assay.schemas.robustness import RobustnessResult
 from assay.schemas.sources import SourcesResult
 from assay.schemas.training import TrainingResult
+from assay.schemas.verify import VerifyResult
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -51,6 +52,15 @@ class Client(Api):
         A live model is converted on a sample of the data, or on `example`, a batch as the model takes it.
         """
         return self._run("robustness", model, data, example=example, **options)
+
+    def verify(
+        self, model: Model, property: PathLike | Upload, *, example: "ArrayLike | None" = None, **options: Any
+    ) -> Report[VerifyResult]:
+        """Prove or refute a VNN-LIB property. Options: `assay.schemas.verify.VerifyOptions`.
+
+        A live model needs `example`, a batch as the model takes it.
+        """
+        return self._run("verify", model, property, example=example, **options)
 
     def sources(self, data: "Data | Upload", **options: Any) -> Report[SourcesResult]:
         """Find which sources to trust. Options: `assay.schemas.sources.SourcesOptions`."""
@@ -140,6 +150,8 @@ def _converted(order: Order, example: Any) -> Iterator[Order]:
             if order.schema is FairnessRequest:
                 ready = fairness_order(order, file)
             else:
+                if example is None and "data" not in order.inputs:
+                    raise InputError("A live model needs example=, a batch of inputs as the model takes it.")
                 if example is None:
                     example = sample_for(model, order.inputs["data"], dict(order.checked()))
                 ready = replace(order, inputs={**order.inputs, "model": to_onnx(model, example, file)})

@@ -39,6 +39,7 @@ ROLES = {
     "model": Role("Model", "model_id", "model"),
     "data": Role("Data", "dataset_id", "dataset"),
     "test": Role("Test data", "test_id", "dataset"),
+    "property": Role("Property", "property_id", "dataset"),
     "baseline": Role("Baseline", "baseline_job_id", None),
 }
 
@@ -114,11 +115,31 @@ KINDS = [
         example={"eps": ["36/255"]},
     ),
     Kind(
+        name="verify",
+        title="Property verification",
+        summary="Prove or refute a VNN-LIB property of a network.",
+        details="""A property describes the unsafe case: boxes of inputs, and linear conditions on the model's
+        output. The exit code is 0 if it holds, 1 if it is violated, and 4 if that is unknown. --output DIR
+        saves a counterexample.""",
+        queue="networks",
+        inputs={
+            "model": "An ONNX file, or the id of a stored model. Its .onnx.data is sent along.",
+            "property": "A .vnnlib or .vnnlib.gz file, or the id of one stored as a data set.",
+        },
+        request="assay.schemas.verify:VerifyRequest",
+        result="assay.schemas.verify:VerifyResult",
+        engine="assay_engine.properties.job:run_verify",
+        describe="assay_app.reports.kinds.verify:describe_verify",
+        figures="assay_app.reports.kinds.verify:verify_figures",
+        main_options=("budget",),
+        example={"budget": 60},
+    ),
+    Kind(
         name="sources",
         title="Source trust",
         summary="Find which sources of training data to trust.",
-        details="""Each source is trusted, differs (kept), rejected or too_small (kept), with the reason. The
-        kept rows are merged into one file. With --fail-on-rejected, the exit code is a gate.""",
+        details="""Each source is trusted, differs (kept), rejected, undecided or too_small (kept), with the
+        reason. The kept rows are merged into one file. With --fail-on-rejected, the exit code is a gate.""",
         queue="tables",
         inputs={
             "data": "A folder or zip with one table or .npz a source, or one table with --source-column."
@@ -142,9 +163,10 @@ KINDS = [
         fail, or inconclusive where the rows are too few to tell.""",
         queue="tables",
         inputs={
-            "data": "A CSV, TSV, Parquet, xlsx or JSON Lines file, or the id of a stored one.",
+            "data": "A CSV, TSV, Parquet, xlsx, xls, ods, ARFF or JSON Lines file, or a stored one's id.",
             "model": "An ONNX file to run on the table, or the id of a stored model.",
-            "baseline": "The id of an earlier fairness job. No gap may grow past --max-regression.",
+            "baseline": "The id of an earlier fairness job. "
+            "No two groups' gap may grow past --max-regression.",
         },
         data_word="table",
         request="assay.schemas.fairness:FairnessRequest",

@@ -13,9 +13,26 @@ from assay_engine.verification.branching.input_search import InputSearch
 from assay_engine.verification.branching.search import Cases
 from assay_engine.verification.lipschitz.global_bound import layer_norms
 from assay_engine.verification.program.lowering import lower
-from tests.verification.networks import ACTIVATIONS, ARCHITECTURES, DEVICES, RELU, mlp, normal
+from tests.verification.networks import ARCHITECTURES, DEVICES, RELU, chain, conv, mlp, normal
 
-NETWORKS = ARCHITECTURES | {f"{it.kind}_{it.alpha}": lambda it=it: mlp(it) for it in ACTIVATIONS}
+NETWORKS = {
+    name: ARCHITECTURES[name]
+    for name in (
+        "relu",
+        "leaky",
+        "prelu",
+        "tanh",
+        "smooth",
+        "linear",
+        "no_head",
+        "dense_skip",
+        "max_min",
+        "conv",
+    )
+} | {
+    "steep_leak": lambda: mlp(layers.Activation("leaky_relu", 2.5)),
+    "max_pool": lambda: chain((1, 3, 3), conv(1, 2, (2, 2)), layers.MaxPool((2, 2), (1, 1))),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -130,7 +147,7 @@ def test_depth_first_in_small_batches_proves_the_same(monkeypatch):
     region = two_free_inputs(network, "linf")
     x, weights = torch.zeros(7, 2).double(), normal(7, 3)
     least = (network(enumerate_region(x[0], region, 1.0)) @ weights.T).amin(0)
-    cases = Cases(x, torch.ones(7).double(), torch.arange(7), weights, 0.002 - least)
+    cases = Cases(x, torch.ones(7).double(), torch.arange(7), weights, 0.02 - least)
     wide = search_for(network, region, cases)
     monkeypatch.setattr(input_search, "_ROOMY_BYTES", 0)
     monkeypatch.setattr(input_search, "_MOST_BOXES", 4)

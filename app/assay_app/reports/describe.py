@@ -17,7 +17,7 @@ def describe(report: AnyReport) -> Document:
         title=account.title,
         subject=" on ".join(
             report.inputs[role].name.replace(".onnx.zip", ".onnx")
-            for role in ("model", "dataset")
+            for role in ("model", "dataset", "property")
             if role in report.inputs
         ),
         job_id=report.job_id,

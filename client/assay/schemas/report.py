@@ -32,7 +32,7 @@ class Report(Record, Generic[ResultT]):
     model_id: str | None = None
     """The model that a training job registered."""
     inputs: dict[str, FileInfo]
-    """By role: `model`, `dataset`, `test` or `baseline`."""
+    """By role: `model`, `dataset`, `test`, `property` or `baseline`."""
     parameters: dict[str, Any]
     seed: int
     versions: dict[str, str]

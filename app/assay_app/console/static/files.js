@@ -8,7 +8,7 @@ const PAGE = 50;
 
 export async function filesPage(signal) {
   const sections = await Promise.all([
-    section("datasets", "Data sets", "Tables, .npz arrays, folders of images, or folders of sources.", signal),
+    section("datasets", "Data sets", "Tables, .npz arrays, folders of images or of sources, and VNN-LIB properties.", signal),
     section("models", "Models", "ONNX files. Choose a model and its .onnx.data file together.", signal),
   ]);
   return [heading("Files"), sections];

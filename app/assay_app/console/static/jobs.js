@@ -33,7 +33,8 @@ export async function jobsPage(signal) {
   }
 
   function row(job) {
-    const files = [job.request.model_id, job.request.dataset_id].map((id) => names.get(id)).filter(Boolean);
+    const { model_id, dataset_id, property_id } = job.request;
+    const files = [model_id, dataset_id, property_id].map((id) => names.get(id)).filter(Boolean);
     const link = element("a", { href: `#/jobs/${job.id}` }, titleOf(job));
     return [tick(job), [link, element("small", files.join(" on "))], badge(job), finding(job), when(job.created_at)];
   }

@@ -66,9 +66,10 @@ export async function newJobPage(signal, name, earlier) {
   if (values.dataset_id) look();
   const reading = element("div.fields", { onchange: look }, fieldsOf(kind.dialect, []));
   const sections = [
-    element("section.card", element("h2", "Files"), pickers, folded("If a table is misread", reading)),
+    element("section.card", element("h2", "Files"), pickers, kind.dialect.length > 0 && folded("If a table is misread", reading)),
     element("section.card", element("h2", "Options"), common, folded("More options", more)),
-    element("section.card", element("h2", "Gate"), element("p.muted", "Optional. It decides pass or fail."), gates),
+    kind.gates.length > 0 &&
+      element("section.card", element("h2", "Gate"), element("p.muted", "Optional. It decides pass or fail."), gates),
   ];
   return [heading(kind.title), element("p.muted.facts", kind.summary), form(sections, values, properties)];
 }

@@ -23,7 +23,7 @@ from assay_engine.verification.program.program import Block, Program
 from assay_engine.verification.stage import SLACK, batch_elements
 
 SLOPE_STEPS = 4
-"""On the lower slopes, for goals that CROWN leaves open. Set on ACAS Xu: more save fewer boxes than they cost."""
+"""On the lower slopes of the goals that CROWN leaves open. On ACAS Xu, more cost more than they save."""
 FIRST_STEP, STEP_DECAY = 0.4, 0.7
 OWN_SHARE = 0.3
 """The weight of the goal's own slopes in the choice of an input, beside that of the relaxations."""
@@ -91,6 +91,10 @@ class BoxBounds:
                 sizes.append(sums)
         self.logit_pad = layout.gamma * sizes[-1]
 
+    @property
+    def bounded_neurons(self) -> int:
+        return sum(len(flat) for flat, _ in self.shares.values())
+
     def _narrow(self, position: int, pad: Tensor) -> None:
         block, (low, high) = self.blocks[position], self.ends[:, :, self.layout.spans[position]].unbind(1)
         wanted = ~((low >= 0) | (high <= 0)) if isinstance(block.activation, PRelu) else ~(low >= high)
@@ -104,7 +108,7 @@ class BoxBounds:
             lines = partial(self._lines_of, boxes)
             slopes, offsets = self._backward([(at, c * signs) for at, c in first], offsets, boxes, lines)
             box = self.box.take(boxes)
-            bounds = offsets + Box(*(None if end is None else end[:, None] for end in box)).least(slopes)[0]  # type: ignore[arg-type]
+            bounds = offsets + box.for_several().least(slopes)[0]
             bounds = bounds.where(bounds.isfinite(), -torch.inf)
             low[boxes, neurons] = low[boxes, neurons].maximum(bounds[:, 0])
             high[boxes, neurons] = high[boxes, neurons].minimum(-bounds[:, 1])
@@ -177,6 +181,7 @@ class BoxBounds:
         start = [(at, _transposed(operator, weights[:, None])) for at, operator in last.terms]
         lines = {at: self._lines_of(boxes, at) for at in range(1, len(self.blocks) - 1)}
         rows, box = torch.arange(len(boxes), device=boxes.device), self.box.take(boxes)
+        scores = box.low
         for step in range(SLOPE_STEPS + 1):
             seen: Tables = {}
             found = self._backward(start, offsets, boxes, lines.__getitem__, seen)
@@ -191,10 +196,7 @@ class BoxBounds:
                 lines, seen = ({at: t.index_select(0, kept) for at, t in d.items()} for d in (lines, seen))
             if not len(rows):
                 return OpenGoals(rows, box, worst, worst)
-            if not step:
-                scores = self._scores(boxes, slopes, seen)
-            else:
-                scores = scores[kept]
+            scores = scores[kept] if step else self._scores(boxes, slopes, seen)
             if step < SLOPE_STEPS:
                 self._step_slopes(boxes, worst, lines, seen, FIRST_STEP * STEP_DECAY**step)
         return OpenGoals(rows, box, worst, scores)

@@ -24,6 +24,10 @@ class Box(NamedTuple):
         eps = None if self.eps is None else self.eps.index_select(0, rows)
         return Box(self.low.index_select(0, rows), self.high.index_select(0, rows), eps)
 
+    def for_several(self) -> "Box":
+        """The same boxes, for slopes of shape (boxes, any number, inputs)."""
+        return Box(self.low[:, None], self.high[:, None], None if self.eps is None else self.eps[:, None])
+
     def corner(self, slopes: Tensor) -> Tensor:
         return torch.where(slopes > 0, self.low, self.high)
 

@@ -11,7 +11,7 @@ from assay_engine.attack.region import Region
 from assay_engine.verification.branching.input_bounds import BoxBounds, Layout, OpenGoals
 from assay_engine.verification.branching.input_boxes import Box
 from assay_engine.verification.branching.input_queue import Domains, Queue
-from assay_engine.verification.branching.search import Candidates, Cases
+from assay_engine.verification.branching.search import Candidates, Cases, nominal_seconds
 from assay_engine.verification.program.program import Program
 from assay_engine.verification.stage import batch_elements
 
@@ -19,6 +19,8 @@ _ROOMY_BYTES = 2**27
 _MOST_BOXES = 2**14
 _FEWEST_NEURONS = 128
 """A box of a smaller network takes about as much work."""
+_PASSES = 12
+"""About how many a goal takes, with the steps on its slopes."""
 _NARROWEST = 2.0**-40
 """The share of eps below which a side is not split: what is open by then is a tie."""
 _PATIENCE = 48
@@ -63,6 +65,7 @@ class InputSearch:
         self.stopped = torch.zeros_like(goals, dtype=torch.bool)
         self.boxes = 0
         """How many have been bounded."""
+        self.work = 0.0
 
     @property
     def open(self) -> Tensor:
@@ -90,9 +93,11 @@ class InputSearch:
         self.boxes += len(domains.case)
         box, meets = self._box(domains).within_ball()
         boxes, slots = (domains.goals & meets[:, None]).nonzero().unbind(1)
+        self.work += nominal_seconds(self.layout.program, _PASSES, len(boxes))
         if len(boxes):
             goals = self.first_goal[domains.case[boxes]] + slots
             bounds = BoxBounds(self.layout, self.x[domains.case], box, domains.ends)
+            self.work += nominal_seconds(self.layout.program, 1, bounds.bounded_neurons)
             left = bounds.open_goals(boxes, self.weights[goals], self.offsets[goals])
             boxes, slots, goals = boxes[left.rows], slots[left.rows], goals[left.rows]
         still_open = torch.zeros_like(domains.goals).index_put_((boxes, slots), meets.new_ones(()))

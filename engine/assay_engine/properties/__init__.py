@@ -1,0 +1,1 @@
+"""The verify job: does a VNN-LIB property hold of a network?"""

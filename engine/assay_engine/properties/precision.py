@@ -1,0 +1,45 @@
+"""What lies between a proof about the network in exact arithmetic and the file: its rounding and overflow."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from assay_engine.models.loading import TOLERANCE
+from assay_engine.models.raw_output import RawModel
+from assay_engine.properties.boxes import CastBoxes
+from assay_engine.verification.overflow import Overflow
+from assay_engine.verification.stage import SLACK
+
+COMPARED_ELEMENTS, MOST_POINTS, FEWEST_POINTS = 2**20, 256, 16
+ERROR_FACTOR = 8
+"""A proof keeps this many times the largest error seen, as the file may err by more than in the sample."""
+
+
+def output_gaps(model: RawModel, boxes: CastBoxes, box: int, generator: torch.Generator) -> Tensor | None:
+    """(outputs,): how far onnxruntime may be from the network in the box. None if rounding cannot explain it.
+
+    A box may be so small that all its points round alike, so points just round it are compared too.
+    """
+    count = COMPARED_ELEMENTS // sum(node.size for node in model.network.nodes)
+    count = min(MOST_POINTS, max(FEWEST_POINTS, count))
+    x = boxes.draw(torch.full((count,), box), generator)
+    step = float(np.finfo(model.precision).eps)
+    x[::2] *= 1 + 16 * step * (torch.rand(x[::2].shape, generator=generator).double() - 0.5)
+    cast = x.numpy().astype(model.signature.dtype)
+    # Two float64 sums can round alike, which would hide their error.
+    nudge = 1 + 2.0**-50 * torch.randn(x.shape, generator=generator).double()
+    values = model.network.values(torch.from_numpy(cast).double() * nudge)
+    ours, theirs = values[-1].flatten(1), torch.from_numpy(model.run(cast))
+    errors, sizes = (ours - theirs).abs().amax(0), theirs.abs().amax(0)
+    largest = max(float(value.abs().max()) for value in values[1:] or values)
+    if not (errors.isfinite().all() and errors.max() <= TOLERANCE[model.precision] * largest + 1e-6):
+        return None
+    return ERROR_FACTOR * errors.maximum(step * sizes / 4) + SLACK * sizes + np.finfo(model.precision).tiny
+
+
+def may_overflow(model: RawModel, boxes: CastBoxes, box: int) -> bool:
+    centre, reach = boxes.centre_and_reach(box)
+    if not reach.isfinite().all():
+        return True
+    overflow = Overflow(model.network, float(np.finfo(model.precision).max), "linf", reach)
+    return not (overflow.radius_for_all(centre.abs()) >= 1 or overflow.radius(centre[None])[0] >= 1)
