@@ -12,7 +12,7 @@ from sklearn.ensemble import (
     RandomForestClassifier,
 )
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -22,11 +22,14 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 from torch.nn.utils.parametrizations import orthogonal
 
-from assay import to_onnx
+from assay import Client, to_onnx
 from assay._convert.fairness import _run_module
 from assay._convert.samples import sample_for
 from assay.errors import ConversionError, InputError
 from assay.schemas.fairness import VOTE_ROUNDING, FairnessOptions
+from assay.schemas.limits import Limits
+from assay_engine import errors as engine_errors
+from assay_engine.models.loading import import_model
 from assay_engine.models.onnx_file import listed_in_metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -247,3 +250,49 @@ def test_the_range_of_local_scores_does_not_decide_their_kind():
     np.testing.assert_allclose(pair.scores[:, 1], 1 / (1 + np.exp(-u)), rtol=1e-6)
     assert predicted_locally(lambda x: (x - 0.8).sigmoid()[:, 0]).decisions.tolist() == [0, 0, 0, 1]
     assert predicted_locally(lambda x: (x < 0.2).float()).decisions.tolist() == [1, 0, 0, 0]
+
+
+def test_local_scores_that_are_not_logits_get_no_softmax():
+    u = SMALL["u"].to_numpy()
+
+    def percent(x):
+        return 100 * torch.cat([1 - x, x], 1)
+
+    np.testing.assert_allclose(predicted_locally(percent, threshold=0.7).scores[:, 1], u, rtol=1e-6)
+    np.testing.assert_allclose(predicted_locally(percent, threshold=70).scores[:, 1], 100 * u, rtol=1e-6)
+    weights = torch.tensor([[0.0, 1.0]])
+    with pytest.raises(InputError, match="--single-output logit"):
+        predicted_locally(lambda x: 7 * (x @ weights).sigmoid(), threshold=0.7)
+    scaled = predicted_locally(lambda x: x @ weights / 2, threshold=0.7)
+    np.testing.assert_allclose(scaled.scores[:, 1], 1 / (1 + np.exp(-u / 2)), rtol=1e-6)
+
+
+def test_a_threshold_takes_a_regressor_on_its_own_scale(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASSAY_HOME", str(tmp_path))
+    table = pd.DataFrame({"u": np.linspace(0, 1, 100), "group": ["a", "b"] * 50})
+    model = LinearRegression().fit(table[["u"]], 3 * table["u"] - 1)
+    with Client(progress=False) as client:
+        report = client.fairness(table, model=model, protected="group", threshold=0.5)
+    assert sum(line.selected for line in report.result.attributes[0].groups) == 50
+
+
+def test_a_bfloat16_module_is_refused_with_advice_that_works(tmp_path):
+    module, batch = nn.Linear(2, 2).bfloat16(), np.ones((3, 2))
+    with pytest.raises(ConversionError, match=r"bfloat16.*module\.float\(\)"):
+        to_onnx(module, batch, tmp_path / "m")
+    assert to_onnx(module.float(), batch, tmp_path / "m").exists()
+
+
+def test_estimators_that_robustness_cannot_take_get_advice_that_works(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["u", "v"])
+
+    def imported(model):
+        path = to_onnx(model.fit(frame, (frame["u"] > 0) * 1), frame, tmp_path / "m")
+        return import_model(onnx.load_from_string(path.read_bytes()), Limits())
+
+    with pytest.raises(engine_errors.InputError, match="fit a LinearSVC"):
+        imported(SVC(kernel="linear"))
+    columns = make_column_transformer((StandardScaler(), ["u", "v"]))
+    with pytest.raises(engine_errors.InputError, match=r"ColumnTransformer.*StandardScaler"):
+        imported(make_pipeline(columns, LinearSVC()))
+    assert imported(make_pipeline(StandardScaler(), LinearSVC())).network.classes == 2

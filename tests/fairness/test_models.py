@@ -127,7 +127,9 @@ def test_a_coding_that_the_model_never_saw_cannot_pass(audit):
 def test_rare_values_that_the_model_does_not_know_are_only_counted(audit, months, start):
     frame = pd.DataFrame({"group": ["Female", "Male"] * 30, "month": [*"123456"] * 10}, dtype=object)
     table = {"group": ["Female", "Male"] * 6, "month": months + "1"}
-    notes = audit(table, model=encoded(frame, (frame["group"] == "Male") * 1)).notes
+    model = encoded(frame, (frame["group"] == "Male") * 1)
+    assert any("'9'" in note for note in audit(table, model=model, show_rows=True).notes)
+    notes = audit(table, model=model, show_rows=False).notes
     assert any(note.startswith(start) for note in notes)
     assert not any("'8'" in note or "'9'" in note for note in notes)
 
@@ -330,7 +332,81 @@ def test_the_user_names_one_of_two_heads(audit):
             InputError, match=r"'logits', 'other'.*--use-output|--use-output.*'logits', 'other'"
         ):
             audit(table, model=model, **options)
-    assert selected(audit(table, model=model, use_output="other")) == np.sum(x[:, 2] > x[:, 1])
+    outcome = audit(table, model=model, use_output="other")
+    assert selected(outcome) == np.sum(x[:, 2] > x[:, 1])
+    assert outcome.result.individual.upper_bound == pytest.approx(np.hypot(*x.std(0)[1:]) / 4, rel=1e-3)
+
+
+def two_scores(body, labelled=False):
+    """`body` makes `y` from the logits z = (0, u), their softmax p, and q = (1 − sigmoid(u), sigmoid(u))."""
+    start = (
+        "z = MatMul(x, w) p = Softmax(z) u = Gather<axis=1>(z, second) s = Sigmoid(u) r = Sub(one, s) "
+        "q = Concat<axis=1>(r, s)"
+    )
+    constants = {"second": [1], "one": 1.0, "seven": 7.0, "hundred": 100.0, "percent": 100 * np.eye(2)}
+    outputs = "float[N,2] y" + ", int64[N,1] label" * labelled
+    body = f"{start} {body} label = ArgMax<axis=1>(y)"
+    return build(body, ("N", 3), outputs=outputs, w=[[0, 1.0], [0, 0], [0, 0]], **constants)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize(
+    ("body", "total"),
+    [
+        ("y = Mul(q, hundred)", 100),
+        ("y = Mul(hundred, p)", 100),
+        ("y = Mul(p, hundred)", 100),
+        ("y = MatMul(p, percent)", 100),
+        ("y = Sum(p, q, p)", 3),
+        ("e = Exp(z) t = ReduceSum(e, second) n = Div(e, t) y = Mul(n, seven)", 7),
+    ],
+)
+def test_shares_are_not_taken_for_logits(audit, body, total, labelled):
+    x, table = measurements()
+    model = two_scores(body, labelled)
+    for threshold in (0.7, 0.7 * total):
+        assert selected(audit(table, model=model, threshold=threshold)) == np.sum(expit(x[:, 0]) >= 0.7)
+    with pytest.raises(InputError, match="the whole or one part"):
+        audit(table, model=model, threshold=1)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize(
+    ("body", "score"),
+    [
+        ("y = Log(q)", expit),
+        ("y = Div(z, seven)", lambda u: expit(u / 7)),
+        ("y = Add(z, z)", lambda u: expit(2 * u)),
+        ("y = Sigmoid(z)", expit),
+    ],
+)
+def test_scores_that_show_their_kind_need_no_option(audit, body, score, labelled):
+    x, table = measurements()
+    outcome = audit(table, model=two_scores(body, labelled), threshold=0.55)
+    assert selected(outcome) == np.sum(score(x[:, 0]) >= 0.55)
+
+
+@pytest.mark.parametrize(
+    ("body", "scores"),
+    [
+        ("g = Sigmoid(z) y = Mul(g, seven)", lambda z: 7 * expit(z)),
+        ("g = Sigmoid(z) y = Pow(g, one)", expit),
+        ("y = Exp(z)", np.exp),
+        ("y = Softplus(z)", lambda z: np.logaddexp(0, z)),
+        ("y = Relu(z)", lambda z: z.clip(min=0)),
+        ("y = Tanh(z)", np.tanh),
+    ],
+)
+def test_a_threshold_on_scores_of_unknown_kind_is_asked_about(audit, body, scores):
+    x, table = measurements()
+    model, y = two_scores(body), scores(x[:, :1] * [0, 1])
+    assert selected(audit(table, model=model)) == np.sum(x[:, 0] > 0)
+    with pytest.raises(InputError, match="--single-output logit"):
+        audit(table, model=model, threshold=0.55)
+    for stated, score in (("logit", softmax(y, 1)[:, 1]), ("probability", y[:, 1])):
+        assert selected(audit(table, model=model, threshold=0.55, single_output=stated)) == np.sum(
+            score >= 0.55
+        )
 
 
 def test_the_scores_of_another_head_are_not_those_of_the_label(audit):

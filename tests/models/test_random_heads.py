@@ -1,5 +1,7 @@
 """Whatever a file makes of its logits, audits are about its own label, as onnxruntime gives it."""
 
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -109,15 +111,25 @@ def random_cases(seed, count):
         label_of, x = labeller(name, model), np.float32(random.normal(size=(ROWS, 2)) * 2)
         if len(set(label_of(x))) > 1:
             count -= 1
-            yield model, label_of, x
+            yield model, name, label_of, x
+
+
+def named_if_asked(job, name):
+    """Some of the tests joined, as by Xor, are no monotone function of the scores."""
+    try:
+        return job()
+    except InputError as error:
+        if "only a flag" not in str(error):
+            raise
+    return job(use_output=name)
 
 
 def test_every_certificate_holds_for_the_label_of_the_file():
     proved = attacked_only = 0
-    for model, label_of, x in random_cases(SEED, MODELS):
+    for model, name, label_of, x in random_cases(SEED, MODELS):
         y = label_of(x)
         try:
-            found = run(model, (x, y), eps=[0.3])
+            found = named_if_asked(partial(run, model, (x, y), eps=[0.3]), name)
         except InputError as error:
             if "can be followed" not in str(error) and "none of the" not in str(error):
                 raise
@@ -133,14 +145,18 @@ def test_every_certificate_holds_for_the_label_of_the_file():
     assert attacked_only > MODELS / 10
 
 
+def audited(folder, model, **options):
+    options = FairnessOptions(protected=["group"], features=["u", "v"], **options)
+    table = InputFile(folder / "t.csv", "t.csv")
+    return run_fairness(table, options, Context(folder), model=saved(folder, model)).result
+
+
 def test_fairness_counts_are_those_of_the_label_of_the_file(tmp_path):
     group = np.arange(ROWS) % 2
-    for model, label_of, x in random_cases(SEED + 1, MODELS):
+    for model, name, label_of, x in random_cases(SEED + 1, MODELS):
         y = label_of(x)
         pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "group": group}).to_csv(tmp_path / "t.csv", index=False)
-        options = FairnessOptions(protected=["group"], features=["u", "v"], positive=str(y[0]))
-        table = InputFile(tmp_path / "t.csv", "t.csv")
-        result = run_fairness(table, options, Context(tmp_path), model=saved(tmp_path, model)).result
+        result = named_if_asked(partial(audited, tmp_path, model, positive=str(y[0])), name)
         counts = {int(line.values[0]): line.selected for line in result.attributes[0].groups}
         assert counts == {own: np.sum(y[group == own] == y[0]) for own in (0, 1)}
 

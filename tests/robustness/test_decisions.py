@@ -130,6 +130,45 @@ def test_outputs_that_leave_the_decision_open_are_refused(body, outputs, message
         run(model, (PLANE, PLANE.argmax(1)))
 
 
+@pytest.mark.parametrize("kind", [("bool", 9), ("int64", 7), ("float", 1)])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "m = ReduceMax(p, one) f = Less(m, low)",
+        "m = ReduceMax(z, one) f = Greater(m, low)",
+        "l = Log(p) t = Mul(p, l) m = ReduceSum(t, one) n = Neg(m) f = Greater(n, low)",
+        "c = Gather<axis=1>(p, one) a = Greater(c, low) b = Less(c, high) f = And(a, b)",
+        "c = Gather<axis=1>(p, one) d = Sub(c, high) m = Abs(d) f = Less(m, small)",
+        "m = MatMul(x, other) f = Greater(m, low)",
+    ],
+)
+def test_a_flag_beside_the_scores_is_not_taken_for_the_decision(flag, kind):
+    body = f"z = MatMul(x, w) p = Softmax(z) {flag} review = Cast<to={kind[1]}>(f)"
+    constants = {"one": [1], "low": 0.6, "high": 0.7, "small": 0.05, "w": np.eye(2), "other": (2, 1)}
+    model = build(body, ("N", 2), outputs=f"float[N,2] p, {kind[0]}[N,1] review", **constants)
+    with pytest.raises(InputError, match=r"'review' could be its decision or only a flag.*--use-output"):
+        import_model(model, Limits())
+    assert (import_model(model, Limits(), use_output="p").runner(PLANE)[0] == PLANE.argmax(1)).all()
+
+
+@pytest.mark.parametrize(
+    ("label", "named"),
+    [
+        ("d = ArgMax<axis=1>(x)", False),
+        ("c = Gather<axis=1>(p, one) d = Greater(c, half)", False),
+        ("d = ArgMin<axis=1>(x)", True),
+        ("a = ArgMax<axis=1>(x) d = Sub(one, a)", True),
+        ("a = Add(x, prior) d = ArgMax<axis=1>(a)", True),
+        ("c = Gather<axis=1>(p, one) d = Greater(c, high)", True),
+        ("c = Gather<axis=1>(p, one) d = Less(c, half)", True),
+    ],
+)
+def test_a_label_that_is_not_the_highest_score_is_named(label, named):
+    body, outputs = f"p = Softmax(x) {label} out = Cast<to=7>(d)", "float[N,2] p, int64[N,1] out"
+    model = build(body, ("N", 2), outputs=outputs, one=[1], half=0.5, high=0.9999, prior=[1.0, 0.0])
+    assert any("'out'" in note for note in import_model(model, Limits()).notes) == named
+
+
 def test_a_label_of_floats_is_not_taken_for_a_summary_of_the_scores():
     body = "y = Softmax(x) p = Gather<axis=1>(y, one) d = Sub(p, level) s = Sign(d) label = Relu(s)"
     model = build(body, ("N", 2), outputs="float[N,2] y, float[N,1] label", one=[1], level=0.8)

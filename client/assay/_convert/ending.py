@@ -20,6 +20,8 @@ KEEP_VALUES = (
     "detach", "dropout", "float", "double", "half", "to", "type", "cpu",
 )  # fmt: skip
 LINEAR = ("linear", "matmul", "mm", "mv", "addmm", "conv1d", "conv2d")
+SCALINGS = ("mul", "rmul", "div", "truediv", "neg", "batch_norm", "masked_fill", "mean", "sum")
+SUMS = ("add", "radd", "sub", "rsub", "cat", "stack")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Ending:
     """The last one that changed the values."""
     discrete: bool = False
     """Whether they are integers or booleans, or only cast from such."""
+    linear_in_layers: bool = False
+    """Whether linear layers give them, though scaled, averaged or masked."""
 
     @property
     def span(self) -> Span:
@@ -47,6 +51,16 @@ class _Recorder(TorchFunctionMode):
     def ending(self, value: object) -> Ending:
         return self.made[id(value)][1] if id(value) in self.made else Ending()
 
+    def _is_linear(self, name: str, args: Any) -> bool:
+        given = args[0] if args and isinstance(args[0], list | tuple) else args
+        endings = [self.ending(each) for each in given]
+        if name in LINEAR:
+            return all(each.function != "softmax" for each in endings)
+        # Weights and constants have no function behind them.
+        computed = [each for each in endings if each.function and not each.discrete]
+        fits = bool(computed) if name in SUMS else name in SCALINGS and len(computed) == 1
+        return fits and all(each.linear_in_layers for each in computed)
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -55,8 +69,10 @@ class _Recorder(TorchFunctionMode):
             name = getattr(func, "__name__", "").strip("_")
             if not result.is_floating_point():
                 ending = Ending(name, discrete=True)
+            elif name in KEEP_VALUES and args:
+                ending = self.ending(args[0])
             else:
-                ending = self.ending(args[0]) if name in KEEP_VALUES and args else Ending(name)
+                ending = Ending(name, linear_in_layers=self._is_linear(name, args))
             self.made[id(result)] = result, ending
         return result
 

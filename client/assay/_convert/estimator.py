@@ -40,6 +40,11 @@ def predictions_of(estimator: Any, features: Any) -> Predicted:
         raise InputError(f"The {type(estimator).__name__} fails on this data: {first_line(error)}") from error
 
 
+def is_regression(predicted: Predicted) -> bool:
+    unscored = not predicted.classes and predicted.scores is None
+    return unscored and predicted.decisions is not None and predicted.decisions.dtype.kind == "f"
+
+
 def convert_estimator(
     estimator: Any, features: Any, predicted: Predicted | None = None, *, threshold: float | None = None
 ) -> bytes:
@@ -49,6 +54,10 @@ def convert_estimator(
 
     expected = predicted or predictions_of(estimator, features)
     assert expected.decisions is not None
+    if is_regression(expected):
+        raise ConversionError(
+            f"The {type(estimator).__name__} predicts numbers, and only classifiers are converted to ONNX."
+        )
     parts = list(parts_of(estimator))
     layout = _columns if is_frame(features) and _takes_columns(parts, features) else _matrix
     failures = []

@@ -10,14 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from assay._convert import is_module
-from assay._convert.estimator import Predicted, convert_estimator, predictions_of
+from assay._convert.estimator import Predicted, convert_estimator, is_regression, predictions_of
 from assay._data import flat_frame, is_frame
 from assay._order import Order
 from assay.errors import ConversionError, InputError
 from assay.schemas.fairness import FairnessOptions
-from assay.schemas.model_reading import SingleOutput
 from assay_engine.errors import EngineError
-from assay_engine.models.outputs.kinds import class_probabilities, lone_score_kind, several_kind
+from assay_engine.models.outputs.kinds import (
+    ANY,
+    ScoreKind,
+    Span,
+    class_probabilities,
+    kind_for_threshold,
+    lone_score_kind,
+    several_kind,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +57,10 @@ def fairness_order(order: Order, file: Path) -> Order:
     else:
         file.write_bytes(content)
         return replace(order, inputs={**order.inputs, "model": file})
-    predicted = predicted or _run_module(model, features, options)
+    if predicted is None:
+        predicted = _run_module(model, features, options)
+    elif is_regression(predicted) and (options.threshold is not None or options.single_output):
+        predicted = _read_scores(np.asarray(predicted.decisions, float)[:, None], options, ANY)
     return _with_predictions(order, options, table, predicted, why=why)
 
 
@@ -104,18 +114,31 @@ def _run_module(module: Any, features: "pd.DataFrame", options: FairnessOptions)
     ending = ending_of(module, as_input(module, rows[:2]))
     if ending.discrete:
         return _own_labels(scores, options)
-    kind: SingleOutput | None
+    linear = ending.linear if scores.shape[1] == 1 else ending.linear_in_layers
+    return _read_scores(scores, options, ending.span, linear=linear, rectified=ending.function == "relu")
+
+
+def _read_scores(
+    scores: NDArray[Any],
+    options: FairnessOptions,
+    span: Span,
+    *,
+    linear: bool = False,
+    rectified: bool = False,
+) -> Predicted:
+    kind: ScoreKind | None
     try:
         if scores.shape[1] > 1:
-            kind = several_kind(ending.span, scores, linear=ending.linear)
+            shown = several_kind(span, scores, linear=linear or (rectified and options.threshold is None))
+            kind = kind_for_threshold(shown, options.threshold, options.single_output)
         else:
             kind = lone_score_kind(
-                ending.span,
+                span,
                 options.single_output,
                 decides=options.threshold is None,
                 named=bool(options.classes),
-                linear=ending.linear,
-                rectified=ending.function == "relu",
+                linear=linear,
+                rectified=rectified,
             )
     except EngineError as error:
         raise InputError(str(error)) from error

@@ -82,6 +82,11 @@ def scores_of(module: torch.nn.Module, batch: Any) -> NDArray[Any]:
 def convert_module(module: torch.nn.Module, example: Any) -> bytes:
     from assay._convert.onnx_runner import check_scores, run_onnx
 
+    if any(weight.dtype == torch.bfloat16 for weight in module.parameters()):
+        raise ConversionError(
+            "The module computes in bfloat16, which onnxruntime cannot run. Give module.float() to test the "
+            "same weights in float32; its decisions near a boundary may differ."
+        )
     module = frozen_copy(module)
     batch = as_input(module, example)
     expected = scores_of(module, batch)

@@ -166,7 +166,7 @@ def _run_model(
     from assay_engine.fairness.inputs.model_inputs import read_values
 
     model = load_table_model(file, table, options, context.limits)
-    values, notes = read_values(model.proto, model.inputs, table, protected)
+    values, notes = read_values(model.proto, model.inputs, table, protected, show_rows=options.show_rows)
     if len(model.inputs) == 1 and not options.features:
         notes.append(f"The model was given the columns {listing(model.columns)}, in this order.")
     output = model.predict(values, lambda share: context.progress(0.1 + 0.4 * share, "Running the model"))

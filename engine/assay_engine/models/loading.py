@@ -56,6 +56,8 @@ class Model:
     """Whether the file gives one score and no label."""
     unbounded_decision: str | None = None
     """Why the file's decision is not the largest of these logits, so that it can only be attacked."""
+    notes: tuple[str, ...] = ()
+    """For a report, on how the outputs were read."""
 
     def discrepancy(self, ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> Rounding:
         """The differences between the graph's logits and onnxruntime's, if rounding can explain them."""
@@ -162,6 +164,7 @@ def _import(
         _class_names(reading, decision, network.classes),
         single_logit=reading.label is None and reading.graph.width(decision.head.scores) == 1,
         unbounded_decision=decision.unbounded,
+        notes=() if decision.unbounded else reading.notes,
     )
     probes = random.random((PROBES, *signature.shape)).astype(signature.dtype)
     model.discrepancy(network(torch.from_numpy(probes).double()).numpy(), model.runner(probes)[1])

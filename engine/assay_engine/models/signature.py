@@ -32,7 +32,9 @@ def read_signature(model: onnx.ModelProto, example_shape: Shape | None) -> Signa
     inputs = model_inputs(model)
     if len(inputs) != 1:
         raise InputError(
-            f"The model has {len(inputs)} inputs. Export it with one, which holds all the features."
+            f"The model has {len(inputs)} inputs, and this job needs one that holds all the features. A "
+            "pipeline with a ColumnTransformer or text columns has an input for each column: give its last "
+            "step with the transformed data, or use steps that take all columns, such as StandardScaler."
         )
     kind = inputs[0].type.tensor_type
     if kind.elem_type not in FLOAT_TYPES[:3]:

@@ -79,7 +79,15 @@ def audit_individuals(
 
         matrix = np.stack([run.values[column][rows] for column in columns], axis=1)
         scale = np.array([space.deviations[column] for column in columns])
-        bound = certified_bound(run.file, run.model.limits, scale, outcomes.positive_output, matrix, output)
+        bound = certified_bound(
+            run.file,
+            run.model.limits,
+            scale,
+            outcomes.positive_output,
+            matrix,
+            output,
+            run.model.options.use_output,
+        )
     if isinstance(bound, str):
         return found.model_copy(update={"reasons": {"upper_bound": bound}})
     return found.model_copy(update={"upper_bound": bound})

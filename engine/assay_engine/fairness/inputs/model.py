@@ -49,6 +49,11 @@ class TableModel:
         one_matrix = len(self.inputs) == 1 and self.inputs[0].dtype.kind == "f"
         return one_matrix and any(node.op_type in LINEAR_LAYERS for node in self.proto.graph.node)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """On how the outputs were read, once it has run. A threshold replaces the label."""
+        return self._opened[0].reading.notes if self._opened and self.options.threshold is None else ()
+
     def predict(self, values: Values, progress: Callable[[float], None] = lambda share: None) -> ModelOutput:
         outputs, session = self._opened = self._opened or self._open(values)
         given = self._run(session, outputs.tensors, values, progress)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +14,22 @@ from assay_engine.errors import InputError
 from assay_engine.fairness.groups.shares import Floats, Mask
 from assay_engine.fairness.inputs.outcomes import ModelOutput
 from assay_engine.models.outputs.decision import in_class_order
-from assay_engine.models.outputs.heads import ends_linearly, head_of_largest, is_rectified
+from assay_engine.models.outputs.heads import (
+    ends_linearly,
+    head_of_largest,
+    is_linear_in_layers,
+    is_rectified,
+)
 from assay_engine.models.outputs.kinds import (
+    ScoreKind,
     class_probabilities,
     is_probability,
+    kind_for_threshold,
     lone_score_kind,
     several_kind,
 )
 from assay_engine.models.outputs.output_range import span
 from assay_engine.models.outputs.reading import Reading, class_name
-
-ScoreKind = Literal["logit", "probability", "raw"]
-"""Raw scores, such as an SVM's margins, are taken on their own scale."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,7 @@ class Outputs:
         """`given` holds the `tensors`, each [rows, columns]. `missing` rows get no class."""
         scores = None
         if self.scores:
-            raw = given[self.scores]
-            scores = raw.astype(np.float64) if self.kind == "raw" else class_probabilities(raw, self.kind)
+            scores = class_probabilities(given[self.scores], self.kind)
             missing = missing | ~np.isfinite(scores).all(1)
             scores[missing] = np.nan
         if self.reading.label:
@@ -100,28 +103,37 @@ def plan_outputs(reading: Reading, options: FairnessOptions) -> Outputs:
     graph, scores, names = reading.graph, reading.scores, options.classes or reading.names
     if scores is None or not _are_by_class(reading, scores):
         return Outputs(reading, None, "raw", names)
-    bounds, linear = span(graph, scores), ends_linearly(graph, scores)
-    if graph.width(scores) == 1:
-        kind = lone_score_kind(
-            bounds,
-            options.single_output,
-            decides=reading.label is None and options.threshold is None,
-            named=bool(names) and reading.label is None,
-            linear=linear,
-            rectified=is_rectified(graph, scores),
-        )
-        return Outputs(reading, scores, kind or "raw", names)
-    sample = graph.by_row(scores)
-    if several_kind(bounds, sample, linear=linear) == "probability":
-        return Outputs(reading, scores, "probability", names)
+    if graph.width(scores) > 1:
+        return Outputs(reading, *_several_scores(reading, scores, options), names)
+    kind = lone_score_kind(
+        span(graph, scores),
+        options.single_output,
+        decides=reading.label is None and options.threshold is None,
+        named=bool(names) and reading.label is None,
+        linear=ends_linearly(graph, scores),
+        rectified=is_rectified(graph, scores),
+    )
+    return Outputs(reading, scores, kind or "raw", names)
+
+
+def _several_scores(reading: Reading, scores: str, options: FairnessOptions) -> tuple[str, ScoreKind]:
+    """The tensor to read, and how."""
+    graph, sample = reading.graph, reading.graph.by_row(scores)
+    # A final ReLU is taken for logits only where no decision depends on that.
+    linear = is_linear_in_layers(graph, scores) or (options.threshold is None and is_rectified(graph, scores))
+    shown = several_kind(span(graph, scores), sample, linear=linear)
+    if shown == "probability":
+        return scores, shown
     head = head_of_largest(graph, scores)
     if head.logits != graph.unwrapped(scores) and head.sign > 0 and head.width > 1 and not head.final_relu:
-        # Percentages, say, or logarithms of probabilities.
-        return Outputs(reading, head.logits, "logit", names)
+        # A softmax as percentages, say, or its logarithm.
+        own_scale = shown == "share" and kind_for_threshold(shown, options.threshold, None) == "raw"
+        return (scores, "raw") if own_scale else (head.logits, "logit")
     # A scikit-learn model gives probabilities if it has any, so its other scores are margins.
-    is_estimator = any(node.domain == "ai.onnx.ml" for node in graph.nodes)
-    is_margin = is_estimator or not linear or (sample.shape[1] == 2 and _are_opposite(sample))
-    return Outputs(reading, scores, "raw" if reading.label and is_margin else "logit", names)
+    is_estimator = shown != "share" and any(node.domain == "ai.onnx.ml" for node in graph.nodes)
+    if reading.label and (is_estimator or (sample.shape[1] == 2 and _are_opposite(sample))):
+        return scores, "raw"
+    return scores, kind_for_threshold(shown, options.threshold, options.single_output)
 
 
 def _are_by_class(reading: Reading, scores: str) -> bool:

@@ -31,7 +31,6 @@ REFUSALS = {
     "MaxPool": windows.check_pool,
     "AveragePool": windows.check_pool,
 }
-NO_GRADIENT = ("TreeEnsemble", "SVM")
 # What the translations, numpy, torch and onnx raise for operands that an operator cannot take.
 UNUSABLE = (
     ValueError,
@@ -119,7 +118,13 @@ class Importer:
                 self.builder.limits, "inflated_bytes", self.folded_bytes, "bytes of constants in the model"
             )
             return folded
-        if call.op.startswith(NO_GRADIENT):
+        if call.op.startswith("SVM"):
+            raise InputError(
+                f"The model is built on {call.op}, as scikit-learn's SVC is with any kernel, and robustness "
+                "is not tested for that operator. For a linear kernel, fit a LinearSVC; otherwise use a "
+                "neural network."
+            )
+        if call.op.startswith("TreeEnsemble"):
             raise InputError(
                 f"The model is built on {call.op}. Robustness is tested for neural networks and linear "
                 "models, whose gradients and bounds it needs; use one of those."

@@ -109,7 +109,7 @@ def read_decision(reading: Reading, single_output: SingleOutput | None) -> Decis
         logits,
         label.tensor,
         classes,
-        unbounded=f"The model's label {how}. {ATTACK_ONLY}",
+        unbounded=f"The model's label {label.tensor[:80]!r} {how}. {ATTACK_ONLY}",
     )
 
 
@@ -142,7 +142,8 @@ def _guided_by_scores(reading: Reading, label: Label) -> Decision:
         _class_logits(graph, head),
         label.tensor,
         tuple(classes),
-        unbounded=f"The model's label is neither its highest score nor a threshold on one. {ATTACK_ONLY}",
+        unbounded=f"The model's label {label.tensor[:80]!r} is neither its highest score nor a threshold on "
+        f"one. {ATTACK_ONLY}",
     )
 
 

@@ -5,10 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from assay_engine.models.outputs.graph import LINEAR_LAYERS, Graph, attribute
+from assay_engine.models.outputs.graph import LINEAR_LAYERS, SELECTIONS, Graph, attribute
 from assay_engine.models.outputs.output_range import clip_limits
 
 INCREASING = ("Sigmoid", "Tanh", "Softsign", "Softplus", "Exp", "Log")
+# Linear in all their varying operands.
+AFFINE = (
+    *SELECTIONS, "Add", "Sub", "Sum", "Mean", "Neg", "Concat", "Transpose", "BatchNormalization",
+    "ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -188,3 +193,26 @@ def ends_linearly(graph: Graph, name: str) -> bool:
     while graph.op(name) == "Add" and len(operands := graph.operands(name)) == 1:
         name = graph.unwrapped(operands[0])
     return graph.op(name) in LINEAR_LAYERS
+
+
+def is_linear_in_layers(graph: Graph, name: str) -> bool:
+    """Whether linear layers give it, though scaled, averaged or masked. One that mixes a softmax does not."""
+    seen, waiting = set(), [name]
+    while waiting:
+        if (name := graph.unwrapped(waiting.pop())) in seen:
+            continue
+        seen.add(name)
+        op, operands = graph.op(name), graph.operands(name)
+        if op in LINEAR_LAYERS:
+            if any(graph.op(graph.unwrapped(each)) == "Softmax" for each in operands):
+                return False
+            continue
+        scales = len(operands) == 1 and (
+            op == "Mul"
+            or (op == "Div" and operands[0] == graph.makers[name].input[0])
+            or (op == "Where" and operands[0] != graph.makers[name].input[0])
+        )
+        if op not in AFFINE and not scales:
+            return False
+        waiting += operands
+    return True

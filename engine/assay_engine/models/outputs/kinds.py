@@ -4,7 +4,7 @@ The kind follows from the span of values that the model's last operators allow, 
 """
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from assay.schemas.model_reading import SingleOutput
 from assay_engine.errors import InputError
 
 Span = tuple[float, float]
+ScoreKind = Literal["logit", "probability", "share", "raw"]
+"""Shares, such as percentages or votes, have a constant sum. Raw scores are taken on their own scale."""
 
 ANY: Span = (-math.inf, math.inf)
 UNIT: Span = (0, 1)
@@ -80,23 +82,68 @@ def lone_score_kind(
     return None
 
 
-def several_kind(span: Span, sample: NDArray[Any], *, linear: bool) -> SingleOutput:
-    """For a score a class, with a `sample` [rows, classes] of them from a `linear` last layer or another.
+def several_kind(span: Span, sample: NDArray[Any], *, linear: bool) -> ScoreKind | None:
+    """For a score a class, with a `sample` [rows, classes] of them. None where the model does not show it.
 
-    Ensembles divide their votes in too many ways to list. Shares of a whole are known by their sum.
+    They are `linear` if a linear layer gives them, however rescaled. Ensembles divide their votes in too
+    many ways to list, so shares of a whole are known by their sum.
     """
+    if is_probability(span):
+        return "probability"
     finite = sample[np.isfinite(sample).all(axis=1)].astype(np.float64)
-    shares = len(finite) and (finite >= 0).all() and np.allclose(finite.sum(axis=1), 1, atol=SUM_ROUNDING)
-    return "probability" if is_probability(span) or (shares and not linear) else "logit"
+    sums = finite.sum(axis=1)
+
+    def is_always(values: NDArray[Any], total: float) -> bool:
+        return len(values) > 0 and np.allclose(values, total, rtol=SUM_ROUNDING, atol=0)
+
+    whole = is_always(sums, 1) or is_always(sums, 100)
+    if linear:
+        # Least squares on one-hot labels gives scores that sum to 1.
+        return None if whole else "logit"
+    if len(finite) and (finite >= 0).all():
+        if is_always(sums, 1):
+            return "probability"
+        if whole or (len(np.unique(finite, axis=0)) > 1 and is_always(sums, sums[0])):
+            return "share"
+    logarithms = is_always(np.exp(np.logaddexp.reduce(finite, axis=1).clip(max=1)), 1)
+    return "logit" if logarithms else None
 
 
-def class_probabilities(scores: NDArray[Any], kind: SingleOutput) -> NDArray[np.float64]:
-    """[rows, classes]. A single score, [rows, 1], is that of the second of two classes."""
+def kind_for_threshold(
+    shown: ScoreKind | None, threshold: float | None, stated: SingleOutput | None
+) -> ScoreKind:
+    """How to take a score a class, of the kind that the model has `shown`, in a fairness audit."""
+    if shown not in (None, "share"):
+        return shown
+    if shown is None and stated:
+        return stated
+    if threshold is None:
+        return shown or "raw"
+    if not 0 <= threshold <= 1:
+        return "raw"
+    if shown is None:
+        raise InputError(
+            "The model does not show whether its class scores are logits, so --threshold could mean two "
+            "things. Give --single-output logit to apply it to their softmax, or --single-output probability "
+            "to apply it to the scores as they are."
+        )
+    if threshold == 1:
+        raise InputError(
+            "The model's class scores are shares, such as percentages or votes, so a threshold of 1 could be "
+            "the whole or one part. Give a --threshold below 1 for a probability, or above 1 for a score."
+        )
+    return shown
+
+
+def class_probabilities(scores: NDArray[Any], kind: ScoreKind) -> NDArray[np.float64]:
+    """[rows, classes]. A single score, [rows, 1], is that of the second of two. Raw scores are kept."""
     scores = scores.astype(np.float64)
+    if kind == "raw":
+        return scores
     if scores.shape[1] == 1:
         scores = np.hstack([1 - scores if kind == "probability" else np.zeros_like(scores), scores])
     if kind == "probability":
         return scores
     with np.errstate(invalid="ignore"):
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        odds = scores if kind == "share" else np.exp(scores - scores.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))

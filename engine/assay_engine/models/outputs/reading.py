@@ -10,9 +10,10 @@ import onnx
 
 from assay_engine.errors import InputError
 from assay_engine.models.onnx_file import listed_in_metadata
-from assay_engine.models.outputs.graph import Array, Graph
+from assay_engine.models.outputs.graph import CLASSIFIERS, Array, Graph, attribute
 from assay_engine.models.outputs.heads import order_source
 from assay_engine.models.outputs.labels import (
+    RANKINGS,
     Choice,
     Label,
     is_discrete,
@@ -21,7 +22,7 @@ from assay_engine.models.outputs.labels import (
     read_label,
 )
 from assay_engine.models.outputs.scores import candidate_scores, learned_layers, with_columns_joined
-from assay_engine.models.outputs.summaries import favours_a_class, is_piecewise_constant
+from assay_engine.models.outputs.summaries import favours_a_class, is_monotone_test, is_piecewise_constant
 
 WHICH_OUTPUT = "Name the one that is acted on with --use-output."
 
@@ -39,6 +40,8 @@ class Reading:
     """Every value of the label, in the order of the scores. Empty where the file does not show them."""
     names: tuple[str, ...]
     """What the file calls the classes that it only numbers, if anything."""
+    notes: tuple[str, ...] = ()
+    """For a report on the label."""
 
     @property
     def listed(self) -> tuple[Any, ...]:
@@ -76,13 +79,21 @@ def read_outputs(proto: onnx.ModelProto, feed: Mapping[str, Array], rows: int) -
     continuous = [name for name in numbers if name not in steps]
     scores: str | None
     classes: tuple[Any, ...]
+    notes: tuple[str, ...] = ()
     if label is None:
         scores, classes = _only_scores(candidate_scores(graph, numbers)), ()
     else:
         related = _from_same_layers(graph, label, continuous)
-        scores, classes = _scores_beside(graph, label, candidate_scores(graph, related))
+        found = candidate_scores(graph, related)
+        _check_flag(graph, label, found, continuous)
+        scores, classes = _scores_beside(graph, label, found)
+        if continuous and not _is_highest_score(graph, label, scores, classes):
+            notes = (
+                f"The decision is the model's output {label.tensor[:80]!r}, which need not be its highest "
+                "score. If another output is acted on, name it with --use-output.",
+            )
     _check_unused(graph, continuous, label, scores)
-    return Reading(graph, label, scores, classes, names)
+    return Reading(graph, label, scores, classes, names, notes)
 
 
 def keep_output(proto: onnx.ModelProto, name: str | None) -> None:
@@ -116,6 +127,42 @@ def _check_unused(graph: Graph, outputs: Sequence[str], label: Label | None, sco
                 f"The model's output {name[:80]!r} may be a decision, and may differ from that of "
                 f"{other[:80]!r}. {WHICH_OUTPUT}"
             )
+
+
+def _check_flag(graph: Graph, label: Label, scores: Sequence[str], outputs: Sequence[str]) -> None:
+    """Asks before it takes a boolean for the decision, where it may only mark rows, as for review."""
+    name = label.tensor
+    while graph.op(name := graph.unwrapped(name)) == "Cast":
+        name = graph.makers[name].input[0]
+    if len(set(label.table)) != 2 and graph.value(name).dtype.kind != "b":
+        return
+    if len(label.choices) == 1:
+        (choice,) = label.choices
+        picks = graph.op(choice.tensor) in (*RANKINGS, *CLASSIFIERS)
+        if picks or any(_direction(graph, choice, each) for each in scores):
+            return
+    if any(is_monotone_test(graph, label.tensor, each) for each in scores):
+        return
+    own = learned_layers(graph, label.tensor)
+    if others := scores or [each for each in outputs if not learned_layers(graph, each) <= own]:
+        raise InputError(
+            f"The model's output {label.tensor[:80]!r} could be its decision or only a flag: it does not "
+            f"rise or fall with a class's score in {_listed(others)}. {WHICH_OUTPUT}"
+        )
+
+
+def _is_highest_score(graph: Graph, label: Label, scores: str | None, classes: tuple[Any, ...]) -> bool:
+    if scores is None or len(label.choices) != 1:
+        return False
+    (choice,) = label.choices
+    if set(classes) == set(range(len(classes))) and list(classes) != sorted(classes):
+        return False
+    if graph.op(choice.tensor) in CLASSIFIERS:
+        # An SVM's probabilities are fitted apart from its decision.
+        return not attribute(graph.makers[choice.tensor], "prob_a")
+    direction = _direction(graph, choice, scores)
+    at_tie = choice.head is not None and choice.head.cut == 0
+    return at_tie and (direction > 0 or (direction < 0 and len(classes) == 2))
 
 
 def _is_label(graph: Graph, label: Label, *, alone: bool) -> bool:

@@ -16,12 +16,16 @@ SAMPLES = 256
 DEVIATION = 2.0
 # Values count as one if they differ by less than this share of their range.
 RESOLUTION = 1e-4
+# A test of the scores may change very near a tie, or only at a high confidence.
+SCALES = (0.01, 1.0, 8.0)
+# Each logit is moved by these, to see which way a boolean follows.
+MOVES = (-60.0, 0.0, 60.0)
+MOST_MOVED = 8
 
 
 def is_piecewise_constant(graph: Graph, name: str) -> bool:
     """Whether it takes only a few values as the outputs of its last learned layers vary."""
-    starts = {*graph.feed, *(each for each in graph.makers if graph.op(each) in LEARNED)} & graph.varying
-    last = sorted(graph.upstream([name], starts) & starts)
+    last = _last_layers(graph, name)
     if not any(map(graph.is_float, last)):
         return False
     values = _run(graph, name, _random_cases(graph, last))
@@ -51,16 +55,57 @@ def favours_a_class(graph: Graph, name: str, scores: str) -> bool:
         moved = (it[source].reshape(-1, width)[:, order] if width > 1 else -it[source] for it in cases)
         return _run(graph, name, [{source: each.reshape(graph.value(source).shape)} for each in moved])
 
-    values, places = _run(graph, name, cases), np.arange(width)
+    values = _run(graph, name, cases)
     rounding = (
         np.sqrt(np.finfo(graph.value(name).dtype).eps) * np.nan_to_num(values, posinf=0, neginf=0).std()
     )
-    # A rotation and one exchange generate every permutation.
-    rotated, exchanged = reordered(np.roll(places, 1)), reordered(np.r_[places[:2][::-1], places[2:]])
+    rotated, exchanged = map(reordered, _generators(width))
     if all(np.allclose(values, each, rtol=0, atol=rounding, equal_nan=True) for each in (rotated, exchanged)):
         return False
     total = float(is_probability(span(graph, name)))
     return width > 2 or not np.allclose(values + exchanged, total, rtol=0, atol=rounding)
+
+
+def is_monotone_test(graph: Graph, name: str, scores: str) -> bool:
+    """Whether a boolean moves only one way with each class's score, and depends on which class has which.
+
+    A flag such as max(p) < 0.6 does neither, and max(z) > 0 does only the first.
+    """
+    source, _ = order_source(graph, scores)
+    if not graph.upstream([name], [source]).isdisjoint(graph.feed.keys() - {source}):
+        source, *others = _last_layers(graph, name)
+        if others or not graph.is_float(source) or not graph.width(source):
+            return False
+    like, width = graph.value(source), graph.width(source)
+    drawn = np.stack([case[source].reshape(-1, width) for case in _random_cases(graph, [source])])
+    logits = np.concatenate([scale * drawn for scale in SCALES])
+
+    def labels(*variants: Array) -> Array:
+        """[variants, samples], numbered."""
+        cases = [{source: each.astype(like.dtype).reshape(like.shape)} for it in variants for each in it]
+        found = np.concatenate([each.reshape(graph.rows, -1)[:, 0] for each in graph.replay(name, cases)])
+        return np.unique(found, return_inverse=True)[1].reshape(len(variants), -1)
+
+    places = np.arange(width)
+    for place in places[:MOST_MOVED]:
+        steps = np.diff(labels(*(logits + move * (places == place) for move in MOVES)), axis=0)
+        if steps.min() < 0 < steps.max():
+            return False
+    if width == 1:
+        return bool(np.ptp(labels(*(logits + move for move in MOVES))))
+    return bool(np.ptp(labels(logits, *(logits[..., order] for order in _generators(width))), axis=0).any())
+
+
+def _generators(width: int) -> tuple[Array, Array]:
+    """A rotation and one exchange generate every permutation."""
+    places = np.arange(width)
+    return np.roll(places, 1), np.r_[places[:2][::-1], places[2:]]
+
+
+def _last_layers(graph: Graph, name: str) -> list[str]:
+    """The outputs of learned layers, or the inputs, from which it is made with no other learned layer."""
+    starts = {*graph.feed, *(each for each in graph.makers if graph.op(each) in LEARNED)} & graph.varying
+    return sorted(graph.upstream([name], starts) & starts)
 
 
 def _random_cases(graph: Graph, names: list[str]) -> list[dict[str, Array]]:
