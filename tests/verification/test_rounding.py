@@ -25,7 +25,7 @@ def cancelling(kind, first, second):
 def claimed_over_true(network, norm, device="cpu"):
     """For each end of each interval ahead of the tanh, how far it lies over how far the neuron can move."""
     stage = every_method(network, Region(norm), device).stages[2]
-    program, size = stage.setting.judge.program, network.nodes[0].size
+    program, size = stage.setting.margins.program, network.nodes[0].size
     like = program.blocks[0].bias
     moves = [torch.eye(size).to(like)]
     for block in program.blocks[1:3]:

@@ -9,10 +9,10 @@ import torch
 from assay_engine.attack.region import Region
 from assay_engine.models.network import layers
 from assay_engine.models.network.graph import sequential
-from assay_engine.verification.bounds.alpha_crown import Choices, Dual
+from assay_engine.verification.bounds.alpha_crown import AlphaCrown, Choices
 from assay_engine.verification.bounds.ellipsoids import gains
-from assay_engine.verification.bounds.hidden_bounds import Refiner
-from assay_engine.verification.bounds.local_ellipsoids import Sectors
+from assay_engine.verification.bounds.hidden_bounds import HiddenBounds
+from assay_engine.verification.bounds.local_ellipsoids import LocalEllipsoids
 from assay_engine.verification.certifier import Certifier
 from assay_engine.verification.lipschitz.global_bound import node_bounds
 from assay_engine.verification.program import bands
@@ -39,10 +39,10 @@ def every_method(network, region, device="cpu"):
     """A certifier with each method that applies, whether or not the cascade would think it worth running."""
     certifier = Certifier(network, region, device)
     margin, interval, *_ = certifier.stages
-    program = interval.setting.judge.program
-    tighteners = {"crown": Refiner(program, region)}
-    if region.norm == "l2" and Sectors(program).applies:
-        tighteners["ellipsoid"] = Sectors(program)
+    program = interval.setting.margins.program
+    tighteners = {"crown": HiddenBounds(program, region)}
+    if region.norm == "l2" and LocalEllipsoids(program).applies:
+        tighteners["ellipsoid"] = LocalEllipsoids(program)
     others = (
         replace(interval, method=method, tightener=tightener) for method, tightener in tighteners.items()
     )
@@ -93,7 +93,7 @@ def test_no_neuron_leaves_its_box_and_no_row_falls_below_its_dual(name, norm):
     region, (x, _) = region_for(network, norm, seed), examples(network, 4)
     eps = torch.tensor([0.003, 0.03, 0.2, 1.0]).double()
     stages = every_method(network, region).stages[1:]
-    program = stages[0].setting.judge.program
+    program = stages[0].setting.margins.program
 
     def neurons(inputs):
         return torch.cat(program.pre_activations(program.columns(inputs))[1:]).T
@@ -108,7 +108,7 @@ def test_no_neuron_leaves_its_box_and_no_row_falls_below_its_dual(name, norm):
         boxes = stage.boxes(x, eps, math.inf)
         low, high = (torch.cat(ends[1:])[neuron, owner] for ends in (boxes.low, boxes.high))
         assert (torch.where(sign > 0, low, -high)[:160] <= reached[:160] + 1e-11).all(), stage.method
-        dual = Dual(program, boxes, owner[160:], rows[160:, -network.classes :].T, Choices())
+        dual = AlphaCrown(program, boxes, owner[160:], rows[160:, -network.classes :].T, Choices())
         for rate in (0.5, 0.3, 0.2, 0.1, 0.05):
             assert (dual.bound() <= reached[160:] + 1e-11).all(), stage.method
             dual.improve(torch.full((40,), rate).double())

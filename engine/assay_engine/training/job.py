@@ -170,9 +170,9 @@ def _evaluate(
     history: History, rate: float, recipe: Recipe, split: Split, options: TrainingOptions, context: Context
 ) -> Outcome[TrainingResult]:
     exported = InputFile(context.output / "model.onnx", "model.onnx")
-    tested = assess(
-        exported, split.test, options.evaluation(), _within(context, TRAINING_SHARE, 1), advice=ADVICE
-    )
+    # The model was trained on these very columns, so their order is not in question.
+    evaluation = options.evaluation().model_copy(update={"features": list(split.test.feature_names or ())})
+    tested = assess(exported, split.test, evaluation, _within(context, TRAINING_SHARE, 1), advice=ADVICE)
     if (rows := split.held_out_rows) is not None:
         write_csv(context.output / "held_out.csv", {"index": np.arange(len(rows)), "data_index": rows})
     curve = [LearningPoint(**point) for point in history.curve]

@@ -1,4 +1,4 @@
-"""The cascade of certificates for one network and region."""
+"""The methods of proof that apply to one network and region."""
 
 import math
 from dataclasses import replace
@@ -8,9 +8,9 @@ import torch
 from assay_engine.attack.region import Region
 from assay_engine.models.network.graph import Network
 from assay_engine.verification.bounds.ellipsoids import Gain, gains
-from assay_engine.verification.bounds.hidden_bounds import Refiner
-from assay_engine.verification.bounds.local import LocalStage, Setting, leave_as_they_are
-from assay_engine.verification.bounds.local_ellipsoids import Sectors
+from assay_engine.verification.bounds.hidden_bounds import HiddenBounds
+from assay_engine.verification.bounds.local import LocalStage, Setting, intervals_only
+from assay_engine.verification.bounds.local_ellipsoids import LocalEllipsoids
 from assay_engine.verification.bounds.margin_bounds import MarginBounds
 from assay_engine.verification.branching.brancher import Brancher, can_branch
 from assay_engine.verification.lipschitz.global_bound import NoBoundError, layer_norms, node_bounds
@@ -28,7 +28,7 @@ ARITHMETIC = (
 )
 
 _LEAST_LOOSENESS = 25
-"""In L2 the balls do well on convolutions, and a dearer method pays only once they are this far off."""
+"""In L2 the balls do well on convolutions, and a costlier method helps only once they are this loose."""
 
 _BALLS_REACH = 1e4
 """The local methods in L2 use each layer's norm until the global bound is this many times too large."""
@@ -89,8 +89,8 @@ def _setting(
     network: Network, norms: list[float], region: Region, device: str, slack: float, dtype: torch.dtype
 ) -> Setting:
     program = lower(network, norms)
-    judge = MarginBounds(program.to(torch.float64, device), network.final_relu, slack)
-    setting = Setting(network.to(dtype, device), region, judge, dtype=dtype)
+    margins = MarginBounds(program.to(torch.float64, device), network.final_relu, slack)
+    setting = Setting(network.to(dtype, device), region, margins, dtype=dtype)
     if region.norm == "linf":
         return setting
     found, head = gains(program)
@@ -99,21 +99,21 @@ def _setting(
 
 
 def _local_stages(setting: Setting) -> list[Stage]:
-    program = setting.judge.program
-    interval = LocalStage("interval", setting, leave_as_they_are)
-    refiner, sectors = Refiner(program, setting.region), Sectors(program)
-    if not refiner.worthwhile:
+    program = setting.margins.program
+    interval = LocalStage("interval", setting, intervals_only)
+    hidden, ellipsoids = HiddenBounds(program, setting.region), LocalEllipsoids(program)
+    if not hidden.worthwhile:
         return [interval]
     convolves = any(isinstance(op, Convolution) for block in program.blocks for _, op in block.terms)
     if setting.region.norm == "linf" or not convolves:
-        return [interval, LocalStage("crown", setting, refiner, starts_high=True)]
+        return [interval, LocalStage("crown", setting, hidden, starts_high=True)]
     # Beside the balls, CROWN narrows a convolution's intervals by only a little.
-    interval = replace(interval, for_near_misses=refiner)
-    if sectors.applies:
+    interval = replace(interval, for_near_misses=hidden)
+    if ellipsoids.applies:
         return [
             interval,
             LocalStage(
-                "ellipsoid", setting, sectors, _LEAST_LOOSENESS, most_examples=4, growth=2.5, headroom=1.05
+                "ellipsoid", setting, ellipsoids, _LEAST_LOOSENESS, most_examples=4, growth=2.5, headroom=1.05
             ),
         ]
-    return [interval, LocalStage("crown", setting, refiner, _LEAST_LOOSENESS)]
+    return [interval, LocalStage("crown", setting, hidden, _LEAST_LOOSENESS)]

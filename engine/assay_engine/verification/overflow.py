@@ -60,7 +60,7 @@ class Overflow:
         sizes, moves = {0: first}, {0: self.reach}
         radius = _reached(self.limit - first, self.reach)
         for position, node in enumerate(self.network.nodes[1:], 1):
-            absolute, offset, headroom = _absolute(node)
+            absolute, offset, headroom = absolute_node(node)
             size, move = (absolute.forward(*(part[at] for at in node.inputs)) for part in (sizes, moves))
             if headroom:
                 radius = radius.minimum(_reached(self.limit - offset - headroom * size, headroom * move))
@@ -81,7 +81,7 @@ def _reached(room: Tensor, move: Tensor) -> Tensor:
     return radii.nan_to_num(nan=0.0, posinf=torch.inf).flatten(1).amin(1)
 
 
-def _absolute(node: Node) -> tuple[Node, Tensor | float, float]:
+def absolute_node(node: Node) -> tuple[Node, Tensor | float, float]:
     """The node as |W|, then |b|, and the headroom that it needs: none if it only moves values about."""
     offset: Tensor | float = 0.0
     headroom, layer, zero = _HEADROOM, node.layer, torch.zeros((), dtype=torch.float64)

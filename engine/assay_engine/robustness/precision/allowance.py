@@ -38,9 +38,9 @@ class Allowance:
         if isinstance(stage, MarginStage):
             return replace(stage, slack=self.gap, grams=self._grams(stage.grams))
         assert isinstance(stage, LocalStage)
-        bounds = stage.setting.judge
+        bounds = stage.setting.margins
         growing = _WithAllowance(bounds.program, bounds.final_relu, self.gap, self)
-        return replace(stage, setting=replace(stage.setting, judge=growing))
+        return replace(stage, setting=replace(stage.setting, margins=growing))
 
     def local_gaps(self, x: Tensor, y: Tensor, radius: Tensor) -> Tensor:
         """(examples,), for all rivals. Where the bound is large, a smaller estimate replaces it."""
@@ -70,6 +70,4 @@ class _WithAllowance(MarginBounds):
     def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
         x = self.program.rows(boxes.z[0])
         slack = self.allowance.local_gaps(x.cpu(), y.cpu(), boxes.eps.cpu()).to(boxes.eps)
-        # The slack is subtracted from gaps of shape (classes, examples), so it may differ by example.
-        bounds = MarginBounds(self.program, self.final_relu, slack)  # type: ignore[arg-type]
-        return bounds.proves(boxes, y, deadline)
+        return MarginBounds(self.program, self.final_relu, slack).proves(boxes, y, deadline)

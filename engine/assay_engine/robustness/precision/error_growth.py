@@ -16,7 +16,7 @@ from assay_engine.models.loading import Model
 from assay_engine.models.network import layers
 from assay_engine.models.network.graph import Network, Node
 from assay_engine.verification.lipschitz.global_bound import NoBoundError, node_bounds
-from assay_engine.verification.overflow import _absolute
+from assay_engine.verification.overflow import absolute_node
 from assay_engine.verification.program.activations import slope_range
 
 # Folding that shrinks the interval bound by more than this factor has removed a cancellation.
@@ -80,7 +80,7 @@ def unfolded_network(model: Model) -> Network:
 
 def absolute_node(node: Node) -> Node:
     """With |W| for its weights or its steepest slope for its activation, and no bias."""
-    return _absolute(node)[0]
+    return absolute_node(node)[0]
 
 
 def _interval_change(network: Network, reach: Tensor) -> Tensor:

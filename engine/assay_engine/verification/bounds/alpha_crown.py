@@ -1,4 +1,4 @@
-"""The box-and-ball dual: CROWN with tuned lower slopes and, in L2, a ball round each block (after SDP-CROWN).
+"""α-CROWN (Xu et al., 2021): CROWN with tuned lower slopes; in L2, with SDP-CROWN's ball round each block.
 
 A row is a linear function of the logits of one example. Every choice of the slopes α in [0, 1] and the
 multipliers λ > 0 gives a valid bound on it, so they are tuned in float32 and then confirmed in float64.
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from assay_engine.models.network.layers import PRelu
+from assay_engine.verification.bounds.balls import ball_within
 from assay_engine.verification.bounds.boxes import Boxes
 from assay_engine.verification.bounds.relaxations import Lines
 from assay_engine.verification.program.operators import take_columns
@@ -47,7 +48,7 @@ class _Kink(NamedTuple):
 
 
 class _Line(NamedTuple):
-    """What stood in for a block's activation in the last bound."""
+    """The line that replaced a block's activation in the last bound."""
 
     slope: Tensor
     offset: Tensor
@@ -62,7 +63,7 @@ class _Parabola(NamedTuple):
     touches_both: Tensor
 
 
-class Dual:
+class AlphaCrown:
     """Rows (classes, rows), each of one of the `examples` in `boxes`, in the precision of `program`."""
 
     def __init__(
@@ -74,8 +75,8 @@ class Dual:
         def take(values: Tensor) -> Tensor:
             return take_columns(values, examples).to(self.rows)
 
-        self.eps, self.is_l2 = boxes.eps[examples].to(self.rows), boxes.gains is not None
-        self.room = take(boxes.low[0]), take(boxes.high[0])
+        self.eps = boxes.eps[examples].to(self.rows)
+        self.ball = ball_within(take(boxes.low[0]), take(boxes.high[0]), self.eps if boxes.gains else None)
         self.kinks: dict[int, _Kink] = {}
         self.spans: dict[int, Tensor] = {}
         self.fixed: dict[int, Lines] = {}
@@ -91,29 +92,20 @@ class Dual:
         self.lines: dict[int, _Line] = {}
         self.straight: dict[int, Tensor] = {}
         self.parabolas: dict[int, _Parabola] = {}
-        self.total, self.worst = torch.zeros_like(self.eps), self.room[0]
+        self.total, self.worst = torch.zeros_like(self.eps), self.rows
 
     def bound(self) -> Tensor:
         """A lower bound (rows,) on how far each row moves from its clean value."""
         self.total = torch.zeros_like(self.eps)
         coefficients = pull_back(self.program.whole, self.rows, self._through)
-        low, high = self.room
-        if not self.is_l2:
-            self.worst = torch.lerp(high, low, coefficients.sign().relu_())
-            return self.total + (coefficients * self.worst).sum(0)
-        # For any t > 0, c·δ + (‖δ‖² − eps²)/2t ≤ c·δ on the ball, and is least on the box at clamp(−t·c).
-        step, length = torch.ones_like(self.eps), coefficients.square().sum(0)
-        for _ in range(3):
-            step = (step * self.eps / length.sqrt().clamp(min=_TINY)).clamp(max=1 / _TINY)
-            self.worst = (coefficients * -step).clamp_(low, high)
-            length = self.worst.square().sum(0)
-        return self.total + (coefficients * self.worst).sum(0) + (length - self.eps.square()) / (2 * step)
+        least, self.worst = self.ball.least(coefficients)
+        return self.total + least
 
     def improve(self, rate: Tensor) -> None:
-        """Step each row's choices uphill by its `rate`.
+        """Step each row's choices up the gradient by its `rate`.
 
         By the envelope theorem, the gradient comes from running the worst input forward along the last lines:
-        α gains from the sign of z + d, and λ from how far the touching points overfill the ball.
+        α gains from the sign of z + d, and λ from how far the touching points lie outside the ball.
         """
         moves = [self.worst]
         for position, block in enumerate(self.program.blocks[1:-1], 1):
@@ -160,7 +152,7 @@ class Dual:
             share.mul_(line.slope) if leak is None else coefficients.mul_(leak).addcmul_(share, line.slope)
         )
         if position in self.spans:
-            # The ball is paid for in full. Neurons with no parabola earn some back: d² ≥ 2md − m².
+            # Subtract the Lagrangian term of the L2 constraint. Without a parabola, use d² ≥ 2md − m².
             guess = self.choices.moves[position] * self.straight[position]
             tilt = (guess * self.choices.multipliers[position]).div_(self.spans[position])
             self.total -= (guess.mul_(tilt).sum(0) + self.choices.multipliers[position][0]) / 2

@@ -1,4 +1,4 @@
-"""CROWN (Zhang et al., 2018): bound a row by carrying it back to the input along straight lines."""
+"""CROWN (Zhang et al., 2018): bound a row by carrying it back to the input through linear relaxations."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Narrow the hidden neurons' intervals by CROWN, where that can change a line."""
+"""Narrow the hidden neurons' intervals by CROWN, where that can tighten a relaxation."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ _HOPELESS_SHARE, _HOPELESS_NEURONS = 0.8, 64
 
 
 @dataclass(frozen=True, eq=False)
-class Refiner:
+class HiddenBounds:
     """An image is done tile by tile, each on the part of the network that it depends on."""
 
     program: Program

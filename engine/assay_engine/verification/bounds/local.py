@@ -29,7 +29,7 @@ Tightener = Callable[[Boxes, Iterator[int], float], None]
 """Runs through the positions, narrowing each block's intervals in place, until the deadline."""
 
 
-def leave_as_they_are(boxes: Boxes, positions: Iterator[int], deadline: float) -> None:
+def intervals_only(boxes: Boxes, positions: Iterator[int], deadline: float) -> None:
     for _ in positions:
         check_deadline(deadline)
 
@@ -41,7 +41,7 @@ class Setting:
     network: Network
     """In `dtype`, for the guesses."""
     region: Region
-    judge: MarginBounds
+    margins: MarginBounds
     gains: list[Gain] | None = None
     head: Tensor | None = None
     dtype: torch.dtype = torch.float32
@@ -68,7 +68,7 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class LocalStage:
-    """Bounds every neuron, lets `tightener` narrow the bounds, and hands them to the judge."""
+    """Bounds every neuron, lets `tightener` narrow the bounds, and then bounds the margins."""
 
     method: str
     setting: Setting
@@ -96,7 +96,7 @@ class LocalStage:
         return Proof(radius)
 
     def boxes(self, x: Tensor, eps: Tensor, deadline: float, known: Ends | None = None) -> Boxes:
-        setting, program = self.setting, self.setting.judge.program
+        setting, program = self.setting, self.setting.margins.program
         boxes = Boxes.around(program, setting.region, x, eps, setting.gains, setting.head)
         self.tightener(boxes, iter(Intervals(program, boxes, known)), deadline)
         return boxes
@@ -107,8 +107,8 @@ class LocalStage:
         """Raise `radius` by bisecting curve[first:end]: a proof settles smaller eps, a failure larger."""
         first = torch.searchsorted(curve, radius, right=True)
         end = torch.searchsorted(curve, ceiling.to(curve).contiguous())
-        judge, like = self.setting.judge, self.setting.judge.program.blocks[0].bias
-        size = max(1, min(self.most_examples, 4 * batch_elements(like.device) // judge.program.neurons))
+        margins, like = self.setting.margins, self.setting.margins.program.blocks[0].bias
+        size = max(1, min(self.most_examples, 4 * batch_elements(like.device) // margins.program.neurons))
 
         shares, looseness = curve.new_zeros(len(y), len(curve)), torch.full_like(radius, torch.nan)
         if not (first < end).any():
@@ -142,7 +142,7 @@ class LocalStage:
     ) -> tuple[Boxes, Tensor, Tensor]:
         """The boxes and, on the CPU, which examples are proved and each one's least gap / loss."""
         boxes = self.boxes(x, eps, deadline, known)
-        won, headroom = (result.cpu() for result in self.setting.judge.proves(boxes, y, deadline))
+        won, headroom = (result.cpu() for result in self.setting.margins.proves(boxes, y, deadline))
         if self.for_near_misses and (near := ~won & (headroom > _NEAR_MISS)).any():
             again = replace(self, tightener=self.for_near_misses, for_near_misses=None)
             _, won[near], headroom[near] = again._attempt(x[near], y[near], eps[near], deadline, None)

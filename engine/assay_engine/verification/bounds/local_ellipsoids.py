@@ -2,7 +2,7 @@
 
 The recursion is that of `ellipsoids`, with what is known locally: a dead neuron drops out, a stable one has
 slope 1, and an unstable one stays within a narrow sector of slopes through its clean point. The ellipsoid is
-then a full matrix over the living neurons, so this is the dearest method and the last.
+then a full matrix over the living neurons, so this is the costliest method and the last.
 """
 
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ class _Image(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sectors:
+class LocalEllipsoids:
     program: Program
 
     @property

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from assay_engine.verification.bounds.alpha_crown import Choices, Dual
+from assay_engine.verification.bounds.alpha_crown import AlphaCrown, Choices
 from assay_engine.verification.bounds.boxes import Boxes
 from assay_engine.verification.bounds.crown import Crown
 from assay_engine.verification.lipschitz.margin import pair_rates
@@ -29,12 +29,13 @@ class MarginBounds:
 
     program: Program
     final_relu: bool
-    slack: float
+    slack: float | Tensor
+    """The gap to keep: one number, or one for each example."""
 
     def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
         """Whether each example's gaps all exceed a float64 bound on their losses, and its least gap / loss.
 
-        Rows go from the cheapest bound to the dearest, and drop out once proved. An example's worst row is
+        Rows go from the cheapest bound to the costliest, and drop out once proved. An example's worst row is
         tuned first, as its failure spares the others.
         """
         logits, label = boxes.z[-1], F.one_hot(y, len(boxes.z[-1])).T.to(boxes.eps)
@@ -74,15 +75,15 @@ class MarginBounds:
         for rates, needed in _ROUNDS:
             if not len(live):
                 break
-            dual = Dual(self.program.single, boxes, examples[live], rows[:, live], choices)
-            gap, loss = gaps[live].float(), -dual.bound()
+            alpha = AlphaCrown(self.program.single, boxes, examples[live], rows[:, live], choices)
+            gap, loss = gaps[live].float(), -alpha.bound()
             for rate in rates:
-                dual.improve((loss >= gap) * rate)
-                loss = -dual.bound()
+                alpha.improve((loss >= gap) * rate)
+                loss = -alpha.bound()
             losses[live] = torch.maximum(loss.double(), gaps[live])
             if len(won := (gap > loss).nonzero()[:, 0]):
                 at = live[won]
-                exact = Dual(
+                exact = AlphaCrown(
                     self.program, boxes, examples[at], rows[:, at], choices.select(won, torch.float64)
                 )
                 losses[at] = -exact.bound()

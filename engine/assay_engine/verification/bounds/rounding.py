@@ -1,4 +1,4 @@
-"""Lines moved apart by the worst that rounding can do, so that CROWN along them may run in float32.
+"""Widen the relaxations to cover float32 error, so that CROWN may run in float32.
 
 A sum of n products, in any order and with its factors first rounded, errs by at most γ(n) = (n + 8)·u /
 (1 − (n + 8)·u) times the sum of their sizes, where u is the unit roundoff (Higham, Accuracy and Stability of
@@ -11,8 +11,8 @@ block's output, which it treats as exact. It then makes three errors:
 - in g = c·slope, and in Wᵀ·g, together at most γ(fan-out)·|c|·(|slope| + |extra_slope|)·A once the wrong
   coefficients meet the moves that they multiply.
 
-Each is |c| times a number known beforehand, which is exactly what CROWN pays if both lines are moved outwards
-by that number. The row itself, and the last sum over the inputs, are charged in the same way. All of it is
+Each is |c| times a number known beforehand, which is exactly what CROWN subtracts if both lines move outwards
+by that number. The row itself, and the last sum over the inputs, are covered in the same way. All of it is
 relative to how far neurons move, not to their values. Underflow adds at most 2⁻¹²⁶ an operation, which
 `_FLOOR` covers. Overflow leaves a total that is not finite, and `Crown` discards that.
 

@@ -12,7 +12,7 @@ from assay_engine.models.network.graph import Network
 from assay_engine.models.network.layers import MaxPool
 from assay_engine.verification.bounds.boxes import Boxes, Intervals
 from assay_engine.verification.bounds.ellipsoids import Gain, gains
-from assay_engine.verification.bounds.hidden_bounds import Refiner
+from assay_engine.verification.bounds.hidden_bounds import HiddenBounds
 from assay_engine.verification.branching.input_search import InputSearch
 from assay_engine.verification.branching.neuron_search import NeuronSearch
 from assay_engine.verification.branching.search import Cases, Search, batch_columns, nominal_seconds
@@ -67,7 +67,7 @@ class Brancher:
             return InputSearch(self.program, self.region, cases)
         x, eps = cases.x.to(self.device), cases.eps.to(self.device)
         boxes = Boxes.around(self.program, self.region, x, eps, self._gains)
-        self._refiner(boxes, iter(Intervals(self.program, boxes, None)), deadline)
+        self._hidden_bounds(boxes, iter(Intervals(self.program, boxes, None)), deadline)
         return NeuronSearch(self.program, boxes, cases, deadline)
 
     @cached_property
@@ -75,8 +75,8 @@ class Brancher:
         return lower(self.network, self.norms, pools_in_pairs=True)
 
     @cached_property
-    def _refiner(self) -> Refiner:
-        return Refiner(self.program, self.region, gives_up=False)
+    def _hidden_bounds(self) -> HiddenBounds:
+        return HiddenBounds(self.program, self.region, gives_up=False)
 
     @cached_property
     def _gains(self) -> list[Gain] | None:
