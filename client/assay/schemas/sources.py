@@ -165,7 +165,7 @@ class SourcesResult(Record):
     """Whether that threshold is too high to remove even a source with every label flipped."""
     what_if: list[WhatIf] | None = None
     undecided: str | None = None
-    """Why neither of two camps of sources is a majority. No source is then rejected, and no row kept."""
+    """Why neither of two clusters of sources is a majority. No source is then rejected, and no row kept."""
     flipping_effect: float | None = None
     """The effect that flipping a source's labels would have; 0 if no feature predicts them (`calibrated`)."""
     disputed_columns: list[str] = Field(default_factory=list)

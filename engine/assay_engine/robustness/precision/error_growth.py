@@ -78,13 +78,13 @@ def unfolded_network(model: Model) -> Network:
     return Network(model.network.unfolded or model.network.nodes)
 
 
-def absolute_node(node: Node) -> Node:
+def _absolute(node: Node) -> Node:
     """With |W| for its weights or its steepest slope for its activation, and no bias."""
     return absolute_node(node)[0]
 
 
 def _interval_change(network: Network, reach: Tensor) -> Tensor:
-    absolute = (network.nodes[0], *(absolute_node(node) for node in network.nodes[1:]))
+    absolute = (network.nodes[0], *(_absolute(node) for node in network.nodes[1:]))
     return Network(absolute)(reach[None])[0]
 
 
@@ -107,7 +107,7 @@ def relative_errors(node: Node, precision: str) -> tuple[float, float]:
 
 def _squared(node: Node) -> Node:
     """Maps the variances of independent errors in the node's inputs to an upper bound on its output's."""
-    absolute = absolute_node(node)
+    absolute = _absolute(node)
     match absolute.layer:
         case layers.Dense() | layers.Conv() as layer:
             return replace(absolute, layer=replace(layer, weight=layer.weight.square()))
