@@ -337,6 +337,14 @@ def test_the_user_names_one_of_two_heads(audit):
     assert outcome.result.individual.upper_bound == pytest.approx(np.hypot(*x.std(0)[1:]) / 4, rel=1e-3)
 
 
+def test_a_threshold_on_a_single_percentage_is_in_percent(audit):
+    x, table = measurements()
+    model = build("z = MatMul(x, w) p = Sigmoid(z) y = Mul(p, c)", ("N", 3), w=np.eye(3, 1), c=100.0)
+    assert selected(audit(table, model=model, threshold=70)) == np.sum(expit(x[:, 0]) >= 0.7)
+    with pytest.raises(InputError, match="--threshold in percent"):
+        audit(table, model=model, threshold=0.7)
+
+
 def two_scores(body, labelled=False):
     """`body` makes `y` from the logits z = (0, u), their softmax p, and q = (1 − sigmoid(u), sigmoid(u))."""
     start = (

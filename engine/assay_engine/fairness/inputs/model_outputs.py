@@ -105,8 +105,14 @@ def plan_outputs(reading: Reading, options: FairnessOptions) -> Outputs:
         return Outputs(reading, None, "raw", names)
     if graph.width(scores) > 1:
         return Outputs(reading, *_several_scores(reading, scores, options), names)
+    bounds = span(graph, scores)
+    if np.allclose(bounds, (0, 100), atol=1e-3) and 0 < (options.threshold or 0) <= 1:
+        raise InputError(
+            "The model's score is a percentage, so a threshold of at most 1 could mean two things. Give "
+            "--threshold in percent, such as 70 for 0.7. For 1% or less, export the model with a probability."
+        )
     kind = lone_score_kind(
-        span(graph, scores),
+        bounds,
         options.single_output,
         decides=reading.label is None and options.threshold is None,
         named=bool(names) and reading.label is None,
