@@ -98,7 +98,9 @@ def _add_routes(kind: UploadKind, noun: str, accepts: str) -> None:
 
 
 _add_routes("model", "model", "An ONNX file, or a zip of one with its external data.")
-_add_routes("dataset", "data set", "A table, an `.npz` file, a zip of images or of sources, or a VNN-LIB property.")
+_add_routes(
+    "dataset", "data set", "A table, an `.npz` file, a zip of images or of sources, or a VNN-LIB property."
+)
 
 
 @router.get(

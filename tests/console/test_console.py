@@ -4,12 +4,23 @@ import re
 from pathlib import Path
 
 import httpx
+import onnx
 import pytest
 from playwright.sync_api import expect
+
+from tests.properties.jobs import asserting, box, distance
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
 FAIRNESS = {"protected": ["sex"], "label": "label", "prediction": "prediction"}
+
+
+def choose(page, name, path):
+    picker = page.locator(".picker", has=page.locator(f"[name={name}]"))
+    with page.expect_file_chooser() as chooser:
+        picker.get_by_text("Upload folder" if Path(path).is_dir() else "Upload file").click()
+    chooser.value.set_files(path)
+    expect(picker.locator("option:checked")).to_contain_text(Path(path).name)
 
 
 def new_job(page, title, data, model=None):
@@ -19,11 +30,7 @@ def new_job(page, title, data, model=None):
     page.get_by_role("link", name=re.compile(f"^{title}")).click()
     for name, path in {"dataset_id": data, "model_id": model}.items():
         if path:
-            picker = page.locator(".picker", has=page.locator(f"[name={name}]"))
-            with page.expect_file_chooser() as chooser:
-                picker.get_by_text("Upload folder" if Path(path).is_dir() else "Upload file").click()
-            chooser.value.set_files(path)
-            expect(picker.locator("option:checked")).to_contain_text(Path(path).name)
+            choose(page, name, path)
     expect(page.locator(".preview")).to_be_visible()
 
 
@@ -93,6 +100,18 @@ def test_from_sign_in_to_the_report(console, title, data, model, options, verdic
     expect(report.locator(".word")).to_have_text(verdict)
     expect(report.get_by_role("heading", name="Provenance")).to_be_visible()
     assert fits_a_phone(console)
+
+
+def test_a_property_is_verified_from_its_two_files(console):
+    onnx.save(distance(), "distance.onnx")
+    Path("p.vnnlib").write_text(asserting(2, 2, box((-1, 1), (-1, 1)), "(>= Y_0 1.5)"))
+    console.goto("/#/new/verify")
+    choose(console, "model_id", "distance.onnx")
+    choose(console, "property_id", "p.vnnlib")
+    start(console, {"budget": "60"})
+    report = finished(console)
+    expect(report.locator(".word")).to_have_text("Fail")
+    expect(report.get_by_text("distance.onnx on p.vnnlib")).to_be_visible()
 
 
 def test_signing_in_and_out(page, service):

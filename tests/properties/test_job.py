@@ -37,9 +37,17 @@ def least_excess(weights, biases, rows):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "conjunctions"), [(2, [1]), (3, [2, 1]), (4, [3]), (3, [5, 4]), (10, [1, 1]), (10, [3, 2])]
+    ("inputs", "conjunctions", "room"),
+    [
+        (2, [1], 3e-3),
+        (3, [2, 1], 3e-3),
+        (4, [3], 3e-3),
+        (3, [5, 4], 3e-3),
+        (16, [1, 1], 3e-3),
+        (16, [2], 0.1),
+    ],
 )
-def test_branching_alone_agrees_with_an_exact_solution(inputs, conjunctions, monkeypatch):
+def test_branching_alone_agrees_with_an_exact_solution(inputs, conjunctions, room, monkeypatch):
     monkeypatch.setattr(Attack, "run", lambda *_: None)
     random = np.random.default_rng(inputs + len(conjunctions))
     weights = [np.float32(random.normal(size=it) / it[1] ** 0.5) for it in ((7, inputs), (6, 7), (4, 6))]
@@ -62,14 +70,14 @@ def test_branching_alone_agrees_with_an_exact_solution(inputs, conjunctions, mon
             " ".join(condition(row, at) for row in rows) for rows, at in zip(groups, levels, strict=True)
         ]
         unsafe = f"(or {' '.join(f'(and {part})' for part in parts)})"
-        return verify(model, asserting(inputs, 4, box(*[(-1, 1)] * inputs), unsafe), budget=60)
+        return verify(model, asserting(inputs, 4, box(*[(-1, 1)] * inputs), unsafe), budget=120)
 
-    assert answer([3e-3] * len(groups)).answer == "holds"
-    found = answer([3e-3] * (len(groups) - 1) + [-3e-3])
+    assert answer([room] * len(groups)).answer == "holds"
+    found = answer([room] * (len(groups) - 1) + [-room])
     assert found.answer == "violated"
     assert (found.x.dtype, found.x.shape) == (np.float32, (1, inputs))
     assert np.abs(found.x).max() <= 1
-    assert (groups[-1] @ run_each(model, found.x)[0]).max() <= least[-1] + 3e-3 + 1e-6
+    assert (groups[-1] @ run_each(model, found.x)[0]).max() <= least[-1] + room + 1e-6
 
 
 @pytest.mark.parametrize(

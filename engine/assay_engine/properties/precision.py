@@ -34,7 +34,8 @@ def output_gaps(model: RawModel, boxes: CastBoxes, box: int, generator: torch.Ge
     largest = max(float(value.abs().max()) for value in values[1:] or values)
     if not (errors.isfinite().all() and errors.max() <= TOLERANCE[model.precision] * largest + 1e-6):
         return None
-    return ERROR_FACTOR * errors.maximum(step * sizes / 4) + SLACK * sizes + np.finfo(model.precision).tiny
+    underflow = float(np.finfo(model.precision).tiny)
+    return ERROR_FACTOR * errors.maximum(step * sizes / 4) + SLACK * sizes + underflow
 
 
 def may_overflow(model: RawModel, boxes: CastBoxes, box: int) -> bool:

@@ -80,4 +80,4 @@ class Box(NamedTuple):
         """A point of the box, drawn towards 0 until it is in the ball."""
         if self.eps is None:
             return point
-        return point * (self.eps / point.norm(dim=-1, keepdim=True)).nan_to_num(1.0).clamp(max=1)
+        return point * (self.eps / point.square().sum(-1, keepdim=True).sqrt()).nan_to_num(1.0).clamp(max=1)
