@@ -195,7 +195,7 @@ def test_stored_numbers_keep_their_values_among_decimal_commas(read, content, de
 
 
 def test_json_values_stay_as_written_where_a_block_changes_type(read, monkeypatch):
-    monkeypatch.setattr(json_lines, "_BATCH_ROWS", 20)
+    monkeypatch.setattr(json_lines, "_BATCH_BYTES", 300)
     values = [7] * 70 + [2**63 + 1] + [7] * 70 + [0.5] * 70 + [True] * 70 + ["2024-01-02"] * 70 + [None, [1]]
     table = read("".join(json.dumps({"x": value, "y": 0}) + "\n" for value in values))
     assert texts(table, "x") == [None if value is None else str(value) for value in values]
@@ -224,9 +224,8 @@ def test_stray_quotes_beside_quoted_line_ends(read, monkeypatch):
 @pytest.mark.parametrize("seed", range(40))
 def test_what_pythons_csv_writes_is_read_whatever_the_block_size(read, monkeypatch, seed):
     chance = random.Random(seed)
-    # Arrow reads a quoted CR LF that straddles two blocks as CR, so small blocks get cells without CR.
-    block, letters = chance.choice([(70, 'a€" ,\n'), (300, 'a€" ,\n'), (2**20, 'a€" ,\n\r')])
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", chance.choice([70, 300, 2**20]))
+    letters = [*'a€" ,\n\r', "\r\n"]
     rows = [[str(row), *("".join(chance.choices(letters, k=size)) for size in (2, 9))] for row in range(60)]
     ending = chance.choice(["\n", "\r\n", "\r"])
     writer = csv.writer(file := io.StringIO(), lineterminator=ending, quoting=csv.QUOTE_ALL)
@@ -236,6 +235,38 @@ def test_what_pythons_csv_writes_is_read_whatever_the_block_size(read, monkeypat
     assert [
         list(row) for row in zip(*(own.to_pylist() for own in table.columns.values()), strict=True)
     ] == rows
+
+
+@pytest.mark.parametrize("block", range(60, 75))
+def test_a_quoted_line_end_is_whole_wherever_a_block_ends(read, monkeypatch, block):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block)
+    table = read("id,note\r\n" + '1,"a\r\nb"\r\n' * 500, delimiter=",")
+    assert table.columns["note"].to_pylist() == ["a\r\nb"] * 500
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_pythons_json_writes_is_read_whatever_the_batch_size(read, monkeypatch, seed):
+    chance = random.Random(seed)
+    monkeypatch.setattr(json_lines, "_BATCH_BYTES", chance.choice([1, 150, 2**19]))
+    numbers = [chance.choice([None, float("nan"), -3, 1.234, 1e-7, 2**40]) for _ in range(60)]
+    words = ["".join(chance.choices(["NaN", "-Infinity", *'"\\\0\né'], k=row % 4)) for row in range(60)]
+    lines = [json.dumps({"id": row, 'a "NaN"': numbers[row], "b": words[row]}) for row in range(60)]
+    table = read(chance.choice(["\n", "\r\n", "\r", "\n\n", "\n\ufeff"]).join(lines))
+    np.testing.assert_equal(table.numbers('a "NaN"'), np.array(numbers, float))
+    assert table.columns["b"].to_pylist() == [word or None for word in words]
+
+
+@pytest.mark.parametrize("line", ['{"x": 1} {"x": 2}', '{"x":\n1}', "[1]", '{"x": NaNa}', '{"x": "NaN}'])
+@pytest.mark.parametrize("batch", [30, 2**19])
+def test_a_bad_json_line_is_named_in_any_batch(read, monkeypatch, line, batch):
+    monkeypatch.setattr(json_lines, "_BATCH_BYTES", batch)
+    with pytest.raises(InputError, match="Line 21 "):
+        read('{"x": 0}\r\n' * 20 + line + '\n{"x": 0}\n')
+
+
+def test_infinity_in_json_is_not_a_number(read):
+    with pytest.raises(InputError, match="row 2, column 'x' holds '-inf'"):
+        read('{"x": 1}\n{"x": -Infinity}\n').numbers("x")
 
 
 def test_a_column_of_nothing_holds_no_numbers(read):
@@ -298,16 +329,18 @@ def test_header_row_zero_numbers_the_columns(read):
 def test_reading_and_writing_import_neither_pandas_nor_torch(tmp_path):
     (tmp_path / "csv").write_text(GERMAN + ";;;\n", "utf-8")
     (tmp_path / "parquet").write_bytes(SAVED["Parquet"])
+    (tmp_path / "jsonl").write_text(JSON_LINES)
     script = """
 import sys
 from pathlib import Path
 from assay.schemas.limits import Limits
 from assay.schemas.reading import ReadingOptions
 from assay_engine.data.bundles import read_bundle
-from assay_engine.data.table.writing import write_csv
+from assay_engine.data.table.writing import with_decimal_points_among_text, write_csv
 from assay_engine.job import InputFile
-for name in ("csv", "parquet"):
+for name in ("csv", "parquet", "jsonl"):
     table = read_bundle(InputFile(Path(name), name), ReadingOptions(), Limits(), source_column="zip").table
+    with_decimal_points_among_text(table, ["score"])
     write_csv(Path("out"), table.take(table.numbers("score") > 0))
 print({"pandas", "torch"} & set(sys.modules))
 """
@@ -340,7 +373,7 @@ def test_long_json_ids_beside_a_float_stay_apart(read, other):
 
 
 def test_a_stored_id_has_one_spelling_in_every_block(read, monkeypatch):
-    monkeypatch.setattr(json_lines, "_BATCH_ROWS", 10)
+    monkeypatch.setattr(json_lines, "_BATCH_BYTES", 200)
     values = [12345678901.0] * 50 + ["x"] + [12345678901] * 50
     table = read("".join(json.dumps({"id": value}) + "\n" for value in values))
     assert set(table.columns["id"].to_pylist()) == {"12345678901", "x"}

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from assay_engine.data.table.arrow import to_numpy
 from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
 
@@ -52,7 +53,7 @@ def _beyond_float64(values: NDArray[Any]) -> NDArray[np.intp]:
 def _column(table: Table, name: str) -> NDArray[Any]:
     cells = table.columns[name]
     # `numbers` would give a float32 its shortest decimal, which is another value.
-    values: NDArray[Any] = cells.to_numpy() if pa.types.is_float32(cells.type) else table.numbers(name)
+    values = to_numpy(cells, np.float32, np.nan) if pa.types.is_float32(cells.type) else table.numbers(name)
     if not (finite := np.isfinite(values)).all():
         raise InputError(f"{table.cell(name, int(finite.argmin()))}: a network needs a number there.")
     if not pa.types.is_floating(cells.type) and len(large := _beyond_float64(values)):

@@ -30,7 +30,10 @@ _BLOCK_COLUMNS = 256
 _END = "\x00end\x00"
 
 
-def read_delimited(blob: Blob, content: bytes, request: Request) -> Table:
+def read_delimited(blob: Blob, text: io.BytesIO, request: Request) -> Table:
+    """Closes `text`, so that its memory is free for the columns."""
+    with text:
+        content = text.getvalue()
     lines = _first_lines(blob, content, request.head_rows)
     stated = request.options.delimiter
     if stated == "space":
@@ -68,7 +71,10 @@ def read_delimited(blob: Blob, content: bytes, request: Request) -> Table:
         0 if request.max_rows and content.count(b"\n") > request.max_rows else request.options.footer_rows
     )
     end, footer = _find_footer(content, start, delimiter, width, footer_rows)
-    parsed = _parse(blob.name, memoryview(content)[start:end], delimiter, types, request.max_rows)
+    buffer = _with_end_row(memoryview(content)[start:end], delimiter, len(types))
+    del content
+    parsed = _parse(blob.name, buffer, delimiter, types, request.max_rows)
+    del buffer
     notation = notation_of(chain(*body), request.options.decimal, semicolons=delimiter == ";")
     notes = (*found.notes, *footer_notes(footer, blob.name))
     table = Table(blob.name, dict(zip(types, parsed.columns, strict=True)), len(parsed), notes, notation)
@@ -127,15 +133,24 @@ def _sniff(lines: list[str]) -> str:
         return ","
 
 
-def _parse(
-    file: str, body: memoryview, delimiter: str, types: dict[str, pa.DataType], max_rows: int | None
-) -> pa.Table:
-    """Every row. Arrow lets an unclosed quote take the rest of a file, so a last row is added as a check."""
+def _with_end_row(rows: memoryview, delimiter: str, width: int) -> pa.Buffer:
+    """Arrow lets an unclosed quote take the rest of a file, so a last row is added as a check."""
+    end_row = f"\n{delimiter.join([_END] * width)}\n".encode()
     # Copied to Arrow's memory: a thread of its own that frees a Python object can abort the interpreter.
-    text = pa.BufferOutputStream()
-    text.write(body)
-    text.write(f"\n{delimiter.join([_END] * len(types))}\n".encode())
-    buffer, block = text.getvalue(), _BLOCK_BYTES * (1 + len(types) // _BLOCK_COLUMNS)
+    writer = pa.FixedSizeBufferWriter(buffer := pa.allocate_buffer(len(rows) + len(end_row)))
+    writer.write(rows)
+    writer.write(end_row)
+    return buffer
+
+
+def _parse(
+    file: str, text: pa.Buffer, delimiter: str, types: dict[str, pa.DataType], max_rows: int | None
+) -> pa.Table:
+    """Every row above the end row."""
+    block = _BLOCK_BYTES * (1 + len(types) // _BLOCK_COLUMNS)
+    # Arrow drops the LF of a quoted CR LF that straddles two blocks, so no block may end inside one.
+    while any(text[end - 1 : end + 1] == b"\r\n" for end in range(block, text.size, block)):
+        block += 1 + block // 1000
     invalid_rows: list[arrow_csv.InvalidRow] = []
 
     def on_invalid_row(row: arrow_csv.InvalidRow) -> str:
@@ -143,22 +158,20 @@ def _parse(
             invalid_rows.append(row)
         return "skip"
 
-    def read(*, threads: bool) -> pa.Table:
-        handler = None if threads else on_invalid_row
-        return arrow_csv.read_csv(
-            pa.BufferReader(buffer),
-            arrow_csv.ReadOptions(column_names=list(types), block_size=block, use_threads=threads),
-            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=handler),
-            arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
-        )
-
     try:
-        table = read(threads=True)
-    except pa.ArrowInvalid:
-        try:
-            table = read(threads=False)  # Only on one thread does Arrow number the rows.
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{file} has a quote that is never closed, or a row of megabytes.") from error
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text),
+            # With threads, Arrow holds every parsed block at once, and does not number the rows.
+            arrow_csv.ReadOptions(column_names=list(types), block_size=block, use_threads=False),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_invalid_row
+            ),
+            arrow_csv.ConvertOptions(
+                check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{file} has a quote that is never closed, or a row of megabytes.") from error
     if invalid_rows:
         raise InputError(
             f"In {file}, data row {invalid_rows[0].number:,} has {invalid_rows[0].actual_columns:,} cells "

@@ -1,5 +1,7 @@
 """A file's bytes as text."""
 
+import codecs
+import io
 import re
 
 import charset_normalizer
@@ -21,28 +23,25 @@ def decoded(content: bytes, encodings: list[str]) -> charset_normalizer.CharsetM
     ).best()
 
 
-def read_utf8(blob: Blob, encoding: str | None, *, preview: bool) -> tuple[bytes, list[str]]:
-    """The text as UTF-8, and notes for the report. A preview gets only the first lines."""
+def read_utf8(blob: Blob, encoding: str | None, *, preview: bool) -> tuple[io.BytesIO, list[str]]:
+    """The text as UTF-8, which closing frees, and notes for the report. A preview gets the first lines."""
     content = blob.head(_PREVIEW_BYTES) if preview else blob.read()
     if cut_short := preview and len(content) == _PREVIEW_BYTES:
         # No character is split after an aligned pair of ASCII bytes.
         content = b"".join(re.findall(rb"(?s)\A(?:..)*[\0-\x7f]{2}", content))
-    notes = []
     if encoding:
         try:
-            text = content.decode(encoding)
+            content = content.decode(encoding).encode(errors="replace")
         except UnicodeError as error:
             raise InputError(f"{blob.name} is not {encoding} text throughout. Check --encoding.") from error
     elif (match := decoded(content, _ENCODINGS)) is None:
         raise InputError(
             f"{blob.name} {NOT_A_TABLE} If it is in another encoding, name that with --encoding."
         )
-    else:
-        text = str(match)
-        if match.encoding == "cp1252":
-            notes = [
-                f"{blob.name} is not UTF-8 and was read as Windows-1252. If names look wrong, set --encoding."
-            ]
+    elif match.encoding != "utf_8":
+        content = str(match).encode()
     if cut_short:
-        text = text[: max(text.rfind("\n"), text.rfind("\r"))]
-    return text.removeprefix("\ufeff").encode(errors="replace"), notes
+        content = content[: max(content.rfind(b"\n"), content.rfind(b"\r"))]
+    note = f"{blob.name} is not UTF-8 and was read as Windows-1252. If names look wrong, set --encoding."
+    notes = [note] if not encoding and match and match.encoding == "cp1252" else []
+    return io.BytesIO(content.removeprefix(codecs.BOM_UTF8)), notes

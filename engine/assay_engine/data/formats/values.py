@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from assay_engine.data.table.arrow import CODED, from_numpy, from_texts, is_number_type, to_numpy
+from assay_engine.data.table.arrow import CODED, from_numpy, from_texts, is_number_type, text_scalar, to_numpy
 
 EXACT_INTEGERS = 2**53
 """A float holds every integer below this."""
@@ -21,16 +21,23 @@ EXACT_INTEGERS = 2**53
 
 def from_values(values: Sequence[Any], decimal: str | None) -> pa.Array:
     """`decimal` is the mark that the user gave for the texts among them."""
+    with suppress(TypeError):
+        # Where all are text, one split is several times as fast as a conversion of each.
+        texts = pc.split_pattern(from_texts(["\0".join(values)]), "\0").flatten()
+        if len(texts) == len(values):
+            return pc.if_else(pc.equal(texts, text_scalar("")), pa.NA, texts)
     kinds = set(map(type, values))
-    if kinds == {float}:
-        numbers = from_numpy(np.array(values))
-        with suppress(pa.ArrowInvalid):
-            return numbers.cast(pa.int64())  # Excel stores every number as a float.
-        return numbers
-    if kinds == {int}:
-        with suppress(OverflowError):
-            return from_numpy(np.array(values, np.int64))
-    texts = from_texts(values if kinds == {str} else map(as_text, values))
+    with suppress(OverflowError):
+        if kinds == {int}:
+            return from_numpy(np.fromiter(values, np.int64, len(values)))
+        if kinds & {int, float} and kinds <= {int, float, type(None)}:
+            floats = np.fromiter(values, np.float64, len(values))
+            if int not in kinds or np.nanmax(np.abs(floats)) < EXACT_INTEGERS:
+                numbers = pc.if_else(pc.is_nan(numbers := from_numpy(floats)), pa.NA, numbers)
+                with suppress(pa.ArrowInvalid):
+                    return numbers.cast(pa.int64())  # Excel stores every number as a float.
+                return numbers
+    texts = from_texts(values if kinds == {str, type(None)} else map(as_text, values))
     if float not in kinds:
         return texts
     is_float = from_numpy(np.array([type(value) is float for value in values]))

@@ -12,7 +12,6 @@ from assay_engine.data.examples.arrays import array_table
 from assay_engine.data.formats.archives import unzipped
 from assay_engine.data.formats.blobs import Blob, gunzipped, in_memory, recognise, upload_blob
 from assay_engine.data.formats.delimited import read_delimited
-from assay_engine.data.formats.json_lines import read_json_lines
 from assay_engine.data.formats.text import read_utf8
 from assay_engine.data.names import listing
 from assay_engine.data.table.header import Request
@@ -72,13 +71,15 @@ def _by_format(blob: Blob, request: Request, is_member: bool) -> Table:
 
 
 def _read_text(blob: Blob, request: Request) -> Table:
-    content, notes = read_utf8(blob, request.options.encoding, preview=request.max_rows is not None)
-    if re.match(rb'(?:\s++|(?:#|//|```)[^\r\n]*+)*+(\{\s*["}]|\[\s*\{)', content):
-        table = without_blanks_and_headers(read_json_lines(blob, content, request), None)
-    elif re.match(rb"(?i)(?:\s++|%[^\r\n]*+)*+@relation\s", content):
+    text, notes = read_utf8(blob, request.options.encoding, preview=request.max_rows is not None)
+    if re.match(rb'(?:\s++|(?:#|//|```)[^\r\n]*+)*+(\{\s*["}]|\[\s*\{)', text.getvalue()):
+        from assay_engine.data.formats.json_lines import read_json_lines
+
+        table = without_blanks_and_headers(read_json_lines(blob, text.getvalue(), request), None)
+    elif re.match(rb"(?i)(?:\s++|%[^\r\n]*+)*+@relation\s", text.getvalue()):
         from assay_engine.data.formats.arff import read_arff
 
-        table = read_arff(blob, content, request)
+        table = read_arff(blob, text.getvalue(), request)
     else:
-        table = read_delimited(blob, content, request)
+        table = read_delimited(blob, text, request)
     return replace(table, notes=(*notes, *table.notes))

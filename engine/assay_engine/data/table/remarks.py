@@ -22,7 +22,7 @@ def filled(row: Sequence[str]) -> list[str]:
 
 def is_captioned(row: Sequence[str]) -> bool:
     """Whether the row begins as only a remark does: `Source:`, `© `, `# `."""
-    return bool(_CAPTION.match(" ".join(filled(row))))
+    return bool(_CAPTION.match(" ".join(row).strip()))
 
 
 def is_remark(row: Sequence[str]) -> bool:

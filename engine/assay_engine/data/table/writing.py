@@ -46,7 +46,7 @@ def with_decimal_points_among_text(table: Table, names: Sequence[str]) -> Table:
         texts = columns[name].cast(pa.string())
         numbers = parse_numbers(texts, table.notation).numbers
         respelt = np.isfinite(numbers) & matches(texts, ".*,.*")
-        columns[name] = pc.if_else(pa.array(respelt), pa.array(numbers).cast(pa.string()), texts)
+        columns[name] = pc.if_else(from_numpy(respelt), from_numpy(numbers).cast(pa.string()), texts)
     return replace(table, columns=columns)
 
 
