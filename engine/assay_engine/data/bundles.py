@@ -27,7 +27,7 @@ from assay_engine.job import InputFile
 _SUFFIX = re.compile(
     r"\.(csv|tsv|tab|txt|jsonl|ndjson|json|parquet|pq|xls[xm]?|ods|arff|data|npz)(\.gz)?$", re.I
 )
-_PAPERWORK = re.compile(
+_DOCUMENTS = re.compile(
     r"(^|/)((readme|licen[cs]e|notes?)(\.txt)?|.*\.(md|rst|pdf|docx?|html|png|jpg|py|ipynb))$", re.I
 )
 _NOTES = 5
@@ -83,7 +83,7 @@ def read_bundle(
 
 def source_files(archive: Archive) -> dict[str, Blob]:
     """By the source's name: the file's stem, with its folders where stems repeat."""
-    paths = [path for path in archive.members if not _PAPERWORK.search(path)]
+    paths = [path for path in archive.members if not _DOCUMENTS.search(path)]
     if not paths:
         raise InputError(f"{archive.name} holds no tables, only {listing(archive.members)}.")
     parts = [_SUFFIX.sub("", path).split("/") for path in paths]
@@ -136,7 +136,7 @@ def _pool(archive: Archive, request: Request) -> Bundle:
     notes = [note for table in tables for note in table.notes]
     if len(notes) > _NOTES:
         notes[_NOTES:] = [f"{len(notes) - _NOTES:,} more notes like these concern other sources."]
-    if skipped := [path for path in archive.members if _PAPERWORK.search(path)]:
+    if skipped := [path for path in archive.members if _DOCUMENTS.search(path)]:
         notes.append(f"Files that are not tables were skipped: {listing(skipped)}.")
     source = np.repeat(np.arange(len(tables), dtype=np.int32), [table.rows for table in tables])
     pooled = replace(_pool_tables(archive.name, tables), notes=tuple(notes))
