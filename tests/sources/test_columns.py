@@ -1,5 +1,6 @@
 """Columns that could blind the audit, and what the report may quote of them."""
 
+import io
 import re
 
 import numpy as np
@@ -29,6 +30,11 @@ FORMS = {
     "missing": lambda frame: np.where(frame["repaid"], noise(frame), np.nan),
     "own words": lambda frame: frame["source"] + frame["repaid"].astype(str),
     "own scale": lambda frame: frame["source"].str[1].astype(int) + frame["repaid"] + noise(frame),
+    "where filled": lambda frame: frame["repaid"].where(noise(frame) < 0.5),
+    "synonyms": lambda frame: [
+        f"case {row} {['denied', 'approved', 'refused', 'granted', 'lost', 'won'][row % 3 * 2 + label]} today"
+        for row, label in enumerate(frame["repaid"])
+    ],
     "a word": lambda frame: [
         f"note {'abcdefgh'[row % 8]} by {'ijklmno'[row % 7]} on {row}: {'settled' if label else 'open'}"
         for row, label in enumerate(frame["repaid"])
@@ -49,6 +55,34 @@ def test_a_column_that_restates_the_label_is_set_aside(tmp_path, form, along):
 @pytest.mark.parametrize("form", FORMS)
 def test_nor_does_it_count_against_honest_sources(tmp_path, form):
     assert gated(loans().assign(status=FORMS[form](loans())), tmp_path)[1] == "pass"
+
+
+def partly_flipped():
+    frame = loans()
+    return frame.assign(repaid=frame["repaid"] ^ ((frame["source"] == "s3") & (noise(frame) < 0.4)))
+
+
+@pytest.mark.parametrize("elsewhere", [np.nan, 0])
+@pytest.mark.parametrize("desks", [2, 3])
+def test_a_label_split_over_columns_hides_nothing(tmp_path, desks, elsewhere):
+    frame = partly_flipped()
+    split = {f"desk{k}": frame["repaid"].where(frame.index % desks == k, elsewhere) for k in range(desks)}
+    outcome, _ = gated(frame.assign(**split), tmp_path)
+    assert having(outcome, "rejected") == ["s3"]
+    assert {column.name for column in outcome.result.left_out_columns} == {*split}
+
+
+@pytest.mark.parametrize("noise_values", [0, 200])
+def test_nor_does_a_label_among_the_values_of_x(tmp_path, noise_values):
+    frame, files = partly_flipped(), {}
+    padding = np.random.default_rng(2).normal(0, 0.1, (len(frame), noise_values))
+    x = np.column_stack([np.log(frame["income"]), frame["age"] / 15, frame["repaid"], padding])
+    for name, rows in frame.groupby("source").indices.items():
+        np.savez(content := io.BytesIO(), x=x[rows], y=frame["repaid"].to_numpy()[rows])
+        files[f"{name}.npz"] = content.getvalue()
+    outcome = audited(zipped(files, tmp_path), tmp_path)
+    assert having(outcome, "rejected") == ["s3"]
+    assert [column.name for column in outcome.result.left_out_columns] == ["x[2]"]
 
 
 def test_indicators_of_several_classes_are_set_aside(tmp_path):

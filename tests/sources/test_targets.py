@@ -5,7 +5,8 @@ import pytest
 
 from assay_engine.job import InputFile
 from assay_engine.sources.attacks.adversaries import STRONG
-from benchmarks.sources_data import adult, compas, deal, sample_of, table, two_class_digits
+from assay_engine.sources.rules import Rule
+from benchmarks.sources_data import adult, blindly_attacked, compas, deal, sample_of, table, two_class_digits
 from benchmarks.sources_paper import worst_cases
 from benchmarks.sources_trust import blind_rejections, false_alarm_rate, flipped_rates, rejection_rates
 from tests.needs import reference
@@ -53,6 +54,11 @@ def test_attacks_on_conjunctions_are_rejected(census, adversary, least):
 @pytest.mark.parametrize("attack", ["pair flip", "machine labels", "misaligned join", "padding"])
 def test_attacks_written_without_the_detectors_are_rejected(quarters, attack):
     assert blind_rejections("compas", attack, 1, 2).tolist() == [[True, True, False, False, False]] * 2
+
+
+@pytest.mark.parametrize("seed", [4, 12, 22, 37])
+def test_small_honest_sources_do_not_give_a_mild_fault_the_majority(quarters, seed):
+    assert Rule().kept(blindly_attacked("compas", "misaligned join", 30, seed))[2:].all()
 
 
 @pytest.mark.parametrize(("ratio", "fairness_slack"), [(1, 2), (30, 4)])

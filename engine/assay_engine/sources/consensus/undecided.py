@@ -9,6 +9,9 @@ from assay_engine.sources.features.sample import ROUNDING, Mask, Sample
 # Odds of 20 to 1, squared because the blocks are correlated. Higher leaves more audits undecided; lower
 # lets a small source tip the vote against honest ones (sources_ablation).
 SURE_LOG_ODDS = 6
+# The same for the fewest, least sure sources that could reverse the majority. Chosen as the least sure, they
+# would leave many more audits undecided at the higher odds (sources_trust blind).
+JOINING_LOG_ODDS = SURE_LOG_ODDS / 2
 TIED = "as many sources are on one side as on the other"
 TIPPED = "sources with too few rows to take a side would decide which is the majority"
 OVERLAPPING = "which is the majority depends on whether sources that overlap count as one"
@@ -29,7 +32,10 @@ def why_undecided(sample: Sample, opposed: Mask, small: Mask) -> str | None:
 
 
 def depends_on_unsure_sources(sample: Sample, evidence: Evidence, rejected: Mask) -> bool:
-    """Whether the majority needs sources whose rows, even taken together, fit the rejected ones as well."""
+    """Whether the majority needs sources whose rows, even taken together, fit the rejected ones as well.
+
+    They may leave it a tie by abstaining, or give the rejected sources the majority by joining them.
+    """
     # A backdoor is not symmetric: the sources that have the trigger are the bad ones.
     if all(
         source in evidence.findings and evidence.findings[source].is_backdoor
@@ -37,6 +43,13 @@ def depends_on_unsure_sources(sample: Sample, evidence: Evidence, rejected: Mask
     ):
         return False
     support = -cluster_log_odds(sample, evidence, rejected)
+    # A mild fault in a large source shifts the pool, and only large honest sources differ significantly. The
+    # small honest ones are then kept for lack of rows, not because they agree with it.
+    weakest = np.flatnonzero(~rejected)[np.argsort(support[~rejected], kind="stable")]
+    needed = sample.votes.sum() / 2 - sample.votes[rejected].sum() + ROUNDING
+    joining = weakest[: np.searchsorted(np.cumsum(sample.votes[weakest]), needed) + 1]
+    if support[joining].sum() < JOINING_LOG_ODDS:
+        return True
     unsure = ~rejected & (support < SURE_LOG_ODDS)
     lead = np.where(rejected, -sample.votes, sample.votes)[~unsure].sum()
     return bool(unsure.any() and lead <= ROUNDING and support[unsure].sum() < SURE_LOG_ODDS)

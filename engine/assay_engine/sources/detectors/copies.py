@@ -1,14 +1,11 @@
 """Sources that share more rows than chance explains. They are taken for one supplier, with one vote."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from assay_engine.sources.features.columns import Feature, Numbers
+from assay_engine.sources.detectors.row_keys import candidate_keys
 from assay_engine.sources.features.sample import Ints, Mask, bounds_of, distinct_values
 
 # A row that occurs more often is no evidence of copying. Higher costs time (sources_speed scale).
@@ -19,7 +16,6 @@ LEAST_SHARED, LEAST_SHARE = 5, 0.2
 SIGMAS, PAIR_SIGMAS = 5, 4
 # Two samples with this many distinct rows never hold each equally often by chance.
 LEAST_DISTINCT = 32
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class Copy:
     shared: int
     """Distinct rows that both hold, not counting common ones."""
     expected: float | None
-    """What chance would give. None where the two hold exactly the same rows."""
+    """What chance would give. None where the two hold the same rows."""
 
 
 @dataclass(frozen=True)
@@ -41,21 +37,22 @@ class Copies:
     """Of the links, those whose first source has no rare row that the second lacks."""
 
 
-def column_keys(features: Sequence[Feature], groups: Ints) -> Ints:
-    """A 64-bit hash of each row. The label is left out: a copy with its labels changed is still a copy."""
-    keys = groups.astype(np.uint64)
-    for feature in features:
-        values = feature.values if isinstance(feature, Numbers) else feature.codes
-        keys = (keys ^ np.nan_to_num(values + 0.0, nan=np.inf).astype(np.float64).view(np.uint64)) * _MIXER
-        keys ^= keys >> np.uint64(29)
-    return keys
+def find_copies(hashes: Ints, sizes: Ints) -> Copies:
+    """From the (parts, rows) hashes: the sources that are copies in all columns, or in most of them."""
+    links, contained = np.zeros((2, len(sizes), len(sizes)), bool)
+    closest: dict[int, Copy] = {}
+    for keys in candidate_keys(hashes, sizes):
+        found = _copies_by(keys, sizes)
+        if found.links is not None and found.contained is not None:
+            links, contained = links | found.links, contained | found.contained
+            for source, copy in found.closest.items():
+                closest[source] = max(
+                    closest.get(source, copy), copy, key=lambda c: (c.expected is None, c.shared)
+                )
+    return Copies(links, closest, contained) if closest else Copies(None, closest, None)
 
 
-def array_keys(x: NDArray[Any], order: Ints) -> Ints:
-    return np.fromiter((hash(x[row].tobytes()) for row in order), np.int64, len(order))
-
-
-def find_copies(keys: Ints, sizes: Ints) -> Copies:
+def _copies_by(keys: Ints, sizes: Ints) -> Copies:
     """The pairs of sources that hold the same rows, or share rare rows far beyond chance.
 
     Dealt at random, a row that occurs c times is in both i and j with probability

@@ -77,13 +77,15 @@ def encode_columns(features: Sequence[Feature | Word], rows: int) -> Encoded:
     return Encoded(values, *conditions, width if width > target else None)
 
 
-def encode_arrays(x: NDArray[Any], order: Ints) -> Encoded:
-    """The leading principal components of the examples x[order], each then treated as a column."""
-    flat, rows = x.reshape(len(x), -1), len(order)
-    width, target = flat.shape[1], workable_width(rows, ARRAY_WIDTH)
+def encode_arrays(flat: NDArray[Any], order: Ints, used: Ints) -> Encoded:
+    """The leading principal components of flat[order] at the `used` positions, each treated as a column."""
+    rows, width = len(order), len(used)
+    target, positions = workable_width(rows, ARRAY_WIDTH), slice(None) if width == flat.shape[1] else used
     if width <= target:
-        return encode_columns([Numbers(f"x[{k}]", flat[order, k]) for k in range(width)], rows)
-    reduced = components(lambda chosen: flat[order[chosen]].astype(np.float32), rows, width, target)
+        return encode_columns([Numbers(f"x[{k}]", flat[order, k]) for k in used], rows)
+    reduced = components(
+        lambda chosen: flat[order[chosen]][:, positions].astype(np.float32), rows, width, target
+    )
     named = [Numbers(f"principal component {k + 1} of x", column) for k, column in enumerate(reduced.T)]
     encoded = encode_columns(named, rows)
     return Encoded(encoded.features, encoded.conditions, encoded.wording, width)

@@ -11,16 +11,19 @@ from assay_engine.data.names import listing, quoted
 from assay_engine.data.table.categories import Categories, without_placeholders
 from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError, check_limit
-from assay_engine.sources.detectors.copies import Copy, array_keys, column_keys, find_copies
+from assay_engine.sources.detectors.copies import Copy, find_copies
+from assay_engine.sources.detectors.row_keys import array_hashes, column_hashes
 from assay_engine.sources.features.columns import (
     Feature,
+    Numbers,
     beside_examples,
     choose_features,
     differs_in_most_rows,
 )
 from assay_engine.sources.features.encoding import Encoded, encode_arrays, encode_columns
+from assay_engine.sources.features.indicators import telling_values
 from assay_engine.sources.features.restated import Finder, Restating
-from assay_engine.sources.features.sample import LEAST_SOURCES, Ints, Sample, bounds_of, map_columns
+from assay_engine.sources.features.sample import LEAST_SOURCES, Ints, Sample, bounds_of, without_copies
 from assay_engine.sources.features.words import Word, is_free_text, words_of
 
 # A column with more values than this, most of them in a row or two, measures something.
@@ -115,25 +118,32 @@ def prepare(
     if protected is not None:
         groups = protected.codes[order] % np.int32(len(protected.labels) + 1)
     labels, source = label.codes[order], bundle.source[order]
-    restating: list[Restating] = []
+    parts: list[Feature | Word]
     if bundle.x is None:
         features, left_out = choose_features(table, roles, order, source, free_text=True)
         # By name, so that the order of the columns decides no tie and no random projection.
-        parts = [part for each in sorted(features, key=lambda f: f.column) for part in _parts(each, labels)]
-        if not with_restating:
-            restating = [*filter(None, map_columns(Finder(labels, source).restating, parts, len(order)))]
-        aside = {id(each.feature) for each in restating}
-        parts = [part for part in parts if id(part) not in aside]
-        used = {part.column for part in parts}
-        reasons = {each.column: _NO_WORDS for each in features if each.column not in used}
-        reasons |= {each.feature.column: each.reason for each in reversed(restating)}
-        left_out += [LeftOutColumn(name=name, reason=reason) for name, reason in reasons.items()]
-        features = [each for each in features if each.column in used]
-        encoded, keys = encode_columns(parts, len(order)), column_keys(features, groups)
+        by_name = sorted(features, key=lambda each: each.column)
+        parts = [part for each in by_name for part in _parts(each, labels)]
+        copies = find_copies(column_hashes(by_name, groups), sizes)
     else:
-        features, left_out = [], beside_examples(table, roles)
-        encoded, keys = encode_arrays(bundle.x, order), array_keys(bundle.x, order)
-    copies = find_copies(keys, sizes)
+        features, by_name, left_out = [], [], beside_examples(table, roles)
+        flat = bundle.x.reshape(len(bundle.x), -1)
+        positions = telling_values(flat, order, labels)
+        parts = [Numbers(f"x[{k}]", flat[order, k]) for k in positions]
+        copies = find_copies(array_hashes(flat, order), sizes)
+    copied = np.repeat(~without_copies(np.ones(len(sizes), bool), copies.links, sizes), sizes)
+    restating = [] if with_restating else Finder(labels, source, copied).all_restating(by_name, parts)
+    aside = {id(each.feature) for each in restating}
+    used = {part.column for part in parts if id(part) not in aside}
+    reasons = {each.column: _NO_WORDS for each in features if each.column not in used}
+    reasons |= {each.feature.column: each.reason for each in reversed(restating)}
+    left_out += [LeftOutColumn(name=name, reason=reason) for name, reason in reasons.items()]
+    features = [each for each in features if each.column in used]
+    if bundle.x is None:
+        encoded = encode_columns([part for part in parts if id(part) not in aside], len(order))
+    else:
+        unused = positions[[id(part) in aside for part in parts]]
+        encoded = encode_arrays(flat, order, np.delete(np.arange(flat.shape[1]), unused))
     sample = Sample(
         encoded.features, encoded.conditions, labels, groups, bounds_of(sizes), copies.links, copies.contained
     )

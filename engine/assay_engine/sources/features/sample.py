@@ -50,10 +50,7 @@ class Sample:
         So k copies have one vote between them, and a source that copies honest ones loses all that they do:
         an honest majority stays one.
         """
-        if self.copies is None:
-            return np.ones(self.sources)
-        links = self.copies.sum(1)
-        return np.asarray(1 - np.sum(self.copies / (1 + np.maximum(links[:, None], links)), axis=1))
+        return _votes(self.copies, self.sources)
 
     @cached_property
     def sizes(self) -> Ints:
@@ -74,14 +71,7 @@ class Sample:
         return chain.from_iterable(on_all_cores(lambda batch: list(map(work, batch.tolist())), batches))
 
     def without_copies(self, sources: Mask) -> Mask:
-        """These sources but for copies, whose rows would count twice. One that copies many goes first."""
-        if self.copies is None:
-            return sources
-        chosen = sources.copy()
-        for source in np.lexsort((-self.sizes, -self.votes)):
-            if chosen[source]:
-                chosen &= ~self.copies[source]
-        return chosen
+        return without_copies(sources, self.copies, self.sizes)
 
     def originals(self, sources: Mask) -> int:
         """How many of these sources are left without those that only repeat the rows of another."""
@@ -100,6 +90,24 @@ class Sample:
         return Sample(
             self.features[rows], self.conditions[rows], self.labels[rows], self.groups[rows], bounds, *links
         )
+
+
+def _votes(copies: Mask | None, sources: int) -> Floats:
+    if copies is None:
+        return np.ones(sources)
+    links = copies.sum(1)
+    return np.asarray(1 - np.sum(copies / (1 + np.maximum(links[:, None], links)), axis=1))
+
+
+def without_copies(sources: Mask, copies: Mask | None, sizes: Ints) -> Mask:
+    """These sources but for copies, whose rows would count twice. One that copies many goes first."""
+    if copies is None:
+        return sources
+    chosen = sources.copy()
+    for source in np.lexsort((-sizes, -_votes(copies, len(sizes)))):
+        if chosen[source]:
+            chosen &= ~copies[source]
+    return chosen
 
 
 def map_columns(work: Callable[[ItemT], ResultT], columns: Iterable[ItemT], rows: int) -> Iterator[ResultT]:

@@ -1,11 +1,9 @@
 """Label leakage: inputs from which a model reads the label instead of predicting it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from assay_engine.data.names import listing
-from assay_engine.sources.features.columns import Feature, Numbers
+from assay_engine.sources.features.columns import Feature
 from assay_engine.sources.features.restated import Finder
 from assay_engine.sources.features.sample import Ints
 
@@ -18,17 +16,8 @@ def restates_label(feature: Feature, labels: Ints, source: Ints) -> bool:
 
     A measurement that nearly determines the label is kept: it may be the label's cause.
     """
-    filled = ~np.isnan(feature.values) if isinstance(feature, Numbers) else feature.codes >= 0
-    for rows in [slice(None)] if filled.all() else [slice(None), filled]:
-        part = (
-            replace(feature, values=feature.values[rows])
-            if isinstance(feature, Numbers)
-            else replace(feature, codes=feature.codes[rows])
-        )
-        restating = Finder(labels[rows], source[rows]).restating(part)
-        if restating is not None and not restating.is_measurement:
-            return True
-    return False
+    restating = Finder(labels, source).restating(feature)
+    return restating is not None and not restating.is_measurement
 
 
 def leakage_doubt(decisions: Ints, labels: Ints, columns: list[str]) -> str | None:
