@@ -28,7 +28,7 @@ ROOT_RATES, RATES = falling(0.4, 0.03, 14), falling(0.25, 0.18, 4)
 AGAIN_RATES = falling(0.2, 0.03, 10)
 """For a domain that comes back without a split."""
 
-DISTANT, BETWEEN, WORTHWHILE = 4, 3, 0.8
+DISTANT, BETWEEN, WORTHWHILE = 4, 3, 0.9
 """Tightening costs as much as a hundred domains. It is for one whose bound is short by this many times its
 largest loss, at most once in so many splits, and is repeated while it leaves under this share of the gap."""
 

@@ -17,7 +17,7 @@ from assay_engine.verification.branching.goals import Goals
 # `benchmarks.branching` set these.
 PROBES = 96
 """Interval ends a domain: more save splits, and cost a column each."""
-RATES = falling(0.25, 0.14, 6)
+RATES = falling(0.25, 0.14, 4)
 FIRST_WEIGHT = 8
 """At first, crossing the neuron's interval is worth this many times what the goal's bound is short by."""
 
