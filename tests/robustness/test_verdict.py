@@ -111,7 +111,7 @@ def test_an_unbounded_decision_is_attacked_by_its_label(monkeypatch, norm):
     class Banded:
         def __init__(self, runner):
             self.runner, self.signature, self.head = runner, runner.signature, runner.head
-            self.decision = runner.decision
+            self.decision, self.masked = runner.decision, runner.masked
 
         def __call__(self, x):
             return ((x[:, 0] > 0) & (x[:, 0] < 3)).astype(np.int64), self.runner(x)[1]

@@ -14,10 +14,10 @@ from assay_engine.models.loading import Model
 from assay_engine.models.network import layers
 from assay_engine.models.network.graph import Network, Node
 from assay_engine.robustness.precision.error_growth import (
-    absolute_node,
     relative_errors,
     slopes,
     unfolded_network,
+    unsigned_node,
 )
 
 # The root mean square over this many directions is below half of its expected value once in 1,000 times.
@@ -63,7 +63,7 @@ def _errors(network: Network, precision: str, x: Tensor, steps: Tensor) -> Tenso
         value = value.reshape(len(x), 2, _DIRECTIONS, *node.shape)
         rounding, summation = relative_errors(node, precision)
         if rounding:
-            terms = absolute_node(node).forward(*map(_size, inputs)) if summation else _size(value)
+            terms = unsigned_node(node).forward(*map(_size, inputs)) if summation else _size(value)
             value[:, 1] += (rounding * terms + summation * _size(value))[:, None] * draws(node.shape).sign()
         values.append(value)
     return values[-1][:, 1].square().mean(1).sqrt().flatten(1)

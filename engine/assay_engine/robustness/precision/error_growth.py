@@ -69,22 +69,33 @@ def hidden_error(model: Model, x: Tensor) -> float:
             variance[1] = variance[0].where(flat, variance[1])
         if error := sum(relative_errors(node, model.precision)):
             terms = squared.forward(*(squares[source] for source in node.inputs))
-            variance[:1] += error**2 * (terms + squares[position]) + smallest**2
+            own = squares[position].masked_fill(_cut_by_relu(network, position, values[position]), 0)
+            variance[:1] += error**2 * (terms + own) + smallest**2
         variances.append(variance)
     return float(variances[-1][1].nan_to_num(math.inf, math.inf).max().sqrt())
+
+
+def _cut_by_relu(network: Network, position: int, values: Tensor) -> Tensor:
+    """Which of a node's values are negative at every example, and read only by ReLUs.
+
+    Such a value counts only once it has risen to 0, and `growth_bound` covers the rounding of that change. So
+    its size at the data adds no error, though it be a bias of −1e9 that stands for "no limit".
+    """
+    readers = [network.nodes[reader].layer.name for reader in network.consumers[position]]
+    return (values < 0).all(0, keepdim=True) & (set(readers) == {"relu"})
 
 
 def unfolded_network(model: Model) -> Network:
     return Network(model.network.unfolded or model.network.nodes)
 
 
-def _absolute(node: Node) -> Node:
+def unsigned_node(node: Node) -> Node:
     """With |W| for its weights or its steepest slope for its activation, and no bias."""
     return absolute_node(node)[0]
 
 
 def _interval_change(network: Network, reach: Tensor) -> Tensor:
-    absolute = (network.nodes[0], *(_absolute(node) for node in network.nodes[1:]))
+    absolute = (network.nodes[0], *(unsigned_node(node) for node in network.nodes[1:]))
     return Network(absolute)(reach[None])[0]
 
 
@@ -107,7 +118,7 @@ def relative_errors(node: Node, precision: str) -> tuple[float, float]:
 
 def _squared(node: Node) -> Node:
     """Maps the variances of independent errors in the node's inputs to an upper bound on its output's."""
-    absolute = _absolute(node)
+    absolute = unsigned_node(node)
     match absolute.layer:
         case layers.Dense() | layers.Conv() as layer:
             return replace(absolute, layer=replace(layer, weight=layer.weight.square()))
