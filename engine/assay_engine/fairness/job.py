@@ -86,7 +86,9 @@ def audit_table(
     groupings, grouping_notes = read_groupings(table, options, context.limits)
     singles = groupings[: len(options.protected)]
     protected = [grouping.columns[0] for grouping in singles]
-    run, model_notes = _run_model(model, table, protected, options, context) if model else (None, [])
+    run, model_notes = (
+        _run_model(model, table, protected, options, context, standalone=standalone) if model else (None, [])
+    )
     refuse_label_as_input(table, options, run.model.columns if run else [])
     outcomes = read_outcomes(table, options, context.limits, run.output if run else None)
     earlier = open_baseline(baseline, outcomes, singles, options) if baseline else None
@@ -160,17 +162,26 @@ def audit_table(
 
 
 def _run_model(
-    file: InputFile, table: Table, protected: Sequence[str], options: FairnessOptions, context: Context
+    file: InputFile,
+    table: Table,
+    protected: Sequence[str],
+    options: FairnessOptions,
+    context: Context,
+    *,
+    standalone: bool,
 ) -> tuple[ModelRun, list[str]]:
     from assay_engine.fairness.inputs.model import load_table_model
-    from assay_engine.fairness.inputs.model_inputs import read_values
+    from assay_engine.fairness.inputs.model_inputs import check_units, read_values
 
     model = load_table_model(file, table, options, context.limits)
     values, notes = read_values(model.proto, model.inputs, table, protected, show_rows=options.show_rows)
+    # Training has compared its two tables already, with more evidence than the file records.
+    if standalone:
+        check_units(model.proto, model.inputs, table)
     if len(model.inputs) == 1 and not options.features:
         notes.append(f"The model was given the columns {listing(model.columns)}, in this order.")
     output = model.predict(values, lambda share: context.progress(0.1 + 0.4 * share, "Running the model"))
-    return ModelRun(file, model, values, output), notes
+    return ModelRun(file, model, values, output), [*notes, *model.notes]
 
 
 def _column_findings(

@@ -5,14 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from assay_engine.data.formats.values import concatenate
 from assay_engine.data.names import name_key
-from assay_engine.data.table.arrow import is_number_type
 from assay_engine.data.table.numbers import Notation, parse_numbers
 from assay_engine.data.table.table import Part, Table
-from assay_engine.data.table.units import CURRENCY
 from assay_engine.errors import InputError
 
 
@@ -25,16 +22,6 @@ def check_same_notation(train: Table, test: Table, columns: Iterable[str]) -> No
             pooled = _pooled(train, test, name)
             pooled.numbers(name)  # Raises if the units clash.
             _check_decimal_marks(pooled, name, train, test)
-
-
-def unit_of(table: Table, name: str) -> str:
-    """A number column's currency sign, `%` if its percentages are read as fractions, or else nothing."""
-    if is_number_type(table.columns[name].type):
-        return ""
-    pattern = CURRENCY if table.notation.percent == "number" else f"%|{CURRENCY}"
-    texts = pc.utf8_normalize(table.columns[name].cast(pa.string()), "NFKC")
-    signs = pc.struct_field(pc.extract_regex(texts, f"(?P<unit>{pattern})").drop_null(), "unit")
-    return str(signs[0].as_py()) if len(signs) else ""
 
 
 def _parts(table: Table) -> tuple[Part, ...]:

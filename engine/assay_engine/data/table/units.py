@@ -5,12 +5,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from assay_engine.data.table.arrow import encode
+from assay_engine.data.table.arrow import encode, is_number_type
 
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|KRW|RUB|TRY|SGD|HKD"
 CURRENCY = rf"[A-Z]{{0,2}}\$|[£¥€₹₩₽₺₪₫₱₦₴฿]|{_CODES}|kr\.?|zł|Kč"
 """Letter codes are listed, so that an identifier such as `SKU 12` stays text."""
 _SYNONYMS = {"US$": "$", "USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "BRL": "R$", "kr.": "kr"}
+
+
+def unit_of(column: pa.ChunkedArray, percent: str | None) -> str:
+    """A number column's currency sign, `%` if its percentages are read as fractions, or else nothing."""
+    if is_number_type(column.type):
+        return ""
+    pattern = CURRENCY if percent == "number" else f"%|{CURRENCY}"
+    texts = pc.utf8_normalize(column.cast(pa.string()), "NFKC")
+    signs = pc.struct_field(pc.extract_regex(texts, f"(?P<unit>{pattern})").drop_null(), "unit")
+    return usual_sign(signs[0].as_py()) if len(signs) else ""
+
+
+def usual_sign(sign: str) -> str:
+    return _SYNONYMS.get(sign, sign)
 
 
 def find_unit_clash(
@@ -19,7 +33,7 @@ def find_unit_clash(
     """The first row whose unit cannot be compared with the rest of its column, and the reason."""
     found = pc.extract_regex(pc.utf8_normalize(texts, "NFKC"), f"(?P<unit>%|{CURRENCY})")
     signs, indices = encode(pc.struct_field(found, "unit"))
-    units = [_SYNONYMS.get(sign, sign) for sign in signs.to_pylist()]
+    units = list(map(usual_sign, signs.to_pylist()))
     if len(set(units)) > 1:
         others = np.array([*(unit != units[0] for unit in units), False])[indices]
         return int(others.argmax()), f"but other rows are in {units[0]}. Convert the column to one unit."

@@ -3,16 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
 
 from assay.schemas.fairness import LEAST_SHOWN, FairnessOptions
 from assay_engine.data.names import listing, name_key, quoted
 from assay_engine.data.table.table import Table
+from assay_engine.data.table.units import CURRENCY, unit_of, usual_sign
 from assay_engine.errors import InputError
 from assay_engine.fairness.inputs.features import counts_rows, other_columns
 from assay_engine.fairness.inputs.model_text import find_vocabularies, read_texts
@@ -120,6 +123,39 @@ def read_values(
             if unseen:
                 notes.append(_unseen_note(column, unseen, values[column], show_rows=show_rows))
     return values, notes
+
+
+def check_units(model: onnx.ModelProto, inputs: Sequence[Input], table: Table) -> None:
+    """Asks where a column is written in other units than a model from `assay train fair` recorded."""
+    recorded, percent = _recorded_units(model), table.notation.percent
+    for each in inputs:
+        if each.name not in recorded:
+            continue
+        column = each.columns[0]
+        trained, given = usual_sign(recorded[each.name]), unit_of(table.columns[column], percent)
+        start = f"The model was trained on {quoted(column)}"
+        if trained and given and trained != given:
+            raise InputError(f"{start} in {trained}, but the table has it in {given}. Convert the column.")
+        if trained == "%" and (percent == "number" or not (given or percent)):
+            raise InputError(
+                f"{start} with 12% as 0.12, which may not be this table's scale. Write the column with "
+                "percent signs or as fractions, and give --percent fraction."
+            )
+        if given == "%" and not (trained or percent):
+            raise InputError(
+                f"{start} without percent signs, but the table has them. Give --percent fraction if 12% was "
+                "0.12 in training, or --percent number if it was 12."
+            )
+
+
+def _recorded_units(model: onnx.ModelProto) -> dict[str, str]:
+    """By the name of the input. Another tool's metadata may use the key for something else."""
+    for entry in model.metadata_props:
+        if entry.key == "units":
+            with suppress(ValidationError):
+                units = TypeAdapter(dict[str, str]).validate_json(entry.value)
+                return {name: unit for name, unit in units.items() if re.fullmatch(f"|%|{CURRENCY}", unit)}
+    return {}
 
 
 def _unseen_note(column: str, unseen: list[str], texts: NDArray[Any], *, show_rows: bool) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from assay.schemas.fair_training import FairOptions, FairStep
 from assay.schemas.sources import LeftOutColumn
 from assay_engine.data.table.table import Table
+from assay_engine.data.table.units import unit_of
 from assay_engine.errors import InputError
 from assay_engine.sources.features.columns import beside_examples, choose_features
 from assay_engine.sources.features.sample import Ints
@@ -25,7 +26,6 @@ from assay_engine.training.fair.terms import (
     group_term,
     linear_term,
 )
-from assay_engine.training.notation import unit_of
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,10 @@ def train(
             fair[-1 - by_group.width : -2, target.positive] -= learners.group_thresholds(
                 task, solver.logits(plain)
             )
-    units = {term.column: unit_of(table, term.column) for term in terms if isinstance(term, PiecewiseLinear)}
+    units = {
+        term.column: unit_of(table.columns[term.column], table.notation.percent)
+        for term in terms
+        if isinstance(term, PiecewiseLinear)
+    }
     model = Model(terms, fair, target.classes, table.rows, units)
     return Trained(model, replace(model, coefficients=plain), curve, solver.stopped_early, left_out)
