@@ -224,6 +224,17 @@ def test_the_sample_has_the_columns_of_the_model_in_its_order(people):
     assert list(sample_for(model, frame.assign(label=labels), {"label": "label"})) == ["net income", "age"]
 
 
+@pytest.mark.parametrize(("column", "label"), [("Target", None), ("y", None), ("Is_Paid", "is paid")])
+def test_the_sample_finds_the_label_column_as_the_job_does(people, column, label):
+    frame, labels = people
+    frame = frame[["net income", "age"]]
+    model = LogisticRegression().fit(frame.to_numpy(), labels)
+    options = {"label": label, "mean": [], "std": []}
+    assert (sample_for(model, frame.assign(**{column: labels}), options) == frame.to_numpy()[:128]).all()
+    with pytest.raises(InputError, match="Pass label="):
+        sample_for(model, frame.assign(y=labels, target=labels), options)
+
+
 class Ending(nn.Module):
     def __init__(self, function):
         super().__init__()

@@ -1,6 +1,7 @@
 """A batch on which to convert and check a live model, taken from the data that it will be judged on."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from assay._convert import is_module
 from assay._data import arrays_of, flat_frame, is_frame
 from assay.errors import InputError
+from assay.schemas.robustness import LABEL_NAMES
 
 SAMPLE_ROWS = 128
 HINT = "Pass example=, a batch as the model takes it."
@@ -47,9 +49,7 @@ def sample_for(model: Any, data: Any, options: Mapping[str, Any]) -> Any:
 def _first_rows(model: Any, data: Any, label: str | None) -> Any:
     if is_frame(data):
         table = flat_frame(data.head(SAMPLE_ROWS))
-        if label not in table.columns:
-            raise InputError(f"Pass label=, the column of classes: one of {list(table.columns)!r:.300}.")
-        features = table.drop(columns=[label])
+        features = table.drop(columns=[_label_column(list(table.columns), label)])
         if not hasattr(model, "feature_names_in_"):
             return features.to_numpy()
         if missing := [name for name in model.feature_names_in_ if name not in features.columns]:
@@ -64,6 +64,20 @@ def _first_rows(model: Any, data: Any, label: str | None) -> Any:
         except Exception as error:
             raise InputError(f"Cannot read an array x from {data}: {error}") from error
     raise InputError(f"A live model is converted on a sample of arrays, a DataFrame or an .npz. {HINT}")
+
+
+def _label_column(columns: list[Any], label: str | None) -> Any:
+    """As the job finds it, whatever its case and spacing."""
+
+    def key(name: Any) -> str:
+        return re.sub(r"[\s_-]+", " ", str(name).strip().casefold())
+
+    if label in columns:
+        return label
+    wanted = LABEL_NAMES if label is None else (key(label),)
+    if len(found := [name for name in columns if key(name) in wanted]) != 1:
+        raise InputError(f"Pass label=, the column of classes: one of {columns!r:.300}.")
+    return found[0]
 
 
 def _layouts(rows: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -1,5 +1,6 @@
 """How much of a classifier's accuracy survives small changes to its input."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -13,6 +14,8 @@ Status = Literal["certified", "unknown", "broken", "misclassified"]
 Stopped = Literal["finished", "gate_settled", "dried_up", "allowance", "budget"]
 DEFAULT_L2_EPS = (36 / 255, 72 / 255, 108 / 255, 1.0)
 DEFAULT_BUDGET = 300.0
+LABEL_NAMES = ("label", "labels", "y", "class", "target")
+"""Without --label, a table's labels are in its one column with such a name."""
 
 
 def _quotient(value: Any) -> Any:
@@ -33,6 +36,15 @@ def _ends(value: Any) -> Any:
     return tuple(end.strip() or None for end in value.split(":"))
 
 
+def _from_to(value: Any) -> Any:
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return f"{value[0]}:{value[1]}"
+    if isinstance(value, str) and ":" not in value.strip()[1:-1]:
+        raise ValueError("write FROM:TO, such as cat:dog or 3:5")
+    return value
+
+
+FromTo = Annotated[str, Field(max_length=2001), BeforeValidator(_from_to)]
 Eps = Annotated[float, Field(ge=0, le=1e12), BeforeValidator(_quotient)]
 Range = Annotated[tuple[float | None, float | None], BeforeValidator(_ends)]
 
@@ -78,6 +90,11 @@ class RobustnessOptions(ModelOptions, ExampleOptions):
     """The order in which the model takes a colour image, where its input's shape leaves that open."""
     show_rows: bool = False
     """Let the report show counterexamples that are a table's rows, and so one person's values."""
+    target: list[FromTo] = Field([], max_length=1000)
+    """FROM:TO, as class names or numbers. Only FROM's examples count, and one is broken when TO's score
+    reaches FROM's."""
+    export_vnnlib: list[Annotated[int, Field(ge=0)]] = Field([], max_length=100)
+    """Save this example, by its index in examples.csv, as a VNN-LIB property at each eps. It needs linf."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -135,6 +152,9 @@ class CurvePoint(Counts):
     were not attacked, so it is not the share that withstood the attack."""
     proved_by: dict[str, int]
     """How many of the certified each method proved."""
+    broken_8bit: int | None = None
+    """The part of `broken` with a confirmed counterexample of whole pixel values, which survives being saved
+    as an 8-bit image. Null if the data is not uint8, or if that search was not run to its end."""
 
 
 class ClassResult(Record):
@@ -185,8 +205,21 @@ class Branching(Record):
     """Seconds; null where more time is unlikely to help."""
 
 
+class Target(Record):
+    from_class: str
+    to_class: str
+
+
+def format_targets(targets: Sequence[Target], most: int = 3) -> str:
+    named = ", ".join(f"{target.from_class} → {target.to_class}" for target in targets[:most])
+    return f"{named} and {len(targets) - most:,} more" if len(targets) > most else named
+
+
 class RobustnessResult(Record):
     norm: Norm
+    targets: list[Target] = Field([])
+    """The only confusions that count, if any were named. The examples are then those of their first classes,
+    and one is correct, in every count and accuracy here, while its class scores above all its targets."""
     examples: int
     correct: int
     accuracy: Interval

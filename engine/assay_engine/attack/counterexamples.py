@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from assay_engine.attack.ball import length
-from assay_engine.attack.prediction import Predict, in_threads
+from assay_engine.attack.prediction import Predict, for_labels, in_threads
 from assay_engine.attack.region import Region
 
 # Past this many bytes, counterexamples are still confirmed and counted, but not kept.
@@ -44,7 +44,7 @@ class Counterexamples:
             narrow = length(x - rounded, self.region.norm) < self.float32_within
             point[narrow] = self._moved(rounded[narrow], delta[narrow].float()).double()
         distance, point = length(point.double() - x, self.region.norm).cpu(), point.cpu()
-        predicted = self.predict(point)
+        predicted = for_labels(self.predict(point), self.y[index])
         confirmed = (predicted != self.y[index]) & (predicted >= 0) & (distance < self.distance[index])
         index = index[confirmed]
         self.distance[index], self.predicted[index] = distance[confirmed], predicted[confirmed]

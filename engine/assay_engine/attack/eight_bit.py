@@ -11,6 +11,7 @@ from torch import Tensor
 from assay_engine.attack.ball import Ball, length
 from assay_engine.attack.batching import take
 from assay_engine.attack.counterexamples import KEPT_BYTES, Counterexamples
+from assay_engine.attack.prediction import for_labels
 from assay_engine.attack.search import Search, SearchBatch
 
 LEVELS = 255
@@ -99,7 +100,7 @@ class EightBit:
             return
         index, distance, images = index[changed], distance[changed], moved.byte().cpu()[changed]
         points = images / LEVELS
-        predicted = found.predict(points)
+        predicted = for_labels(found.predict(points), found.y[index])
         rows = ((predicted != found.y[index]) & (predicted >= 0)).nonzero()[:, 0]
         index, distance = index[rows], distance[rows]
         self.distance[index], self.predicted[index] = distance, predicted[rows]

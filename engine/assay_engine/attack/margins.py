@@ -64,18 +64,25 @@ class Margins:
             network, widened, smoothed, smoothing, device, dtype, batching, batch, convolves, recordings
         )
 
-    def _logits(self, network: Network, x: Tensor) -> Tensor:
+    def _logits(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
+        """As they compete with the label `y`: that of a class which is no rival is −∞."""
         missing = max(_next_size(len(x)), min(self.batch // 12, 16)) - len(x) if self.padded else 0
         logits = network(F.pad(x, (0, 0, 0, missing)))[: len(x)] if missing else network(x)
         logits = logits.flatten(1)
+        if network.leeway is not None:
+            own = y[:, None]
+            # Under a final ReLU, a tie at 0 counts whichever class comes first.
+            rivals = (logits.relu() if network.final_relu else logits) - network.leeway[y]
+            return rivals.scatter(1, own, logits.gather(1, own))
         if network.final_relu:
             # Logits below 0 tie there, and the first class wins a tie.
             return torch.cat([logits[:, :1].relu(), logits[:, 1:]], dim=1)
         return logits
 
     def gaps(self, x: Tensor, y: Tensor) -> Tensor:
-        """z_y − z_k as (rows, classes), with infinity at y. The margin is its least entry."""
-        return _gaps(joined([self._logits(self.network, part) for part in x.split(self.batch)]), y)
+        """z_y − z_k as (rows, classes), infinite where k is y or no rival. The margin is the least."""
+        parts = zip(x.split(self.batch), y.split(self.batch), strict=True)
+        return _gaps(joined([self._logits(self.network, *part) for part in parts]), y)
 
     def gaps_and_slopes(
         self, x: Tensor, y: Tensor, rivals: Tensor, gradient: Gradient
@@ -91,7 +98,7 @@ class Margins:
             rows = slice(start, start + self.batch)
             with torch.enable_grad():
                 point = x[rows].requires_grad_()
-                logits = self._logits(network, point)
+                logits = self._logits(network, point, y[rows])
             gaps.append(_gaps(logits.detach(), y[rows]))
             weights = _weights(gaps[-1], y[rows], rivals[rows])
             for place in range(width):
@@ -127,4 +134,4 @@ def _weights(gaps: Tensor, y: Tensor, rivals: Tensor) -> Tensor:
 
 def _gaps(logits: Tensor, y: Tensor) -> Tensor:
     own = y[:, None]
-    return (logits.gather(1, own) - logits).nan_to_num_(torch.inf).scatter_(1, own, torch.inf)
+    return (logits.gather(1, own) - logits).nan_to_num_(torch.inf, torch.inf).scatter_(1, own, torch.inf)

@@ -8,12 +8,20 @@ import torch
 from torch import Tensor
 
 Predict = Callable[[Tensor], Tensor]
-"""The class that the uploaded file gives each flat input on the CPU, or -1 for none. It is thread-safe."""
+"""The class that the uploaded file gives each flat input on the CPU, or -1 for none. It is thread-safe.
+
+Where the answer depends on the example's label, it is (inputs, classes), with a column for each label.
+"""
 
 # onnxruntime releases the interpreter lock, but more threads than this mostly wait for it.
 MOST_THREADS = 4
 # Fewer rows do not repay starting a thread.
 ROWS_PER_THREAD = 48
+
+
+def for_labels(predicted: Tensor, y: Tensor) -> Tensor:
+    """Of what a `Predict` gave, each input's class given its label."""
+    return predicted if predicted.dim() == 1 else predicted.gather(1, y[:, None])[:, 0]
 
 
 def in_threads(predict: Predict) -> Predict:

@@ -281,12 +281,14 @@ class Attack:
             result = search.descend(batch, start, stage.steps, stage.first_step, smoothed=stage.smoothed)
         else:
             others = least.nan_to_num().scatter(1, self.found.y[index, None], math.inf)
-            gaps, rivals = others.topk(min(stage.rivals, others.shape[1] - 1), largest=False)
+            count = int(self.clean[index].isfinite().sum(1).max().clamp(min=1))
+            gaps, rivals = others.topk(min(stage.rivals, count), largest=False)
             if stage.steps == 1:
                 # Only this step tells how near a rival is, so it takes them all.
                 result = search.step_to_each(batch, rivals, stage.first_step)
             else:
                 tried = ~(gaps / self.clean[index].gather(1, rivals) > threshold)
+                tried &= self.clean[index].gather(1, rivals).isfinite()
                 tried[:, 0] = True
                 result = search.descend_to_each(
                     batch, rivals, tried, stage.steps, stage.first_step, smoothed=stage.smoothed

@@ -1,6 +1,7 @@
 """From an uploaded file to a layer graph that has been checked against onnxruntime."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +60,9 @@ class Model:
     notes: tuple[str, ...] = ()
     """For a report, on how the outputs were read."""
 
-    def discrepancy(self, ours: NDArray[np.floating], theirs: NDArray[np.floating]) -> Rounding:
+    def discrepancy(
+        self, ours: NDArray[np.floating], theirs: NDArray[np.floating], pairs: Sequence[tuple[int, int]] = ()
+    ) -> Rounding:
         """The differences between the graph's logits and onnxruntime's, if rounding can explain them."""
         if ours.shape != theirs.shape:
             raise InputError(
@@ -97,7 +100,7 @@ class Model:
         # Near 0 and 1, the error of a sigmoid is worth ever more of its logit.
         least /= 2 * min(head.threshold, 1 - head.threshold) if head.cut != head.threshold else 1.0
         floor = float(np.finfo(self.precision).eps) * sizes.clip(min=least) / 4
-        return summarise(np.fmax(errors, floor), theirs[finite])
+        return summarise(np.fmax(errors, floor), theirs[finite], pairs)
 
 
 def load_model(

@@ -34,6 +34,14 @@ class OnnxRunner:
 
         Where the file gives a label, that is the class.
         """
+        given = self.tensors(x)
+        logits = given[self.decision.logits].astype(np.float64)
+        if self.masked:
+            logits[:, self.masked] = np.delete(logits, self.masked, axis=1)[:, :1] - MASKED_GAP
+        return self.decision.classify(given), logits
+
+    def tensors(self, x: Array) -> dict[str, Array]:
+        """Each of the decision's tensors as the file gives it, (n, columns)."""
         count, filled = len(x), x.astype(self.signature.dtype, copy=False)
         step = self.rows if self.signature.batch == 0 else self.signature.batch or 1
         if self.signature.batch and count % step:
@@ -48,8 +56,4 @@ class OnnxRunner:
                 raise InputError("The model does not give one row of scores for each example of a batch.")
             outputs.append([result.reshape(len(batch), -1) for result in results])
         joined = (np.concatenate(parts)[:count] for parts in zip(*outputs, strict=True))
-        given = dict(zip(names, joined, strict=True))
-        logits = given[self.decision.logits].astype(np.float64)
-        if self.masked:
-            logits[:, self.masked] = np.delete(logits, self.masked, axis=1)[:, :1] - MASKED_GAP
-        return self.decision.classify(given), logits
+        return dict(zip(names, joined, strict=True))

@@ -1,5 +1,6 @@
 """How far the file's own arithmetic takes its logits from the exact ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,11 +23,15 @@ class Rounding:
     share: float
 
 
-def summarise(errors: NDArray[np.floating], logits: NDArray[np.floating]) -> Rounding:
-    """Both are (examples, classes)."""
+def summarise(
+    errors: NDArray[np.floating], logits: NDArray[np.floating], pairs: Sequence[tuple[int, int]] = ()
+) -> Rounding:
+    """Both are (examples, classes). The gaps within `pairs` of classes count too, whichever class leads."""
     leading = np.argsort(logits, axis=1)[:, -2:]
     second, first = np.take_along_axis(logits, leading, axis=1).T[..., None]
     gaps = np.maximum(first - logits, first - second)
+    for pair in pairs:
+        gaps[:, pair] = np.minimum(gaps[:, pair], np.abs(np.diff(logits[:, pair])))
     usual = UNUSUAL * float(np.median(np.take_along_axis(errors, leading, axis=1).max(axis=1)))
     harmless = (errors > usual) & (errors < HARMLESS_SHARE * gaps)
     largest = float(errors[~harmless].max())

@@ -130,15 +130,16 @@ class BranchingStage:
         examples, eps = self._parts(keys)
         with self.schedule.lock:
             x, radius, gap = self.precision.exact_balls(examples, eps)
-        owner, weights = self._goals(examples)
-        return Cases(x, radius, owner, weights, -gap[owner])
+        owner, weights, leeway = self._goals(examples)
+        return Cases(x, radius, owner, weights, leeway - gap[owner])
 
-    def _goals(self, examples: Tensor) -> tuple[Tensor, Tensor]:
-        """The label's logit less each rival's. Under a final ReLU it must also stay above 0."""
+    def _goals(self, examples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The label's logit less each rival's, and that rival's leeway. See `Network.leeway_of`."""
         network, y = self.brancher.network, self.found.y[examples]
-        own = F.one_hot(y, network.classes)
-        owner, rival = ((own == 0) | network.final_relu).nonzero(as_tuple=True)
-        return owner, (own[owner] - F.one_hot(rival, network.classes) * (rival != y[owner])[:, None]).double()
+        own, leeway = F.one_hot(y, network.classes), network.leeway_of(y)
+        owner, rival = leeway.isfinite().nonzero(as_tuple=True)
+        weights = own[owner] - F.one_hot(rival, network.classes) * (rival != y[owner])[:, None]
+        return owner, weights.double(), leeway[owner, rival].double()
 
     def _confirm(self, keys: Tensor, delta: Tensor) -> Tensor:
         examples, eps = self._parts(keys)
@@ -147,8 +148,8 @@ class BranchingStage:
             delta = delta.clamp(-limit, limit)
         else:
             delta = delta * (limit / length(delta, "l2")[:, None]).clamp(max=1)
-        owner, weights = self._goals(examples)
-        goals = (self.brancher.network(x + delta)[owner] * weights).sum(1)
+        owner, weights, leeway = self._goals(examples)
+        goals = (self.brancher.network(x + delta)[owner] * weights).sum(1) + leeway
         # One example can have two cases in a group, and each is offered alone.
         for case in owner[goals < -self.tolerance].unique().split(1):
             if len(case):

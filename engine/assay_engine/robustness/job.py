@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from assay.schemas.robustness import ModelSummary, RobustnessOptions, RobustnessResult
+from assay.schemas.robustness import ModelSummary, RobustnessOptions, RobustnessResult, Target
 from assay_engine.data.examples.reading import Examples, read_examples
 from assay_engine.errors import check_limit
 from assay_engine.job import Context, InputFile, Outcome
@@ -16,11 +16,13 @@ from assay_engine.models.loading import Model
 from assay_engine.models.network.layers import Conv, Dense
 from assay_engine.robustness.inputs import threat
 from assay_engine.robustness.inputs.matching import match
+from assay_engine.robustness.inputs.targets import with_targets
 from assay_engine.robustness.plan import Findings, Plan
 from assay_engine.robustness.report import tally, verdict
 from assay_engine.robustness.report.artefacts import write_artefacts
 from assay_engine.robustness.report.chance import measure_skill
 from assay_engine.robustness.report.gallery import gallery
+from assay_engine.robustness.report.properties import export_properties
 from assay_engine.verification.certifier import ARITHMETIC
 
 USUAL_ADVICE = verdict.Advice()
@@ -30,7 +32,9 @@ def run_robustness(
     model: InputFile, data: InputFile, options: RobustnessOptions, context: Context
 ) -> Outcome[RobustnessResult]:
     context.progress(0, "Reading the data")
-    examples = read_examples(data, options, context.limits, label=options.label, limit=options.limit)
+    # Under --target, the limit applies to the examples that count.
+    limit = None if options.target else options.limit
+    examples = read_examples(data, options, context.limits, label=options.label, limit=limit)
     return assess(model, examples, options, context)
 
 
@@ -41,7 +45,7 @@ def assess(
     context: Context,
     advice: verdict.Advice = USUAL_ADVICE,
 ) -> Outcome[RobustnessResult]:
-    """The same job on examples in memory, all of which are used."""
+    """The same job on examples in memory. All are used, unless --target chooses among them."""
     curve = options.radii
     check_limit(context.limits, "eps_values", len(curve), "values of eps")
     context.progress(0, "Loading the model")
@@ -49,16 +53,24 @@ def assess(
     torch.empty(30 * 2**20, dtype=torch.uint8)
     # A value too large for the file's type becomes infinite, as it would for the file's user.
     with torch.no_grad(), _without_tf32(), np.errstate(over="ignore", invalid="ignore"):
-        matched = match(model, examples, options, context.limits)
+        everything = match(model, examples, options, context.limits)
+        matched = with_targets(everything, options)
         examples = matched.examples
         region = threat.allowed_region(examples, options)
+        exported = export_properties(
+            options.export_vnnlib, model, matched, region, options, context, matched.targets
+        )
         findings = Plan(matched, matched.network(), region, options, context).run()
+        # The examples of one class cannot show whether the model tells classes apart.
+        predicted = everything.predictions() if matched.targets else findings.predicted.numpy()
 
     status, correct = tally.statuses(findings, curve), int(findings.correct.sum())
-    names = examples.class_names or tuple(map(str, range(matched.model.network.classes)))
+    names = matched.class_names
+    targets = [Target(from_class=names[source], to_class=names[rival]) for source, rival in matched.targets]
     no_bound_reason = _no_bound_reason(findings, options)
     result = RobustnessResult(
         norm=options.norm,
+        targets=targets,
         examples=len(examples.y),
         correct=correct,
         accuracy=tally.share(correct, len(examples.y)),
@@ -69,7 +81,7 @@ def assess(
         only=options.only,
         timed_out=findings.timed_out and bool((status == tally.UNKNOWN).any()),
         branching=findings.branching,
-        threat_model=threat.describe(examples, options),
+        threat_model=threat.describe(examples, options, targets),
         arithmetic=_arithmetic(findings, matched.model),
         self_checked=findings.self_checked,
         model=_summary(matched.model),
@@ -78,11 +90,11 @@ def assess(
         else [],
     )
     write_artefacts(context.output, examples, findings, curve, status)
-    skill = measure_skill(examples.y, findings.predicted.numpy(), result.model.classes)
+    skill = measure_skill(everything.examples.y, predicted, result.model.classes)
     with np.errstate(over="ignore"):
-        flaw = verdict.lack_of_skill(skill, result, matched)
+        flaw = verdict.lack_of_skill(skill, result, everything)
     checks = verdict.gate(result, findings, options.min_certified, flaw)
-    notes = list(verdict.caveats(result, findings, skill, matched, options, advice))
+    notes = [*verdict.caveats(result, findings, skill, matched, options, advice), *exported]
     return Outcome(result, verdict.headline(result, findings, skill, flaw, checks, advice), checks, notes)
 
 

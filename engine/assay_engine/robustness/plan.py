@@ -16,13 +16,16 @@ from torch import Tensor
 
 from assay.schemas.robustness import Branching, RobustnessOptions
 from assay_engine.attack.counterexamples import Counterexamples
+from assay_engine.attack.eight_bit import EightBit
 from assay_engine.attack.margins import Margins
+from assay_engine.attack.prediction import for_labels, in_threads
 from assay_engine.attack.region import Region
 from assay_engine.attack.search import Search
 from assay_engine.attack.staged import INSIDE, Attack
 from assay_engine.errors import SoundnessError
 from assay_engine.job import Context
 from assay_engine.models.network.graph import Network
+from assay_engine.robustness import rivals
 from assay_engine.robustness.branching import METHOD, BranchingStage
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.precision.file_precision import FilePrecision
@@ -36,6 +39,7 @@ BLOCK_ROWS = {"cpu": 2_000, "cuda": 20_000}
 # While there are proofs to come, an attack may use this share of the time that is left.
 ATTACK_SHARE = 1 / 3
 SELF_CHECKS, SELF_CHECK_SECONDS = 16, 30
+EIGHT_BIT_SECONDS = 30
 # A network that ignores its input is proved out to the largest float, where no search can be run.
 LARGEST_CHALLENGE = 1e12
 
@@ -44,6 +48,8 @@ LARGEST_CHALLENGE = 1e12
 class Findings:
     predicted: Tensor
     """The uploaded file's class for each clean example; -1 where it gives NaN."""
+    correct: Tensor
+    """Where that is the label, or under --target, where no target's score reaches the label's."""
     counterexamples: Counterexamples
     attacked: Tensor
     """Which examples were attacked at the largest eps at which they are not broken."""
@@ -64,10 +70,8 @@ class Findings:
     branching: Branching | None = None
     unbroken: list[int] = field(default_factory=list)
     """At each eps, how many examples more work could at best certify."""
-
-    @property
-    def correct(self) -> Tensor:
-        return self.predicted == self.counterexamples.y
+    eight_bit: EightBit | None = None
+    """None unless the data is uint8 and the search for 8-bit counterexamples finished."""
 
     @property
     def radius(self) -> Tensor:
@@ -78,22 +82,24 @@ class Plan:
     def __init__(
         self, matched: Matched, network: Network, region: Region, options: RobustnessOptions, context: Context
     ) -> None:
+        network = rivals.for_proofs(network, matched)
         self.matched, self.network, self.options, self.context = matched, network, options, context
         self.curve = [eps for eps in options.radii if eps > 0]
         self.precision = FilePrecision(matched, network, region, self.curve, proofs=options.only != "attack")
         self.rounding = self.precision.rounding.sample
-        self.margins = Margins.of(network, torch.device(context.device), self._search_type())
+        self.margins = Margins.of(
+            rivals.for_attacks(network, matched), torch.device(context.device), self._search_type()
+        )
         self.block = max(
             1, min(BLOCK_ROWS[self.margins.device.type], BLOCK_ELEMENTS // network.nodes[0].size)
         )
         self.y = torch.tensor(matched.examples.y)
-        predicted, clean = self._classify()
-        found = Counterexamples(
-            self.y, region, lambda x: torch.from_numpy(matched.judge(x.numpy())[0]), self._float32_within()
-        )
-        found.distance[predicted != self.y] = 0
+        counted, clean = self._classify()
+        found = Counterexamples(self.y, region, self._predict, self._float32_within())
+        found.distance[counted != self.y] = 0
         self.findings = Findings(
-            predicted,
+            torch.from_numpy(matched.predictions()) if matched.targets else counted,
+            counted == self.y,
             found,
             torch.zeros_like(self.y, dtype=torch.bool),
             slack=PROOF_SLACK * self.rounding.largest,
@@ -123,6 +129,8 @@ class Plan:
             self.findings.attacked = self.attack.searched(on_labels=on_labels)
         if self.brancher:
             self._branch(self.brancher)
+        if self.matched.examples.pixels and self.options.only != "certify":
+            self._round_to_eight_bits()
         distance = self.findings.counterexamples.distance
         self.findings.unbroken = [int((distance > eps).sum()) for eps in self.options.radii]
         self.findings.may_overflow = int(self.precision.may_overflow.sum())
@@ -150,12 +158,15 @@ class Plan:
         x = torch.from_numpy(self.matched.examples.floats(index.numpy())).reshape(len(index), -1)
         return x.to(torch.promote_types(x.dtype, self.margins.dtype))
 
+    def _predict(self, x: Tensor) -> Tensor:
+        return torch.from_numpy(rivals.counted_classes(self.matched, x.numpy()))
+
     def _classify(self) -> tuple[Tensor, Tensor]:
         predicted, gaps = [], []
         for index in torch.arange(len(self.y)).split(self.block):
             self.context.progress(0.1 * int(index[0]) / len(self.y), "Classifying the clean examples")
             x, device = self._inputs(index), self.margins.device
-            predicted.append(torch.from_numpy(self.matched.judge(x.numpy())[0]))
+            predicted.append(for_labels(in_threads(self._predict)(x), self.y[index]))
             gaps.append(self.margins.gaps(x.to(device, self.margins.dtype), self.y[index].to(device)).cpu())
         return torch.cat(predicted), torch.cat(gaps)
 
@@ -207,6 +218,12 @@ class Plan:
         findings.branching = stage.run(self.deadline, lambda: self._report(f"Proving ({METHOD})"))
         findings.radii[METHOD] = self.attack.proved = radius
         findings.timed_out |= findings.branching.stopped == "budget"
+
+    def _round_to_eight_bits(self) -> None:
+        images = EightBit(self._inputs, self.curve, self.findings.counterexamples)
+        deadline = max(self.deadline, time.monotonic() + EIGHT_BIT_SECONDS)
+        if self._search(images.run, deadline, "Rounding counterexamples to 8 bits"):
+            self.findings.eight_bit = images
 
     def _attack(self, attack: Callable[[Search], None], share: float, done: float) -> bool:
         """Whether it finished within its share of the time left."""

@@ -89,8 +89,9 @@ def _setting(
     network: Network, norms: list[float], region: Region, device: str, slack: float, dtype: torch.dtype
 ) -> Setting:
     program = lower(network, norms)
-    margins = MarginBounds(program.to(torch.float64, device), network.final_relu, slack)
-    setting = Setting(network.to(dtype, device), region, margins, dtype=dtype)
+    network = network.to(dtype, device)
+    margins = MarginBounds(program.to(torch.float64, device), network.leeway_of, slack)
+    setting = Setting(network, region, margins, dtype=dtype)
     if region.norm == "linf":
         return setting
     found, head = gains(program)

@@ -31,6 +31,15 @@ _NOT_RUN = "Not run"
 _LEFT_OUT = {"attack": "certified", "certify": "broken", None: None}
 """The status that cannot be found under each value of `only`."""
 _CLASS_COLUMNS = 6
+_KEY = (
+    "Certified: proved to keep its class. Broken: a change that fools the model was found. "
+    "Unknown: neither. Misclassified: wrong without any change."
+)
+_TARGETED_KEY = (
+    "Certified: its class is proved to score above its targets. Broken: a change was found after which a "
+    "target's score reaches it. Unknown: neither. Misclassified: one does without any change."
+)
+_EIGHT_BIT = " Those broken in 8 bits are the broken for which an image of whole pixel values was found too."
 
 
 def describe_robustness(result: RobustnessResult, title: str = "Robustness") -> Account:
@@ -49,6 +58,7 @@ def _curve(result: RobustnessResult) -> list[Block]:
     first, last = result.curve[0], result.curve[-1]
 
     left_out = _LEFT_OUT[result.only]
+    robust = "targeted robustness" if result.targets else "robust accuracy"
 
     def tile(point: CurvePoint) -> tuple[str, Cell]:
         at = format_eps(point.eps)
@@ -66,12 +76,14 @@ def _curve(result: RobustnessResult) -> list[Block]:
 
     tiles = [
         ("Examples", Cell(count(result.examples))),
-        ("Accuracy", share_cell(result.accuracy)),
+        (_clean(result), share_cell(result.accuracy)),
         *dict(map(tile, (first, last))).items(),
     ]
     if result.only:
         tiles.append(("Proofs" if result.only == "attack" else "Attack", Cell(_NOT_RUN)))
     columns = [*_BANDS, *(["not_attacked"] if _missed_some(result) else [])]
+    columns += ["broken_8bit"] if last.broken_8bit is not None else []
+    headings = ["Broken in 8 bits" if column == "broken_8bit" else words(column) for column in columns]
     rows: list[list[str | Cell]] = [
         [format_eps(point.eps), *(cell(point, status) for status in columns), _robust_accuracy(result, point)]
         for point in result.curve
@@ -81,18 +93,24 @@ def _curve(result: RobustnessResult) -> list[Block]:
         Paragraph(f"Allowed: {result.threat_model[:1].lower()}{result.threat_model[1:]}"),
         Charts(
             [_bands(result, eps_label), _brackets(result, eps_label)],
-            "Certified: proved to keep its class. Broken: a change that fools the model was found. "
-            "Unknown: neither. Misclassified: wrong without any change. Whiskers are 95% intervals.",
+            f"{_TARGETED_KEY if result.targets else _KEY} Whiskers are 95% intervals.",
         ),
         Table(
-            f"{count(result.examples)} examples, {count(result.correct)} classified correctly",
-            [eps_label, *map(words, columns), "Robust accuracy"],
+            f"{count(result.examples)} examples, {count(result.correct)} "
+            + ("ahead of their targets" if result.targets else "classified correctly"),
+            [eps_label, *headings, robust.capitalize()],
             rows,
-            caption="On these examples, the true robust accuracy lies in the last column's range."
-            + (" Those not attacked are a part of the unknown." if _missed_some(result) else ""),
+            caption=f"On these examples, the true {robust} lies in the last column's range."
+            + (" Those not attacked are a part of the unknown." if _missed_some(result) else "")
+            + (_EIGHT_BIT if last.broken_8bit is not None else ""),
             brief=True,
         ),
     ]
+
+
+def _clean(result: RobustnessResult) -> str:
+    """What `accuracy` measures. An example that a third class wins is still ahead of its targets."""
+    return "Ahead of targets" if result.targets else "Accuracy"
 
 
 def _missed_some(result: RobustnessResult) -> bool:
@@ -131,7 +149,7 @@ def _brackets(result: RobustnessResult, eps_label: str) -> Lines:
     series = [
         Series(name, radii, [share.value for share in shares], shares) for name, shares in sides.items()
     ]
-    return Lines("Accuracy under the worst change", eps_label, series)
+    return Lines(f"{_clean(result)} under the worst change", eps_label, series)
 
 
 def _robust_accuracy(result: RobustnessResult, point: CurvePoint) -> str:
@@ -167,7 +185,9 @@ def _classes(result: RobustnessResult) -> Table:
 
     at = [f"{words(status)} at {format_eps(result.curve[index].eps)}" for index in shown]
     rows = [row(group) for group in sorted(result.classes, key=strength)]
-    return Table("", ["Class", "Examples", "Accuracy", *at], rows, caption="The weakest class comes first.")
+    return Table(
+        "", ["Class", "Examples", _clean(result), *at], rows, caption="The weakest class comes first."
+    )
 
 
 def _gallery(result: RobustnessResult) -> Gallery:
@@ -177,7 +197,7 @@ def _gallery(result: RobustnessResult) -> Gallery:
             [
                 (image.original_png, f"Original: {image.label}"),
                 (image.difference_png, "The change"),
-                (image.adversarial_png, f"Taken for: {image.predicted}"),
+                (image.adversarial_png, f"{'Target' if result.targets else 'Taken for'}: {image.predicted}"),
             ],
         )
         for image in result.gallery
@@ -217,10 +237,14 @@ def _model(result: RobustnessResult) -> Facts:
 
 def _method(result: RobustnessResult) -> list[str]:
     steps = []
+    wins = "a target's score reach that of its class" if result.targets else "another class win"
+    fools = (
+        "scores at least as high for a target as for its class" if result.targets else "classifies wrongly"
+    )
     if result.only != "attack":
         steps.append(
             "An example is certified when a bound on the model's outputs shows that no allowed change "
-            f"can make another class win. {result.arithmetic or ''}"
+            f"can make {wins}. {result.arithmetic or ''}"
         )
     if result.branching:
         steps.append(
@@ -231,7 +255,7 @@ def _method(result: RobustnessResult) -> list[str]:
     if result.only != "certify":
         steps.append(
             "An example is broken when a search finds an allowed change that the uploaded "
-            "file, run by onnxruntime, classifies wrongly."
+            f"file, run by onnxruntime, {fools}."
         )
     if result.self_checked:
         steps.append(
@@ -250,6 +274,11 @@ def _limits(result: RobustnessResult) -> list[str]:
         "The intervals carry over to new data only if these examples are a random sample of it, "
         "and the model was not trained on them.",
     ]
+    if result.targets:
+        limits.append(
+            "Only the targets count. A certified example may still be given another wrong class, with or "
+            "without a change, and the examples of other classes were not tested."
+        )
     if result.only:
         limits.append("The proofs were not run." if result.only == "attack" else "The attack was not run.")
     if result.timed_out:

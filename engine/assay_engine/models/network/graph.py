@@ -44,6 +44,9 @@ class Network:
     """The model applies a ReLU to these logits, under which they tie at 0: a proof also needs z_y > 0."""
     unfolded: tuple[Node, ...] = ()
     """The same function before layers were folded together, with every tensor that can overflow."""
+    leeway: Tensor | None = None
+    """(classes, classes): how far logit k may lead that of the label y before it counts, at [y, k]. It is
+    infinite where k is no rival of y. None stands for 0 everywhere."""
 
     @property
     def input_shape(self) -> Shape:
@@ -74,7 +77,15 @@ class Network:
 
     def to(self, dtype: torch.dtype, device: torch.device | str = "cpu") -> "Network":
         moved = tuple(replace(node, layer=node.layer.to(dtype, device)) for node in self.nodes)
-        return replace(self, nodes=moved)
+        return replace(self, nodes=moved, leeway=None if self.leeway is None else self.leeway.to(device))
+
+    def leeway_of(self, y: Tensor) -> Tensor:
+        """(examples, classes). A proof shows z_y − z_k + leeway > 0 wherever this is finite.
+
+        The label's own place stands for the constant 0, which is a rival only under a final ReLU.
+        """
+        rows = torch.zeros(len(y), self.classes, device=y.device) if self.leeway is None else self.leeway[y]
+        return rows.scatter_(1, y[:, None], 0 if self.final_relu else torch.inf)
 
     def values(self, x: Tensor) -> list[Tensor]:
         """Every node's output, each (batch, *node.shape)."""

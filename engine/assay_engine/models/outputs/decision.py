@@ -43,6 +43,8 @@ class Decision:
     """What a threshold took from each logit."""
     unbounded: str | None = None
     """Why the logits can guide an attack, but prove nothing."""
+    order: tuple[int, ...] = ()
+    """For each logit, its place among the head's scores."""
 
     @property
     def tensors(self) -> list[str]:
@@ -57,6 +59,18 @@ class Decision:
         else:
             found = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > self.head.threshold
         return np.where(np.isnan(scores).any(axis=1), -1, found)
+
+    def reaches(self, given: Mapping[str, Array], rivals: Sequence[int], label: int) -> NDArray[np.bool_]:
+        """(rows, rivals): whether each rival's score is at least the label's, for a bounded decision.
+
+        The head keeps the order of the logits, but may round different ones to one score.
+        """
+        logits, scores = given[self.logits], given[self.head.scores]
+        if scores.shape[1] == 1:
+            tied = scores == self.head.threshold
+        else:
+            tied = scores[:, [self.order[rival] for rival in rivals]] == scores[:, [self.order[label]]]
+        return np.asarray(tied | (logits[:, list(rivals)] >= logits[:, [label]]))
 
     def _places(self, labels: Array) -> Array:
         values, inverse = np.unique(labels, return_inverse=True)
@@ -157,7 +171,7 @@ def _of_head(
     order = order or range(head.classes)
     offsets = tuple(head.cut * place for place in order) if head.width == 1 else (0.0,)
     unbounded = head.unbounded and f"{head.unbounded} {ATTACK_ONLY}"
-    return Decision(head, _class_logits(graph, head, order), label, classes, offsets, unbounded)
+    return Decision(head, _class_logits(graph, head, order), label, classes, offsets, unbounded, tuple(order))
 
 
 def _class_logits(graph: Graph, head: Head, order: Sequence[int] | None = None) -> str:

@@ -34,6 +34,8 @@ class Head:
     """The same point in the single logit."""
     unbounded: str | None = None
     """Why the logits only approximate the decision."""
+    floor: float | None = None
+    """Behind a softmax, classes whose probabilities are below this, or underflow, may have equal scores."""
 
     @property
     def classes(self) -> int:
@@ -45,14 +47,14 @@ def head_of_largest(graph: Graph, scores: str, sign: int = 1) -> Head:
 
     A sigmoid over several classes is kept: it rounds large logits to the same 1, and so makes ties.
     """
-    head = Head(scores, scores, graph.width(scores), sign)
+    head, softmax_seen = Head(scores, scores, graph.width(scores), sign), False
     while True:
         name = graph.unwrapped(head.logits)
         head, op = replace(head, logits=name), graph.op(name)
         if logit := _behind_complement(graph, name):
             return replace(head, logits=logit, width=1)
         if head.sign > 0 and (linear := _behind_linear_classifier(graph, name)):
-            return replace(head, logits=raw_scores(graph, linear))
+            return replace(head, logits=raw_scores(graph, linear), floor=float(softmax_seen))
         if op == "Relu" and head.sign > 0:
             return replace(head, logits=graph.makers[name].input[0], final_relu=True)
         if op == "Neg":
@@ -62,7 +64,23 @@ def head_of_largest(graph: Graph, scores: str, sign: int = 1) -> Head:
         elif head.sign < 0 and head.width > 2:
             reason = "The model picks the least likely class, and small probabilities tie when rounded."
             head = replace(head, unbounded=reason)
+        if op != "Neg":
+            head = replace(
+                head, floor=max(head.floor or 0.0, _floor(graph, name, feeds_softmax=softmax_seen))
+            )
+            softmax_seen |= is_softmax(graph, name)
         head = replace(head, logits=graph.makers[name].input[0])
+
+
+def _floor(graph: Graph, name: str, *, feeds_softmax: bool) -> float:
+    """The probability below which this softmax, or this restatement of one, loses differences."""
+    node = graph.makers[name]
+    if node.op_type == "Clip":
+        return clip_limits(graph, node)[0]
+    if node.op_type == "Add":
+        return graph.scalar(node.input[1]) or 0.0
+    # A later softmax takes the exponential of these probabilities, which is 1 for all small ones.
+    return float(feeds_softmax and node.op_type in ("Softmax", "Exp"))
 
 
 def head_of_threshold(graph: Graph, score: str, level: float, *, strict: bool = True) -> Head:

@@ -25,6 +25,8 @@ from assay_engine.robustness.inputs.column_order import with_columns, with_order
 from assay_engine.robustness.inputs.readings import SIGNIFICANT_Z, sample_rows, sign_test
 
 COLOUR_CHANNELS = (2, 3, 4)
+# Input values converted at once, which bounds the memory.
+PREDICTED_ELEMENTS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,12 @@ class Matched:
     mean: Array
     std: Array
     """Flat, in the data's order."""
+    targets: tuple[tuple[int, int], ...] = ()
+    """The (from, to) pairs of outputs that count, if not every change of class does."""
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.examples.class_names or tuple(map(str, range(self.model.network.classes)))
 
     def network(self) -> Network:
         """The model on the data's own values and order, with the normalisation folded in."""
@@ -50,10 +58,20 @@ class Matched:
 
     def judge(self, x: Array) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The uploaded file's classes and logits, for inputs in the data's units."""
+        return self.model.runner(self.fed(x))
+
+    def predictions(self) -> NDArray[np.int64]:
+        """The uploaded file's class for every example."""
+        step, examples = max(1, PREDICTED_ELEMENTS // len(self.order)), self.examples
+        starts = range(0, len(examples.y), step)
+        return np.concatenate([self.judge(examples.floats(slice(at, at + step)))[0] for at in starts])
+
+    def fed(self, x: Array) -> Array:
+        """Inputs in the data's units, normalised and in the file's order."""
         x = x.reshape(len(x), -1)
         if self.mean.any() or (self.std != 1).any():
             x = (x - self.mean) / self.std
-        return self.model.runner(x if (np.diff(self.order) == 1).all() else x.take(self.order, axis=1))
+        return x if (np.diff(self.order) == 1).all() else x.take(self.order, axis=1)
 
 
 def match(file: InputFile, examples: Examples, options: RobustnessOptions, limits: Limits) -> Matched:

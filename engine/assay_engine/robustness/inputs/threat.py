@@ -1,9 +1,11 @@
 """What the adversary may change, from the options and the kind of data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
-from assay.schemas.robustness import RobustnessOptions
+from assay.schemas.robustness import RobustnessOptions, Target, format_targets
 from assay_engine.attack.region import Region
 from assay_engine.data.examples.reading import Examples
 from assay_engine.data.names import find_name, listing, quoted
@@ -31,7 +33,7 @@ def allowed_region(examples: Examples, options: RobustnessOptions) -> Region:
     return Region(options.norm, lowest, highest, frozen if options.frozen else None)
 
 
-def describe(examples: Examples, options: RobustnessOptions) -> str:
+def describe(examples: Examples, options: RobustnessOptions, targets: Sequence[Target] = ()) -> str:
     measure = "whose Euclidean length is" if options.norm == "l2" else "that moves each value by"
     units = "with pixels scaled to [0, 1] and kept there" if examples.pixels else "in the data's own units"
     clauses = [f"Any change {measure} at most eps, {units}"]
@@ -41,7 +43,11 @@ def describe(examples: Examples, options: RobustnessOptions) -> str:
         clauses.append(f"leaving {listing(options.frozen)} alone")
     if options.range:
         clauses.append("within the ranges given")
-    return ", ".join(clauses) + "."
+    counted = (
+        f" Only {format_targets(targets, len(targets))} counts: an example of the first class is broken "
+        "when the second's score reaches its own, whichever class is highest."
+    )
+    return ", ".join(clauses) + "." + (counted if targets else "")
 
 
 def _position(examples: Examples, feature: str) -> int:

@@ -39,7 +39,7 @@ class Allowance:
             return replace(stage, slack=self.gap, grams=self._grams(stage.grams))
         assert isinstance(stage, LocalStage)
         bounds = stage.setting.margins
-        growing = _WithAllowance(bounds.program, bounds.final_relu, self.gap, self)
+        growing = _WithAllowance(bounds.program, bounds.leeway_of, self.gap, self)
         return replace(stage, setting=replace(stage.setting, margins=growing))
 
     def local_gaps(self, x: Tensor, y: Tensor, radius: Tensor) -> Tensor:
@@ -70,4 +70,4 @@ class _WithAllowance(MarginBounds):
     def proves(self, boxes: Boxes, y: Tensor, deadline: float) -> tuple[Tensor, Tensor]:
         x = self.program.rows(boxes.z[0])
         slack = self.allowance.local_gaps(x.cpu(), y.cpu(), boxes.eps.cpu()).to(boxes.eps)
-        return MarginBounds(self.program, self.final_relu, slack).proves(boxes, y, deadline)
+        return MarginBounds(self.program, self.leeway_of, slack).proves(boxes, y, deadline)

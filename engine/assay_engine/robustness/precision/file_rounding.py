@@ -1,5 +1,6 @@
 """Measures the rounding inside the file, by comparing onnxruntime with the network in float64."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from assay_engine.data.examples.reading import as_floats
 from assay_engine.models.network.graph import Network
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.precision.casting import InputCast
+from assay_engine.robustness.rivals import softmax_error
 
 # The activations, and at most the examples, on which the graph is compared with onnxruntime in float64.
 COMPARED_ELEMENTS, COMPARED_ROWS = 2**20, 256
@@ -41,7 +43,8 @@ class FileRounding:
         self.random = np.random.default_rng(0)
         self.rows = max(COMPARED_ELEMENTS // sum(node.size for node in network.nodes), 2)
         x = self._evenly_spaced(min(self.rows, COMPARED_ROWS if proofs else ROWS_FOR_A_MEDIAN))
-        self.sample = matched.model.discrepancy(*self._logits_near(x, JITTER))
+        sample = matched.model.discrepancy(*self._logits_near(x, JITTER), matched.targets)
+        self.sample = replace(sample, largest=max(sample.largest, softmax_error(matched)))
         """How far the file's logits are from the exact ones, near examples from all through the data."""
 
     @cached_property
@@ -76,9 +79,9 @@ class FileRounding:
         errors = torch.stack([(ours - theirs).abs() for ours, theirs in pairs]).amax(0)
         logits, own = self.network(x), y[:, None]
         errors = torch.maximum(errors, errors.gather(1, own))
-        gaps = (logits.gather(1, own) - logits).scatter(1, own, torch.inf)
-        if self.network.final_relu:
-            gaps.scatter_(1, own, logits.gather(1, own))
+        leeway = self.network.leeway_of(y)
+        gaps = logits.gather(1, own) - logits.scatter(1, own, 0) + leeway
+        errors.masked_fill_(leeway.isinf(), 0)
         shares = PROOF_SLACK * errors / (gaps - PROOF_SLACK * self.sample.largest).clamp(min=0)
         return shares.masked_fill(errors <= 2 * self.sample.largest, 0).nan_to_num(1.0).amax(1).clamp(max=1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,4 +53,18 @@ def write_artefacts(
         distance=distance[index],
         eps=np.array(curve)[np.searchsorted(curve, distance[index])],
         features=np.array(examples.feature_names or (), str),
+        **_eight_bit(findings, examples),
     )
+
+
+def _eight_bit(findings: Findings, examples: Examples) -> dict[str, Any]:
+    if (found := findings.eight_bit) is None:
+        return {}
+    index = np.array(sorted(found.images), np.int64)
+    x = np.array([found.images[example] for example in index.tolist()], np.uint8)
+    return {
+        "index_8bit": examples.rows[index],
+        "x_8bit": x.reshape(len(index), *examples.x.shape[1:]),
+        "predicted_8bit": found.predicted.numpy()[index],
+        "distance_8bit": found.distance.numpy()[index],
+    }

@@ -43,6 +43,9 @@ def curve_points(findings: Findings, curve: Sequence[float], status: NDArray[np.
                 **counts.model_dump(),
                 certified_accuracy=share(counts.certified, len(row)),
                 unbroken_accuracy=share(counts.certified + counts.unknown, len(row)),
+                broken_8bit=int(((row == BROKEN) & (findings.eight_bit.distance.numpy() <= eps)).sum())
+                if findings.eight_bit
+                else None,
                 proved_by={method: gain for method, gain in gains.items() if gain}
                 if eps
                 else {UNCHANGED: counts.certified},

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from assay.schemas.base import Check, Verdict, overall_verdict
-from assay.schemas.robustness import Branching, CurvePoint, RobustnessOptions, RobustnessResult, format_eps
+from assay.schemas.robustness import (
+    Branching,
+    CurvePoint,
+    RobustnessOptions,
+    RobustnessResult,
+    format_eps,
+    format_targets,
+)
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.plan import Findings
 from assay_engine.robustness.report.chance import Skill, gives_another_class
@@ -37,12 +44,12 @@ def gate(
     """`flaw` is why robustness would show nothing about this model."""
     if minimum is None:
         return []
-    checks = []
+    checks, against = [], f" against {format_targets(result.targets)}" if result.targets else ""
     for point, unbroken in zip(result.curve, findings.unbroken, strict=True):
         verdict: Verdict = "pass" if point.certified_accuracy.value >= minimum else "fail"
         detail = (
             f"{point.certified:,} of {result.examples:,} examples ({point.certified_accuracy.value:.1%}) "
-            f"are certified, and the gate asks for {minimum * 100:g}%"
+            f"are certified{against}, and the gate asks for {minimum * 100:g}%"
         )
         if (
             verdict == "fail"
@@ -96,8 +103,14 @@ def headline(
         worst = overall_verdict(verdicts)
         point = result.curve[verdicts.index(worst) if worst in ("fail", "inconclusive") else -1]
     clean = f"{result.accuracy.value:.1%} of {result.examples:,} examples are classified correctly"
+    if result.targets:
+        clean = (
+            f"Counting only {format_targets(result.targets)}, {result.accuracy.value:.1%} of "
+            f"{result.examples:,} examples score their class above its targets"
+        )
     if skill.near_chance:
-        clean = f"{clean}, which is near chance{advice.near_chance_aside}"
+        subject = "but the model" if result.targets else "which"
+        clean = f"{clean}, {subject} is near chance{advice.near_chance_aside}"
     if flaw == ONE_CLASS:
         clean = f"{clean}, and {flaw}"
     proved = f"{point.certified_accuracy.value:.1%} are proved to stay so"
@@ -138,11 +151,14 @@ def caveats(
         yield f"Most examples are unknown: neither proved nor broken. {advice.little_proved}"
     if undefined := int((findings.predicted < 0).sum()):
         yield f"The model gives NaN for {undefined:,} examples, which count as misclassified."
+    yield from model.notes
     if model.single_logit:
         yield f"The model has one output, which was read as class 1 above {model.runner.head.threshold:g}."
     unranged_images = examples.x.ndim > 2 and not examples.pixels and not options.range
     if unranged_images and examples.x.min() >= 0 and examples.x.max() <= 1:
         yield "The data are floats, so changes were not kept in [0, 1]. For pixels, add --range '*=0:1'."
+    if examples.pixels and result.only != "certify" and findings.eight_bit is None:
+        yield "The search for counterexamples that survive as 8-bit images did not finish in its time."
     if findings.radius.any() and not result.self_checked:
         yield "The attack on the narrowest certificates, which checks them, did not finish in its time."
     if (kept := len(findings.counterexamples.inputs)) < result.curve[-1].broken:

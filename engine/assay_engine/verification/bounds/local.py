@@ -54,7 +54,7 @@ class Setting:
         with torch.enable_grad():
             x = x.detach().to(self.dtype).requires_grad_()
             logits = self.network(x)
-            nearest, rival = logits.scatter(1, y[:, None], -torch.inf).max(1)
+            nearest, rival = (logits - self.network.leeway_of(y)).scatter(1, y[:, None], -torch.inf).max(1)
             gap = logits.gather(1, y[:, None])[:, 0] - nearest
             (gradient,) = torch.autograd.grad(gap.sum(), x)
         down, up = self.region.room(x.detach())

@@ -1,5 +1,6 @@
 """Decide, from a batch's boxes, whether each example's label stays ahead of every rival."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -28,7 +29,8 @@ class MarginBounds:
     """A row is an (example, rival) pair. Under a final ReLU, the label's own place holds the rival 0."""
 
     program: Program
-    final_relu: bool
+    leeway_of: Callable[[Tensor], Tensor]
+    """The network's, on the program's device."""
     slack: float | Tensor
     """The gap to keep: one number, or one for each example."""
 
@@ -41,7 +43,8 @@ class MarginBounds:
         logits, label = boxes.z[-1], F.one_hot(y, len(boxes.z[-1])).T.to(boxes.eps)
         rivals, own = 1 - label, y[None]
         gaps = logits.gather(0, own) - logits * rivals - self.slack - SLACK * logits.abs().amax(0)
-        gaps = gaps if self.final_relu else gaps.scatter(0, own, torch.inf)
+        leeway = self.leeway_of(y).T
+        gaps = (gaps + leeway).masked_fill_(leeway.isinf(), torch.inf)
         losses = boxes.high[-1] * rivals - boxes.low[-1].gather(0, own)
         if boxes.head is not None:
             losses = torch.fmin(losses, pair_rates(boxes.head, y).T * boxes.eps)

@@ -37,7 +37,7 @@ def pair_rates(gram: Tensor, y: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class MarginStage:
-    """Certifies x up to min over other classes k of (z_y − z_k) / L_yk, with L_yk² = G_yy + G_kk − 2·G_yk.
+    """Certifies x up to min over rivals k of (z_y − z_k) / L_yk, with L_yk² = G_yy + G_kk − 2·G_yk.
 
     Under a final ReLU the constant 0 counts as one more class.
     """
@@ -66,8 +66,9 @@ class MarginStage:
         logits, own = self.network(x), y[:, None]
         rates = reduce(torch.fmin, (pair_rates(gram, y) for gram in self.grams))
         slack = self.slack + SLACK * logits.abs().amax(1, keepdim=True)
-        gaps = logits.gather(1, own) - logits.scatter(1, own, 0) - slack
+        leeway = self.network.leeway_of(y)
+        gaps = logits.gather(1, own) - logits.scatter(1, own, 0) + leeway - slack
         radii = torch.where(gaps > 0, gaps / rates, 0)
-        radii = (radii if self.network.final_relu else radii.scatter(1, own, torch.inf)).amin(1)
+        radii = radii.masked_fill(leeway.isinf(), torch.inf).amin(1)
         radii = radii / self.region.l2_radius(self.network.nodes[0].size)
         return (radii * (1 - SLACK)).nan_to_num(nan=0.0, posinf=torch.finfo(torch.float32).max)
