@@ -4,10 +4,12 @@ import csv
 import gzip
 import io
 
+import pandas as pd
 import pytest
 
+from assay_engine.data.bundles import read_bundle
 from assay_engine.errors import InputError
-from tests.data.files import ods, texts, xls, xlsx
+from tests.data.files import ods, texts, xls, xlsx, zipped
 
 HEADER = ["sex", "age", "hired"]
 ROWS = [["FM"[row % 2], 20 + row, row % 3 % 2] for row in range(15)]
@@ -61,10 +63,10 @@ def test_a_header_may_hold_dates_or_gaps(read, header):
 def test_a_remark_above_rows_with_no_header(read, save, remark):
     table = read(save([remark, [], *ROWS]), header_row=0)
     assert_clean(table, ["1", "2", "3"])
-    assert remark[0] in table.notes[0]
+    assert table.notes == ("upload: the data starts at row 3; the text above it was skipped.",)
 
 
-@pytest.mark.parametrize("first", ["F,,", "Prefer not to say,30,1"])
+@pytest.mark.parametrize("first", ["F,,", "Note: called,30,", "Prefer not to say,30,1"])
 def test_a_first_row_of_data_is_no_remark(read, first):
     assert read(f"{first}\n{unpadded(ROWS)}", header_row=0).rows == len(ROWS) + 1
 
@@ -121,10 +123,11 @@ def test_an_odd_first_row_is_no_second_header(read, first):
         [["(15 rows)"]],
     ],
 )
-def test_a_footer_is_skipped_and_quoted(read, save, footer):
+def test_a_footer_is_skipped_and_only_its_caption_is_quoted(read, save, footer):
     table = read(save([HEADER, *ROWS, *footer]))
     assert_clean(table)
-    assert next(row[0] for row in footer if row) in table.notes[0]
+    assert "below data row 15" in table.notes[0]
+    assert not any(word in table.notes[0] for word in ("survey", "Acme", "Provisional", "Figures", "roughly"))
 
 
 @every_format
@@ -148,6 +151,9 @@ def test_the_user_may_count_the_footer(read, save):
         [["Prefer not to say", 30, 1], *ROWS, ["Prefer not to say"]],
         [["It was very good", 1, 1], ["Bad", 2, 0], ["Not what I wanted"]],
         [["It was very good", 1, 1], ["Bad", 2, 0], ["Note: it broke", 3, 0]],
+        [*ROWS, ["Note: Jane is pregnant", 31, 1]],
+        [*ROWS, ["# 12 Main St", None, 1]],
+        [*ROWS, ["Source: a friend", 31, 1], ["Note: called", 44, 0]],
         [*ROWS, ["one\nSource: two", 3, 0]],
     ],
 )
@@ -156,7 +162,7 @@ def test_a_real_last_row_is_no_footer(read, rows):
         assert (read(content).rows, read(content).notes) == (len(rows), ())
 
 
-@pytest.mark.parametrize("last", ["F", "F,30"])
+@pytest.mark.parametrize("last", ["F", "F,30", "Note: called, twice,30,1"])
 def test_a_last_row_that_is_cut_short_is_refused(read, last):
     with pytest.raises(InputError, match="data row 16"):
         read(unpadded([HEADER, *ROWS]) + last)
@@ -215,3 +221,68 @@ def test_arff(read, content):
 def test_a_bad_row_of_arff_is_refused_by_its_number(read, row):
     with pytest.raises(InputError, match="data row 5"):
         read(ARFF + row)
+
+
+def test_a_full_row_of_text_is_no_footer(read):
+    assert read("comment,name\nfine,Ann\nlate,Bob\nNote: pregnant,Jane\n").rows == 3
+
+
+@pytest.mark.parametrize(
+    "row", ["Bern,1,2024-01-02 % checked", "'Bern',1,'2024-01-02'% it's 5%", "{1 1, 2 2024-01-02} % checked"]
+)
+def test_a_row_of_arff_may_end_in_a_comment(read, row):
+    assert texts(read(ARFF + row), "day")[-1] == "2024-01-02"
+
+
+@pytest.mark.parametrize(("cell", "value"), [("'5 % off'", "5 % off"), ("50%", "50%")])
+def test_a_percent_sign_in_a_value_of_arff_is_no_comment(read, cell, value):
+    assert texts(read(f"{ARFF}Bern,1,{cell}"), "day")[-1] == value
+
+
+@pytest.mark.parametrize("row", ["Bern,1,x, {2}", "{1 1},{0.5} % half"])
+def test_an_instance_weight_is_refused_with_the_reason(read, row):
+    with pytest.raises(InputError, match=r"Line 13 .* instance weight"):
+        read(ARFF + row)
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("names", [["town", "age"], ["age", "town"], ["age", "town", "years at work"]])
+@pytest.mark.parametrize("towns", [["New York", "Rome"] * 5, ["Zürich"] * 99 + ["Rio de Janeiro"]])
+def test_a_printed_data_frame(read, index, names, towns):
+    frame = pd.DataFrame({"town": towns, "age": range(95, 95 + len(towns)), "years at work": 3})[names]
+    table = read(frame.to_string(index=index), delimiter="space")
+    assert list(table.names) == names
+    assert texts(table, "town") == towns
+    assert table.numbers("age").tolist() == frame.age.tolist()
+
+
+@pytest.mark.parametrize("expected", [(), ["sex"]])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Jane,27457.43,F\nBob,31000.5,M\nAnn,100.25,F\n",
+        "Jane,27,F\nBob,31,M\nAnn,45,F\n",
+        "name,pay,sex\nBob,1,M\nJane,2,F,x\nAnn,3,F\n",
+        "name,pay,sex\nJane,unknown,\nBob,1,M\nAnn,3,F\n",
+        ARFF + "Bern,Jane",
+        ARFF + "Bern,1,Jane Doe",
+    ],
+)
+def test_an_error_quotes_no_row(read, content, expected):
+    with pytest.raises(InputError) as error:
+        read(content, expected=expected).resolve("sex")
+    assert "Jane" not in str(error.value)
+
+
+@pytest.mark.parametrize("first", ["Jane,27457.43,F", "Jane,unknown,F"])
+def test_a_source_without_a_header_asks(read, first):
+    rows = "Bob,high,M\nAnn,low,F\n"
+    bundle = zipped({"a.csv": f"name,pay,sex\n{rows}", "b.csv": f"{first}\n{rows}"})
+    with pytest.raises(InputError, match=r"b\.csv .* --header-row 0") as error:
+        read(bundle, read_bundle, expected=["sex"])
+    assert "Jane" not in str(error.value)
+
+
+def test_years_are_listed_as_column_names(read):
+    with pytest.raises(InputError, match="'2019', '2020'"):
+        read("land,2019,2020\nA,1,2\nB,3,4\n", expected=["country"]).resolve("country")

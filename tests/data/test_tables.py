@@ -293,7 +293,7 @@ def test_json_keys_may_come_and_go(read):
         ("score,y\n", "no rows"),
         ("scores,y\n1,2\n", "no column 'score'. Did you mean 'scores'"),
         ("score,score\n1,2\n", r"no column 'score'. Did you mean 'score \(.\)' or"),
-        ("score,y\n1,a\n2,b,c\n3,d\n", "data row 2 has 3 cells where the header has 2: '2,b,c'"),
+        ("score,y\n1,a\n2,b,c\n3,d\n", "data row 2 has 3 cells where the header has 2. Correct"),
         ("score,y\n1,a\n2,b\n3\n", "data row 3 has 1 cells"),
         ('score,y\n1,a\n2,"b\n3,c\n', "quote that is never closed"),
         ("score,y\n1,a\nhigh,b\n", "data row 2, column 'score' holds 'high', which is not a number"),
@@ -395,3 +395,18 @@ def test_a_title_that_names_a_column_is_not_the_header(read):
 
 def test_a_sheet_without_a_header_has_none_to_repeat(read):
     assert read(xlsx(A=[["1", "2"], ["3", "4"], ["1", "2"]]), header_row=0).rows == 3
+
+
+@pytest.mark.parametrize("versions", [["1.1", "1.10"], ["1.9", "1.10", "1.11"], ["2", "2.2", "2.20"]])
+def test_version_numbers_stay_as_written(read, versions):
+    table = read("version,y\n" + "".join(f"{version},1\n" for version in versions))
+    assert texts(table, "version") == versions
+    column = table.categories("version")
+    assert [column.labels[column.find(version)] for version in versions] == versions
+
+
+def test_trailing_zeros_do_not_change_a_number(read):
+    table = read("version,price,padded\n1.1,1.1,0.50\n1.10,1.10,0.25\n1.1,2.5,0.50\n")
+    assert [table.is_numeric(name) for name in table.names] == [False, True, True]
+    assert table.numbers("price").tolist() == [1.1, 1.1, 2.5]
+    assert table.categories("padded").index("0.5") == 1

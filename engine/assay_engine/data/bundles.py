@@ -17,7 +17,7 @@ from assay_engine.data.examples.reading import read_features
 from assay_engine.data.formats.archives import Archive, unzipped
 from assay_engine.data.formats.blobs import Blob, in_memory, recognise, upload_blob
 from assay_engine.data.formats.values import concatenate
-from assay_engine.data.names import listing, name_key, quoted
+from assay_engine.data.names import holds_values, listing, name_key, quoted
 from assay_engine.data.table.header import Request
 from assay_engine.data.table.reading import load_table
 from assay_engine.data.table.table import Part, Table
@@ -147,11 +147,18 @@ def _pool_tables(name: str, tables: list[Table]) -> Table:
     """Columns are matched by name, in any order, to those that most sources have."""
     keys = {names: tuple(sorted(map(name_key, names))) for names in {table.names for table in tables}}
     usual = Counter(keys[table.names] for table in tables).most_common(1)[0][0]
-    model = next(table for table in tables if keys[table.names] == usual)
+    reference = next(table for table in tables if keys[table.names] == usual)
     for table in tables:
         if keys[table.names] != usual:
-            having, lacking = (table, model) if set(keys[table.names]) - set(usual) else (model, table)
+            having, lacking = (
+                (table, reference) if set(keys[table.names]) - set(usual) else (reference, table)
+            )
             odd = [name for name in having.names if name_key(name) not in keys[lacking.names]]
+            if holds_values(having.names):
+                raise InputError(
+                    f"{having.name} and {lacking.name} have different columns, and the first row of "
+                    f"{having.name} looks like data. Every source needs a header with the same columns."
+                )
             raise InputError(
                 f"{having.name} has the columns {listing(odd or having.names)} but {lacking.name} does not. "
                 "Every source needs the same columns."
@@ -159,13 +166,13 @@ def _pool_tables(name: str, tables: list[Table]) -> Table:
 
     def pooled(column: str) -> pa.ChunkedArray:
         chunks = [chunk for table in tables for chunk in table.columns[table.resolve(column)].chunks]
-        return concatenate(chunks, model.notation.decimal)
+        return concatenate(chunks, reference.notation.decimal)
 
     return Table(
         name,
-        {column: pooled(column) for column in model.names},
+        {column: pooled(column) for column in reference.names},
         sum(table.rows for table in tables),
-        notation=model.notation,
+        notation=reference.notation,
         parts=tuple(Part(table.name, table.rows, table.notation) for table in tables),
     )
 
@@ -177,6 +184,6 @@ def form(x: NDArray[Any] | None) -> str:
 
 def _pool_arrays(tables: list[Table], arrays: list[NDArray[Any] | None]) -> NDArray[Any] | None:
     for table, x in zip(tables, arrays, strict=True):
-        if form(x) != form(arrays[0]):
-            raise InputError(f"{table.name} holds {form(x)} but {tables[0].name} holds {form(arrays[0])}.")
+        if (own := form(x)) != (first := form(arrays[0])):
+            raise InputError(f"{table.name} holds {own} but {tables[0].name} holds {first}.")
     return None if arrays[0] is None else np.concatenate([x for x in arrays if x is not None])

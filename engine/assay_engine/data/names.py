@@ -4,12 +4,14 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 
 from assay_engine.errors import InputError
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _TYPOGRAPHY = str.maketrans("‘’“”‐‑–—−", "''\"\"-----")
 _LISTED = 12
+_NUMBER = re.compile(r"[-+−($£€ ]*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[ %)€]*", re.IGNORECASE)
 
 
 def tidy(text: str) -> str:
@@ -43,6 +45,27 @@ def listing(texts: Sequence[str]) -> str:
     return ", ".join(map(quoted, texts[:_LISTED])) + more
 
 
+def is_number(cell: str) -> bool:
+    """In any notation."""
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def holds_values(names: Sequence[str]) -> bool:
+    """Whether some column names are numbers that do not count up in even steps, as positions and years do."""
+    numbers = [text for name in names if is_number(text := re.sub(r" \(\d+\)$", "", name.strip()))]
+    if not all(number.isdecimal() and len(number) < 6 for number in numbers):
+        return True
+    steps = {int(second) - int(first) for first, second in pairwise(numbers)}
+    return len(numbers) == 1 < len(names) or len(steps) > 1 or min(steps, default=1) < 1
+
+
+def column_listing(names: Sequence[str]) -> str:
+    """Messages are stored, and in a file without a header the names are the first row of data."""
+    if holds_values(names):
+        return "not shown, since they look like data (for a file without a header, give --header-row 0)"
+    return listing(names)
+
+
 def find_name(wanted: str, names: Sequence[str], where: str, what: str = "column") -> int:
     """The position of the one name that the user means."""
     found = [index for index, name in enumerate(names) if name == wanted]
@@ -57,4 +80,5 @@ def find_name(wanted: str, names: Sequence[str], where: str, what: str = "column
     hint = f" Did you mean {' or '.join(map(quoted, near))}?" if near else ""
     if what == "column" and not near and (len(names) == 1 or re.search("[,;|]", "".join(names))):
         hint = " If the file was misread, set --delimiter or --header-row."
-    raise InputError(f"{where} has no {what} {quoted(wanted)}.{hint} Its {what}s are {listing(names)}.")
+    shown = column_listing(names) if what == "column" else listing(names)
+    raise InputError(f"{where} has no {what} {quoted(wanted)}.{hint} Its {what}s are {shown}.")

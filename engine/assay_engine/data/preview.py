@@ -1,4 +1,4 @@
-"""A cheap look at the start of an upload. Run as a program, it answers `preview`."""
+"""A preview of the first rows of an upload. Run as a program, it answers `preview`."""
 
 import json
 import sys

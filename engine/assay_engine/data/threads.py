@@ -1,4 +1,4 @@
-"""Work on every core. Arrow, NumPy, zlib and Pillow release the interpreter's lock while they run."""
+"""A parallel map. Arrow, NumPy, zlib and Pillow release the interpreter's lock while they run."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

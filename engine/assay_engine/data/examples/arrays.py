@@ -128,7 +128,7 @@ def _check_plain(archive: Archive, header: ArrayHeader) -> None:
 
 
 def _read_header(archive: Archive, member: str) -> ArrayHeader:
-    # NumPy reads as long a header as the file claims before it objects.
+    # NumPy reads as long a header as the file claims before it checks the length.
     stream = io.BytesIO(archive.files[member].head(_HEADER_BYTES))
     with reading(f"{member} in {archive.name}", *_BAD_HEADER):
         read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0

@@ -12,7 +12,7 @@ from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError
 
 _WHOLE_IN_FLOAT64 = 2**53
-"""From here on, float64 skips whole numbers."""
+"""Above this, float64 cannot represent every integer."""
 _TOO_LONG = "which no floating-point number holds exactly. Subtract an offset, or use a coarser unit."
 
 

@@ -17,11 +17,11 @@ from assay_engine.data.formats.blobs import Blob, reading
 from assay_engine.data.names import listing
 from assay_engine.errors import InputError, check_limit
 
-# Pillow knows formats that start other programs, such as EPS.
+# Pillow supports formats that start other programs, such as EPS.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _GREY = ("1", "L", "LA")
 _THREADED_PIXELS = 128 * 128
-"""A smaller image takes more time in Python than in its decoder, so threads would only queue."""
+"""A smaller image takes more time in Python than in its decoder, so threads would wait for the GIL."""
 _FILES_AT_ONCE = 64
 _BAD_IMAGE = (OSError, ValueError, TypeError, SyntaxError, struct.error, Image.DecompressionBombError)
 _TURNED = range(2, 9)
@@ -70,7 +70,7 @@ def _folders(archive: Archive) -> tuple[dict[str, list[str]], int]:
     if 0 in depths or (len(depths) > 1 and min(depths) == shared):
         loose = min(paths, key=lambda path: len(folders[path]))
         raise InputError(f"{loose!r} in {archive.name} is in no class's folder. Use one sub-folder a class.")
-    # Folders that wrap the whole data set are not classes.
+    # Folders that contain the whole data set are not classes.
     return folders, min(shared, min(depths) - 1)
 
 

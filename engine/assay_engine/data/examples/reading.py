@@ -24,7 +24,7 @@ from assay_engine.data.examples.pixels import with_pixels_settled
 from assay_engine.data.examples.subset import limited_rows
 from assay_engine.data.formats.archives import Archive, unzipped
 from assay_engine.data.formats.blobs import Blob, in_memory, recognise, upload_blob
-from assay_engine.data.names import listing, name_key, quoted
+from assay_engine.data.names import column_listing, listing, name_key, quoted
 from assay_engine.data.table.categories import Categories
 from assay_engine.data.table.header import Request
 from assay_engine.data.table.reading import load_table
@@ -214,7 +214,10 @@ def _from_table(blob: Blob, options: ExampleOptions, label: str | None, limit: i
     if label is None:
         candidates = [name for name in table.names if name_key(name) in _LABEL_NAMES]
         if len(candidates) != 1:
-            raise InputError(f"Name the labels' column of {table.name} with --label: {listing(table.names)}.")
+            raise InputError(
+                f"Name the labels' column of {table.name} with --label. "
+                f"Its columns are {column_listing(table.names)}."
+            )
         label = candidates[0]
     labels = as_sorted_by_libraries(table.categories(label))
     _check_labels(labels, table.name, blob.limits)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 _FALSE_ALARM = 1e-5
 """The chance that each test takes a shuffled file for an ordered one."""
 _RARE_SHARE = 0.1
-"""The most of a subset that goes to classes too rare for a place of their own."""
+"""The most of a subset that goes to classes whose share is less than one example."""
 
 
 def limited_rows(codes: NDArray[np.int32], limit: int | None, *, grouped: bool = False) -> NDArray[np.int64]:

@@ -19,7 +19,7 @@ from assay_engine.job import InputFile
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
-# What macOS, Windows, Office and tools leave in a folder unasked.
+# System and temporary files of macOS, Windows, Office and other tools.
 _SYSTEM_FILES = re.compile(
     r"(^|/)(\.[^./]|~\$|__macosx/|__pycache__/|(thumbs\.db|desktop\.ini|icon\r)$)", re.I
 )

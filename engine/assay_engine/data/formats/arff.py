@@ -17,11 +17,23 @@ from assay_engine.errors import InputError, check_limit
 _BATCH_CELLS = 2**18
 _DECLARATION = re.compile(r"(?im)^[ \t]*(@relation|@attribute)[ \t]+")
 _ATTRIBUTE = r"""(?im)^(@attribute (?:'[^'\n]*'|"[^"\n]*"|\S+))[ \t]+"""
+# Only after a space or a closing mark, since files that Weka did not write have values such as 50% unquoted.
+_COMMENT = re.compile(
+    r"""(?m)^((?:[^%'"\n]++|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|(?<=[^\s'"}])%)*+)%.*"""
+)
+_WEIGHT = re.compile(r"(?m)^(?![ \t]*@).*,[ \t]*\{[ \t]*[\d.eE+-]+[ \t]*\}[ \t]*$")
 
 
 def read_arff(blob: Blob, content: bytes, request: Request) -> Table:
     text = _DECLARATION.sub(r"\1 ", b"\n".join(content.splitlines()).decode())
-    # The library knows no dates, and would cut off the decimals that Weka allows in an `integer`.
+    text = _COMMENT.sub(r"\1", text)
+    if "}" in text and (weight := _WEIGHT.search(text)):
+        line = text.count("\n", 0, weight.start()) + 1
+        raise InputError(
+            f"Line {line:,} of {blob.name} ends in an instance weight in braces. Every row counts once, so "
+            "ignoring weights would change the results. Remove them, or repeat each row by its weight."
+        )
+    # The library does not support dates, and would cut off the decimals that Weka allows in an `integer`.
     text = re.sub(_ATTRIBUTE + r"date\b.*", r"\1 string", text)
     text = re.sub(_ATTRIBUTE + r"(integer|real|numeric)\b.*", r"\1 real", text)
     try:
@@ -60,4 +72,8 @@ def _records(data: Iterable[list[Any]], blob: Blob) -> Iterator[list[Any]]:
 
 def _reason(error: Exception) -> str:
     """Not `str(error)`, which fails on a `%` in the file's text and has no line number for rows."""
+    if isinstance(error, arff.BadDataFormat):  # The library's messages for these two quote the row.
+        return "It does not have one value for each attribute."
+    if isinstance(error, arff.BadLayout):
+        return "Check the order of the declarations, and that values with spaces or commas are quoted."
     return re.sub(r",? (at|in) line %d", "", str(getattr(error, "message", error)))[:200]

@@ -1,8 +1,9 @@
-"""CSV and its relatives, parsed by Arrow into text columns."""
+"""CSV and other delimited text, parsed by Arrow into text columns."""
 
 import csv
 import io
 from collections import Counter
+from dataclasses import replace
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -11,13 +12,19 @@ import pyarrow.csv as arrow_csv
 from assay_engine.data.formats.aligned import without_alignment
 from assay_engine.data.formats.blobs import Blob, reading
 from assay_engine.data.formats.text import NOT_A_TABLE
-from assay_engine.data.names import quoted
 from assay_engine.data.table.arrow import CODED
 from assay_engine.data.table.header import Request, column_names, extent
 from assay_engine.data.table.header_rows import find_header
 from assay_engine.data.table.non_data_rows import without_blanks_and_headers, without_footer
 from assay_engine.data.table.numbers import notation_of
-from assay_engine.data.table.remarks import MOST_FOOTER_ROWS, filled, footer_notes, is_captioned, is_remark
+from assay_engine.data.table.remarks import (
+    MOST_FOOTER_ROWS,
+    filled,
+    footer_notes,
+    has_values,
+    is_captioned,
+    is_remark,
+)
 from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError, check_limit
 
@@ -76,9 +83,11 @@ def read_delimited(blob: Blob, text: io.BytesIO, request: Request) -> Table:
     parsed = _parse(blob.name, buffer, delimiter, types, request.max_rows)
     del buffer
     notation = notation_of(chain(*body), request.options.decimal, semicolons=delimiter == ";")
-    notes = (*found.notes, *footer_notes(footer, blob.name))
-    table = Table(blob.name, dict(zip(types, parsed.columns, strict=True)), len(parsed), notes, notation)
+    table = Table(
+        blob.name, dict(zip(types, parsed.columns, strict=True)), len(parsed), tuple(found.notes), notation
+    )
     table = without_blanks_and_headers(table, header if found.in_file else None)
+    table = replace(table, notes=(*table.notes, *footer_notes(footer, blob.name, table.rows)))
     return without_footer(table, None) if footer_rows is None else table
 
 
@@ -100,7 +109,7 @@ def _find_footer(
         row = next(csv.reader([line[:_SNIFFED_CHARS].decode(errors="ignore")], delimiter=delimiter), [])
         if not extent(row):
             continue
-        if stated is None and len(filled(row)) > 1 and not is_captioned(row):
+        if stated is None and len(filled(row)) > 1 and (has_values(row) or not is_captioned(row)):
             break
         rows.append(row)
         if stated or (len(row) != width and is_remark(row)):
@@ -134,7 +143,7 @@ def _sniff(lines: list[str]) -> str:
 
 
 def _with_end_row(rows: memoryview, delimiter: str, width: int) -> pa.Buffer:
-    """Arrow lets an unclosed quote take the rest of a file, so a last row is added as a check."""
+    """Arrow reads an unclosed quote to the end of the file, so a last row is added as a check."""
     end_row = f"\n{delimiter.join([_END] * width)}\n".encode()
     # Copied to Arrow's memory: a thread of its own that frees a Python object can abort the interpreter.
     writer = pa.FixedSizeBufferWriter(buffer := pa.allocate_buffer(len(rows) + len(end_row)))
@@ -175,7 +184,7 @@ def _parse(
     if invalid_rows:
         raise InputError(
             f"In {file}, data row {invalid_rows[0].number:,} has {invalid_rows[0].actual_columns:,} cells "
-            f"where the header has {len(types):,}: {quoted(invalid_rows[0].text)}. Mend that row, or "
+            f"where the header has {len(types):,}. Correct that row, or "
             "if the file was misread, set --delimiter, --header-row or --footer-rows."
         )
     closed = len(table) and table.column(len(types) - 1)[-1].as_py() == _END

@@ -47,7 +47,7 @@ def read_workbook(blob: Blob, archive: Archive | None, request: Request) -> Tabl
     notes = list(header.notes)
     if len(sheets) > 1:
         notes.append(f"{blob.name}: sheet {quoted(name)} was read.")
-    # Stored numbers say nothing of how the texts beside them are written.
+    # Only text cells show the notation, since stored numbers have none.
     texts = [cell for row in body[:SAMPLE_ROWS] for cell in row if isinstance(cell, str)]
     notation = notation_of(texts, request.options.decimal)
     table = Table(blob.name, columns, len(body), tuple(notes), notation)
@@ -110,7 +110,7 @@ def _rows(sheet: CalamineSheet, count: int | None, merged: list[Range]) -> _Cell
 
 
 def _check_grid_size(sheet: bytes, blob: Blob) -> None:
-    """calamine allocates a sheet's whole rectangle, so two far-apart cells can ask for terabytes."""
+    """calamine allocates a sheet's whole rectangle, so two far-apart cells can take terabytes."""
     if cells := b" ".join(_FILLED_CELL.findall(sheet)):
         columns = set(cells.translate(None, digits.encode()).split())
         rows = set(cells.translate(None, ascii_uppercase.encode()).split())

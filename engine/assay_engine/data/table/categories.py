@@ -1,7 +1,7 @@
 """A column as groups, with the spellings of one value merged."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -17,6 +17,8 @@ from assay_engine.errors import InputError
 _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+(e[+-]?\d\d?)?|e[+-]\d\d?|,\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _PLAIN = re.compile(r"\d+|[a-z][\w-]*", re.ASCII | re.IGNORECASE)
+_VERSION = re.compile(r"(0|[1-9]\d*)\.[1-9]\d?0")
+_ONE_DECIMAL = re.compile(r"\d+\.\d")
 _MISSING = re.compile(MISSING)
 _TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
@@ -32,10 +34,12 @@ class Categories:
     @cached_property
     def counts(self) -> NDArray[np.int64]:
         """Rows per label."""
-        return _tally(self.codes, len(self.labels))
+        return _count_codes(self.codes, len(self.labels))
 
     def index(self, value: str) -> int | None:
         """The code of a value as a user would type it, if it occurs."""
+        if value.strip() in self.labels:
+            return self.labels.index(value.strip())
         keys, key = [value_key(label) for label in self.labels], value_key(value)
         return next((keys.index(other) for other in (key, _TRUTH.get(key)) if other in keys), None)
 
@@ -63,28 +67,39 @@ def value_key(text: str) -> str:
     return "0" if digits == "-0" else digits
 
 
+def version_numbers(texts: Iterable[str]) -> set[str]:
+    """The texts such as `1.10` whose last zero counts: beside `1.1` or `1.9`, it cannot be padding."""
+    texts = [text.strip() for text in texts if "." in text]
+    return set(filter(_VERSION.fullmatch, texts)) if any(map(_ONE_DECIMAL.fullmatch, texts)) else set()
+
+
 def _is_number(key: str) -> bool:
     return bool(_NUMBER.fullmatch(key)) and not _THOUSANDS.fullmatch(key)
 
 
-def _tally(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
+def _count_codes(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
     return np.bincount(codes + 1, minlength=size + 1)[1:]
 
 
 def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32]) -> Categories:
     """Categories from a column's distinct `texts` and each row's index among them."""
     # A file that mixes encodings is read as Windows-1252, which gives `Zürich` a second spelling.
-    twins = {text.encode().decode("cp1252", "replace"): text for text in texts if not text.isascii()}
-    texts = [twins.get(text, text) for text in texts]
-    counts = _tally(indices, len(texts)).tolist()
+    misdecoded = {text.encode().decode("cp1252", "replace"): text for text in texts if not text.isascii()}
+    texts = [misdecoded.get(text, text) for text in texts]
+    counts = _count_codes(indices, len(texts)).tolist()
     keys = [value_key(text) if count else "" for text, count in zip(texts, counts, strict=True)]
+    if versions := version_numbers(text for text, count in zip(texts, counts, strict=True) if count):
+        keys = [
+            text.strip() if key and text.strip() in versions else key
+            for text, key in zip(texts, keys, strict=True)
+        ]
     commonest: dict[str, int] = {}
     for index, key in enumerate(keys):
         other = commonest.setdefault(key, index)
         if other != index and (-counts[index], texts[index]) < (-counts[other], texts[other]):
             commonest[key] = index
     commonest.pop("", None)
-    numbers = sorted(filter(_is_number, commonest), key=Decimal)
+    numbers = sorted(filter(_is_number, commonest), key=lambda key: (Decimal(key), key))
     words = sorted(commonest.keys() - set(numbers))
     if all(word in _TRUTH or _MISSING.fullmatch(word) for word in words):
         truths = [word for word in words if word in _TRUTH]

@@ -22,7 +22,7 @@ class Request:
     expected: Sequence[str] = ()
     """Columns that the job names. They tell the header from a title, and the right sheet from others."""
     max_rows: int | None = None
-    """Stop reading once this many rows are in hand."""
+    """Stop reading after this many rows."""
     delimiters: dict[str, str] = field(default_factory=dict)
     """Those of earlier files, by their first line: a bundle's sources mostly share one."""
 

@@ -1,6 +1,5 @@
-"""Removing what is not data: blank rows, repeated headers, footers, totals and index columns."""
+"""Removing what is not data: blank rows, repeated headers, footers and index columns."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -11,21 +10,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from assay_engine.data.formats.values import as_text
-from assay_engine.data.names import fold
 from assay_engine.data.table.arrow import CODED, encode, is_number_type, matches, text_scalar, to_numpy
-from assay_engine.data.table.header import UNNAMED
-from assay_engine.data.table.remarks import MOST_FOOTER_ROWS, filled, footer_notes, is_captioned, is_remark
+from assay_engine.data.table.header import SAMPLE_ROWS, UNNAMED
+from assay_engine.data.table.remarks import (
+    MOST_FOOTER_ROWS,
+    filled,
+    fits_columns,
+    footer_notes,
+    is_captioned,
+    is_remark,
+)
 from assay_engine.data.table.table import Table
-from assay_engine.errors import InputError
 
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|somme|totale|totaal):?")
-_CAPTION_COLUMNS = 3
 _PROSE, _CAPTIONED = r"(?s)\s*([#%*]|\S+\s+\S+\s+\S|[\w ]+:).*", r"(?s)\s*([#%*]|[\w ]+:).*"
 _PADDING = " \t\xa0\ufeff"
 
 
-def without_total_and_index(table: Table) -> Table:
-    table = _without_total(table)
+def without_index(table: Table) -> Table:
     return table.select([name for name in table.names if not _is_index_or_empty(table, name)])
 
 
@@ -39,7 +40,7 @@ def without_blanks_and_headers(table: Table, header: Sequence[str] | None) -> Ta
 
 
 def _rows_holding(table: Table, cells: Sequence[str]) -> NDArray[np.bool_]:
-    """Which rows hold just these cells, give or take spaces."""
+    """Which rows hold just these cells, ignoring spaces round them."""
     found = np.ones(table.rows, bool)
     # Dictionaries first: one of them nearly always rules out every row.
     for column, cell in sorted(
@@ -60,15 +61,17 @@ def without_footer(table: Table, stated: int | None) -> Table:
     if not count:
         return table
     kept = table.rows - count
-    notes = (*table.notes, *footer_notes(_rows_from(table, kept), table.name))
+    notes = (*table.notes, *footer_notes(rows_from(table, kept), table.name, kept))
     return replace(table.take(np.arange(kept)), row_numbers=None, notes=notes)
 
 
 def _count_footer_rows(table: Table) -> int:
-    """A footer starts at a remark unlike the values above it, and no row below has two values."""
-    if len(table.names) < 2 or table.rows < 2 or not _may_be_footer(_rows_from(table, table.rows - 1)[0]):
+    """A footer starts at a remark unlike the values above it, and has no row of data in it."""
+    if len(table.names) < 2 or table.rows < 2 or not _may_be_footer(rows_from(table, table.rows - 1)[0]):
         return 0
-    tail = list(takewhile(_may_be_footer, reversed(_rows_from(table, max(1, table.rows - MOST_FOOTER_ROWS)))))
+    tail = list(takewhile(_may_be_footer, reversed(rows_from(table, max(1, table.rows - MOST_FOOTER_ROWS)))))
+    data = rows_from(table, max(0, table.rows - len(tail) - SAMPLE_ROWS))[: -len(tail)]
+    tail = list(takewhile(lambda row: not fits_columns(row, data), tail))
     for count in range(len(tail), 0, -1):
         if is_remark(row := tail[count - 1]):
             index = row.index(next(cell for cell in row if cell.strip()))
@@ -84,40 +87,9 @@ def _may_be_footer(row: list[str]) -> bool:
     return len(filled(row)) == 1 or is_captioned(row)
 
 
-def _rows_from(table: Table, start: int) -> list[list[str]]:
+def rows_from(table: Table, start: int) -> list[list[str]]:
     columns = [map(as_text, column[start:].to_pylist()) for column in table.columns.values()]
     return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _without_total(table: Table) -> Table:
-    """A last row that is captioned as a total, and in some column is one."""
-    last = table.rows - 1
-    if last < 2 or not any(_ends_in_caption(table, name) for name in table.names[:_CAPTION_COLUMNS]):
-        return table
-    if not any(_ends_in_sum(table, name) for name in table.names):
-        return table
-    columns = {name: column[:last] for name, column in table.columns.items()}
-    note = f"{table.name}: the last row is a total of the others, and was skipped."
-    return replace(table, columns=columns, rows=last, notes=(*table.notes, note))
-
-
-def _ends_in_caption(table: Table, name: str) -> bool:
-    """A word that other rows hold too, as in a loss that is `total`, is a value."""
-    cell = table.columns[name][-1].as_py()
-    if not (isinstance(cell, str) and _TOTAL.fullmatch(fold(cell))):
-        return False
-    groups = table.categories(name)
-    return bool(groups.counts[groups.codes[-1]] == 1)
-
-
-def _ends_in_sum(table: Table, name: str) -> bool:
-    try:
-        numbers = np.nan_to_num(table.numbers(name))
-    except InputError:
-        return False
-    terms, total = numbers[:-1], numbers[-1]
-    # The cells may have been rounded after they were added.
-    return bool(total and np.count_nonzero(terms) > 1 and np.isclose(terms.sum(), total, 1e-3, 0))
 
 
 def _is_index_or_empty(table: Table, name: str) -> bool:

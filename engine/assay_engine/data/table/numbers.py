@@ -13,7 +13,7 @@ from assay_engine.data.table.arrow import from_numpy, matches, to_numpy
 from assay_engine.data.table.units import CURRENCY
 
 MISSING = r"|na|n/a|#n/a|<na>|nan|null|none|\\n|\?|-|\."
-"""What stands for "no value" among numbers. Among words, only the empty text does."""
+"""The markers of a missing value among numbers. Among words, only the empty text is missing."""
 
 _POINT = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _COMMA = r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?|,\d+)(?:e[+-]?\d+)?"
@@ -74,9 +74,9 @@ def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Pars
 
     `1,234` fits both. It follows the column's other values, or else the table's, or else is ambiguous.
     """
-    nowhere = np.zeros(len(texts), bool)
+    all_false = np.zeros(len(texts), bool)
     if (numbers := _cast_at_once(texts, notation)) is not None:
-        return Parsed(numbers, np.isinf(numbers), nowhere)
+        return Parsed(numbers, np.isinf(numbers), all_false)
     has_units = False
     if not matches(texts, r"[-+.,\de]*", null=True).all():
         texts = pc.utf8_normalize(texts, "NFKC")
@@ -85,17 +85,17 @@ def parse_numbers(texts: pa.Array | pa.ChunkedArray, notation: Notation) -> Pars
         percent = (r"^([-+.,\d]+)\pZ?%$", r"\1" if notation.percent == "number" else r"\1e-2")
         for pattern, replacement in (*_RESPELLINGS, percent):
             texts = pc.replace_substring_regex(texts, pattern, replacement)
-    point = matches(texts, _POINT) if notation.decimal != "," else nowhere
-    comma = matches(texts, _COMMA) if notation.decimal != "." else nowhere
+    point = matches(texts, _POINT) if notation.decimal != "," else all_false
+    comma = matches(texts, _COMMA) if notation.decimal != "." else all_false
     ambiguous = point & comma & matches(texts, _EITHER)
-    says_point, says_comma = bool((point & ~comma).any()), bool((comma & ~point).any())
-    if not (says_point or says_comma):
-        says_point, says_comma = notation.likely == ".", notation.likely == ","
-    if says_comma and not says_point:
-        point, ambiguous = point & ~ambiguous, nowhere
-    elif says_point and not says_comma:
-        ambiguous = nowhere
-    elif not says_comma and not notation.point_may_group:
+    implies_point, implies_comma = bool((point & ~comma).any()), bool((comma & ~point).any())
+    if not (implies_point or implies_comma):
+        implies_point, implies_comma = notation.likely == ".", notation.likely == ","
+    if implies_comma and not implies_point:
+        point, ambiguous = point & ~ambiguous, all_false
+    elif implies_point and not implies_comma:
+        ambiguous = all_false
+    elif not implies_comma and not notation.point_may_group:
         ambiguous = ambiguous & matches(texts, ".*,.*")
     numbers = np.full(len(texts), np.nan)
     _fill(numbers, texts, comma & ~point, thousands=".")

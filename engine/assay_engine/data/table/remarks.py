@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from assay_engine.data.names import listing
+from assay_engine.data.names import is_number, quoted
+from assay_engine.data.table.numbers import MISSING
 
 MOST_FOOTER_ROWS = 50
 
@@ -20,8 +21,12 @@ def filled(row: Sequence[str]) -> list[str]:
     return [text for cell in row if (text := cell.strip())]
 
 
+def is_word(cell: str) -> bool:
+    return not is_number(cell) and not re.fullmatch(MISSING, cell.strip(), re.IGNORECASE)
+
+
 def is_captioned(row: Sequence[str]) -> bool:
-    """Whether the row begins as only a remark does: `Source:`, `© `, `# `."""
+    """Whether the row begins as a remark does: `Source:`, `© `, `# `."""
     return bool(_CAPTION.match(" ".join(row).strip()))
 
 
@@ -32,11 +37,38 @@ def is_remark(row: Sequence[str]) -> bool:
     return bool(alone) or is_captioned(cells)
 
 
-def footer_notes(rows: Sequence[Sequence[str]], file: str) -> list[str]:
-    """Remarks are quoted, so that a mistake shows. Other rows could be one person's, and are only counted."""
+def has_values(row: Sequence[str]) -> bool:
+    """Whether a row of any length holds several numbers. In a sentence, a space follows each comma."""
+    return sum(is_number(cell) and not cell.startswith(" ") for cell in row) > 1
+
+
+def fits_columns(row: Sequence[str], data: Sequence[Sequence[str]]) -> bool:
+    """Whether the cells after the first that is filled are values like those of `data`, so the row is data.
+
+    One number among numbers or one known value shows it. So does a full row with no cell of the wrong type.
+    """
+    others = [index for index, cell in enumerate(row) if cell.strip()][1:]
+    well_typed = len(others) == len(row) - 1 > 0
+    for index in others:
+        cell = row[index]
+        values = [other[index] for other in data if index < len(other) and other[index].strip()]
+        numeric = sum(map(is_number, values)) > sum(map(is_word, values))
+        continues_sentence = cell.startswith(" ") and not any(value.startswith(" ") for value in values)
+        if cell in values or (numeric and is_number(cell) and not continues_sentence):
+            return True
+        grouped = 4 * len(set(values)) <= len(values)
+        well_typed &= not (continues_sentence or (is_word(cell) and (numeric or grouped)))
+    return well_typed
+
+
+def footer_notes(rows: Sequence[Sequence[str]], file: str, data_rows: int) -> list[str]:
+    """Only a caption such as `Source:` is quoted: a row that is taken for a footer could be one person's."""
     if not rows:
         return []
-    remarks = [" ".join(filled(row)) for row in rows if is_remark(row)]
     which = "the last row was" if len(rows) == 1 else f"the last {len(rows):,} rows were"
-    shown = f" ({listing(remarks)})" if remarks else ""
-    return [f"{file}: {which} skipped as a footer{shown}. --footer-rows sets how many are."]
+    caption = _CAPTION.match(" ".join(filled(rows[0])))
+    shown = f" that starts with {quoted(caption[0])}" if caption and caption[0].endswith(":") else ""
+    return [
+        f"{file}: below data row {data_rows:,}, {which} skipped as a footer{shown}. "
+        "--footer-rows sets how many are."
+    ]

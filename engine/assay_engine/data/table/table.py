@@ -1,4 +1,4 @@
-"""A table held as it was written, whose columns are cast by the role that a job gives them."""
+"""A table stored as it was written, whose columns are cast by the role that a job gives them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from assay_engine.data.names import find_name, quoted
 from assay_engine.data.table.arrow import encode, from_numpy, is_number_type, matches, take, to_numpy
-from assay_engine.data.table.categories import Categories, merge_spellings
+from assay_engine.data.table.categories import Categories, merge_spellings, version_numbers
 from assay_engine.data.table.numbers import Notation, Parsed, parse_numbers
 from assay_engine.data.table.units import find_unit_clash
 from assay_engine.errors import InputError
@@ -39,7 +39,7 @@ class Table:
     """What the reader skipped or assumed. They belong in the report."""
     notation: Notation = field(default_factory=Notation)
     row_numbers: NDArray[np.int64] | None = None
-    """After `take`, where each row stood in the file."""
+    """After `take`, each row's position in the file."""
     parts: tuple[Part, ...] = ()
     """In a pooled table, the files that its rows come from, in order."""
 
@@ -85,6 +85,10 @@ class Table:
         if is_number_type(column.type):
             return True
         texts = encode(column)[0] if pa.types.is_dictionary(column.type) else column
+        # If `1.1` and `1.10` are all that it holds, they are two codes and not one number.
+        is_constant = np.fmin.reduce(parsed.numbers) == np.fmax.reduce(parsed.numbers)
+        if is_constant and version_numbers(filter(None, texts.unique().to_pylist())):
+            return False
         return not matches(texts, r"\s*0\d+\s*").any()
 
     def select(self, names: Sequence[str]) -> "Table":
@@ -156,7 +160,7 @@ class Table:
         return Parsed(numbers, flags[0], flags[1], parsed.has_units)
 
     def _parse_by_notation(self, name: str) -> Parsed:
-        """One source's decimal mark says nothing of another's."""
+        """Each source is parsed with its own decimal mark."""
         notations = list({part.notation for part in self.parts})
         codes = np.repeat(
             [notations.index(part.notation) for part in self.parts], [part.rows for part in self.parts]
