@@ -110,7 +110,7 @@ def test_a_budget_that_ends_within_the_search_leaves_an_open_gate_inconclusive(m
         schedule, "check_deadline", lambda deadline: check_deadline(math.inf if next(clock) < 12 else 0)
     )
     monkeypatch.setattr("assay_engine.verification.branching.brancher.Brancher.first_slice", 0.01)
-    job = mnist(30, min_certified=(mnist(30, branch=False).certified[0] + 7) / 30, budget=2)
+    job = mnist(30, min_certified=mnist(30, branch=False).standing[0] / 30, budget=2)
     assert job.result.timed_out
     assert job.result.branching.stopped == "budget"
     assert job.checks[0].verdict == "inconclusive"
