@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 
 import torch
 
@@ -24,9 +25,16 @@ ON_INPUTS = {
 
 def solve(network, seconds, device="cpu", settings=None, **spec):
     """`holds`, `violated` or `unknown`. `spec` goes to its `VerificationSpec.build_spec`."""
-    with contextlib.redirect_stdout(io.StringIO()), torch.enable_grad():
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        torch.enable_grad(),
+    ):
         from abcrown import ABCrownSolver, ConfigBuilder, VerificationSpec
 
+        # Its reader of properties follows the global settings.
+        ConfigBuilder.from_defaults()
+        sys.modules["arguments"].Config["general"]["device"] = device
         config = ConfigBuilder.from_defaults().set(
             general__device=device,
             general__complete_verifier="bab",

@@ -178,3 +178,21 @@ def test_acas_xu_gets_the_agreed_answer(model, name):
         it for it in properties.instances() if f"_{model}_" in it["model"] and name in it["property"]
     )
     assert properties.verify(instance, budget=120) == instance["answer"]
+
+
+def test_rounding_in_a_corner_that_no_sample_meets_counts():
+    """One neuron is active only where nearly all inputs are high, and adds the same to both outputs."""
+    signs = np.resize([1.0, -1.0], 64)
+    first = np.stack([40 * signs, np.zeros(64)])
+    model = build(
+        "h = Gemm<transB=1>(x, a, b) r = Relu(h) y = Gemm<transB=1>(r, c)",
+        ("N", 64),
+        kind="float16",
+        a=np.float16(first),
+        b=np.float16([-40 * 56, 0.5]),
+        c=np.float16([[20, 1], [20, 0]]),
+    )
+    ((first_output, second_output),) = run_each(model, np.float16(signs[None]))
+    assert first_output == second_output
+    job = verify(model, asserting(64, 2, box(*[(-1, 1)] * 64), "(<= Y_0 Y_1)"), budget=2)
+    assert job.result.answer != "holds"

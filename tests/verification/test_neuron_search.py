@@ -9,11 +9,12 @@ from assay_engine.attack.ball import length
 from assay_engine.attack.region import Region
 from assay_engine.models.network.graph import sequential
 from assay_engine.models.network.layers import Activation, Dense
-from assay_engine.verification.branching import neuron_search
+from assay_engine.verification.branching import brancher, goals, neuron_search
 from assay_engine.verification.branching.brancher import Brancher
-from assay_engine.verification.branching.search import Cases
+from assay_engine.verification.branching.search import GPU_COLUMNS, Cases
 from assay_engine.verification.lipschitz.global_bound import layer_norms
 from assay_engine.verification.stage import OutOfTimeError
+from tests.attack.test_batching import Calls
 from tests.verification.exact import least_gap
 from tests.verification.networks import (
     ACTIVATIONS,
@@ -30,9 +31,9 @@ from tests.verification.networks import (
 
 def opened(network, region, x, eps, weights, offsets, device="cpu"):
     """A search on neurons, however few the inputs, with one goal a case."""
-    brancher = Brancher(network, layer_norms(network), region, device)
-    brancher.on_inputs = False
-    return brancher.open(Cases(x, eps, torch.arange(len(x)), weights, offsets))
+    opener = Brancher(network, layer_norms(network), region, device)
+    opener.on_inputs = False
+    return opener.open(Cases(x, eps, torch.arange(len(x)), weights, offsets))
 
 
 def run(search, network, x, weights, offsets, steps):
@@ -42,9 +43,9 @@ def run(search, network, x, weights, offsets, steps):
         if not search.open.any():
             break
         found = search.step()
-        goals = (network(x[found.case] + found.delta) * weights[found.case]).sum(1) + offsets[found.case]
-        broken[found.case[goals <= 0]] = True
-        search.drop(found.case[goals <= 0])
+        values = (network(x[found.case] + found.delta) * weights[found.case]).sum(1) + offsets[found.case]
+        broken[found.case[values <= 0]] = True
+        search.drop(found.case[values <= 0])
     return search.proved, broken
 
 
@@ -152,3 +153,23 @@ def test_an_input_that_overflows_is_not_proved():
         opened(network, Region("linf"), x, eps, weights, offsets), network, x, weights, offsets, 60
     )
     assert not proved.any()
+
+
+def test_with_a_gpus_batches_operations_and_host_reads_barely_grow_with_the_cases(monkeypatch):
+    for module in (brancher, goals):
+        monkeypatch.setattr(module, "batch_columns", lambda program: GPU_COLUMNS)
+    torch.manual_seed(0)
+    network, counts = mlp(RELU, inputs=16), []
+    for count in (100, 1000):
+        x, y = examples(network, count)
+        weights, eps = against_next(network, y), torch.full((count,), 0.25, dtype=torch.float64)
+        cases = Cases(x, eps, torch.arange(count), weights, torch.zeros(count, dtype=torch.float64))
+        opener = Brancher(network, layer_norms(network), Region("linf"))
+        assert opener.group >= count
+        with Calls() as calls:
+            search = opener.open(cases)
+            for _ in range(2):
+                assert search.open.any()
+                search.drop(search.step().case)
+        counts.append((calls.names.total(), calls.reads))
+    assert all(many < 1.6 * few for few, many in zip(*counts, strict=True))

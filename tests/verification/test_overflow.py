@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from assay_engine.attack.region import Region
-from assay_engine.verification.overflow import Overflow
+from assay_engine.verification.precision.overflow import Overflow
 from tests.verification.networks import ARCHITECTURES, build, examples, lowest
 
 LIMIT = 1e4

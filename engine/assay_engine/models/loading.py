@@ -123,7 +123,7 @@ def import_model(
     """`proto` comes from `read_model`, and is changed."""
     keep_output(proto, use_output)
     try:
-        return _import_either_way(_in_standard_form(proto, limits), limits, example_shape, single_output)
+        return _import_either_way(in_standard_form(proto, limits), limits, example_shape, single_output)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise InputError(
             "The model is damaged: a part of it is missing or of the wrong type. Export it again."
@@ -155,7 +155,7 @@ def _import(
     reading = read_outputs(proto, feed, rows)
     decision = read_decision(reading, single_output)
     network, masked = _network(importer, reading, decision)
-    _check_weights(network)
+    check_weights(network)
 
     audited = reading.graph.model(decision.tensors)
     session = open_session(audited, optimise=True, threads=torch.get_num_threads())
@@ -163,7 +163,7 @@ def _import(
     model = Model(
         network,
         OnnxRunner(session, signature, decision, rows, masked),
-        _precision(proto, signature.dtype),
+        narrowest_type(proto, signature.dtype),
         _class_names(reading, decision, network.classes),
         single_logit=reading.label is None and reading.graph.width(decision.head.scores) == 1,
         unbounded_decision=decision.unbounded,
@@ -198,7 +198,7 @@ def _class_names(reading: Reading, decision: Decision, classes: int) -> tuple[st
     return names if len(names) == classes and names != tuple(map(str, range(classes))) else None
 
 
-def _in_standard_form(proto: onnx.ModelProto, limits: Limits) -> onnx.ModelProto:
+def in_standard_form(proto: onnx.ModelProto, limits: Limits) -> onnx.ModelProto:
     versions = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
     try:
         if proto.functions:
@@ -225,7 +225,7 @@ def _inlined_size(proto: onnx.ModelProto, most: int) -> int:
     return count
 
 
-def _check_weights(network: Network) -> None:
+def check_weights(network: Network) -> None:
     for node in network.nodes:
         if any(
             isinstance(value, torch.Tensor) and not value.isfinite().all()
@@ -234,7 +234,7 @@ def _check_weights(network: Network) -> None:
             raise InputError("The model's weights hold NaN or infinity. Its training may have diverged.")
 
 
-def _precision(proto: onnx.ModelProto, input_type: np.dtype[np.generic]) -> str:
+def narrowest_type(proto: onnx.ModelProto, input_type: np.dtype[np.generic]) -> str:
     types = {tensor.data_type for tensor in proto.graph.initializer}
     types |= {
         entry.i

@@ -7,7 +7,7 @@ from onnx import helper
 from assay.schemas.limits import Limits
 from assay.schemas.model_reading import ModelOptions
 from assay_engine.job import InputFile
-from assay_engine.models.loading import PROBES, _in_standard_form
+from assay_engine.models.loading import PROBES, in_standard_form
 from assay_engine.models.onnx_file import open_session, read_model, run_session
 from assay_engine.models.outputs.decision import read_decision
 from assay_engine.models.outputs.reading import keep_output, read_outputs
@@ -23,7 +23,7 @@ def cut_at_logits(
     keep_output(proto, options.use_output)
     rows = PROBES if signature.batch == 0 else signature.batch or 1
     feed = {signature.name: np.random.default_rng(0).random(signature.batched(rows)).astype(signature.dtype)}
-    reading = read_outputs(_in_standard_form(proto, limits), feed, rows)
+    reading = read_outputs(in_standard_form(proto, limits), feed, rows)
     logits = read_decision(reading, options.single_output).logits
     if len(outputs) == 1 and reading.graph.unwrapped(outputs[0]) == logits:
         return None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from assay.schemas.limits import Limits
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
-from assay_engine.models.loading import _check_weights, _in_standard_form, _precision
+from assay_engine.models.loading import check_weights, in_standard_form, narrowest_type
 from assay_engine.models.network.graph import Network
 from assay_engine.models.network.importer import Importer
 from assay_engine.models.network.operators.movement import FLOAT_TYPES
@@ -56,16 +56,16 @@ def load_raw_model(file: InputFile, limits: Limits, inputs: int, use_output: str
     if kind.WhichOneof("value") and kind.tensor_type.elem_type not in FLOAT_TYPES[:3]:
         raise InputError("The model's output is not a tensor of floating-point numbers. Export its scores.")
     try:
-        proto = _in_standard_form(proto, limits)
+        proto = in_standard_form(proto, limits)
         signature = read_signature(proto, (inputs,))
         network = _network(proto, signature, limits)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise InputError(
             "The model is damaged: a part of it is missing or of the wrong type. Export it again."
         ) from error
-    _check_weights(network)
+    check_weights(network)
     session = open_session(proto, optimise=True, threads=torch.get_num_threads())
-    return RawModel(network, session, signature, _precision(proto, signature.dtype))
+    return RawModel(network, session, signature, narrowest_type(proto, signature.dtype))
 
 
 def _network(proto: onnx.ModelProto, signature: Signature, limits: Limits) -> Network:

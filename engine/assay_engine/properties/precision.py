@@ -7,12 +7,13 @@ from torch import Tensor
 from assay_engine.models.loading import TOLERANCE
 from assay_engine.models.raw_output import RawModel
 from assay_engine.properties.boxes import CastBoxes
-from assay_engine.verification.overflow import Overflow
+from assay_engine.verification.precision import PROOF_SLACK
+from assay_engine.verification.precision.error_estimate import estimated_errors
+from assay_engine.verification.precision.error_growth import growth_bound, hidden_error
+from assay_engine.verification.precision.overflow import Overflow
 from assay_engine.verification.stage import SLACK
 
 COMPARED_ELEMENTS, MOST_POINTS, FEWEST_POINTS = 2**20, 256, 16
-ERROR_FACTOR = 8
-"""A proof keeps this many times the largest error seen, as the file may err by more than in the sample."""
 
 
 def output_gaps(model: RawModel, boxes: CastBoxes, box: int, generator: torch.Generator) -> Tensor | None:
@@ -35,7 +36,15 @@ def output_gaps(model: RawModel, boxes: CastBoxes, box: int, generator: torch.Ge
     if not (errors.isfinite().all() and errors.max() <= TOLERANCE[model.precision] * largest + 1e-6):
         return None
     underflow = float(np.finfo(model.precision).tiny)
-    return ERROR_FACTOR * errors.maximum(step * sizes / 4) + SLACK * sizes + underflow
+    seen = PROOF_SLACK * errors.maximum(step * sizes / 4).clamp(min=hidden_error(model, x[:FEWEST_POINTS]))
+    return seen + _growth(model, *boxes.centre_and_reach(box)) + SLACK * sizes + underflow
+
+
+def _growth(model: RawModel, centre: Tensor, reach: Tensor) -> Tensor:
+    """The error in parts of the box that no sample meets, such as a corner where a large neuron is active."""
+    bound = growth_bound(model, "linf", reach, centre.new_full((model.network.classes,), torch.inf))
+    length = (reach > 0).sum().double().sqrt()[None]
+    return bound.fmin(PROOF_SLACK * estimated_errors(model, centre[None], reach, length)[0])
 
 
 def may_overflow(model: RawModel, boxes: CastBoxes, box: int) -> bool:

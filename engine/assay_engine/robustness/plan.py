@@ -29,9 +29,10 @@ from assay_engine.robustness import rivals
 from assay_engine.robustness.branching import METHOD, BranchingStage
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.precision.file_precision import FilePrecision
-from assay_engine.robustness.precision.file_rounding import ATTACK_SLACK, NEGLIGIBLE, PROOF_SLACK
+from assay_engine.robustness.precision.file_rounding import ATTACK_SLACK, NEGLIGIBLE
 from assay_engine.verification.branching.brancher import Brancher
 from assay_engine.verification.certifier import Certifier
+from assay_engine.verification.precision import PROOF_SLACK
 from assay_engine.verification.stage import OutOfTimeError, Stage, check_deadline
 
 BLOCK_ELEMENTS = 2**24

@@ -13,7 +13,8 @@ NOT_RUN = "not run"
 
 
 def robustness_figures(result: RobustnessResult) -> Figures:
-    figures: Figures = {"Examples": result.examples, "Accuracy": result.accuracy}
+    clean = "Ahead of targets" if result.targets else "Accuracy"
+    figures: Figures = {"Examples": result.examples, clean: result.accuracy}
     for point in result.curve:
         at = f"at {result.norm.upper()} eps {format_eps(point.eps)}"
         figures[f"Certified {at}"] = NOT_RUN if result.only == "attack" else point.certified_accuracy

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from assay_engine.robustness.precision.error_estimate import estimated_errors
-from assay_engine.robustness.precision.error_growth import growth_bound, hidden_error
-from assay_engine.robustness.precision.file_rounding import PROOF_SLACK, FileRounding
+from assay_engine.robustness.precision.file_rounding import FileRounding
 from assay_engine.verification.bounds.boxes import Boxes
 from assay_engine.verification.bounds.local import LocalStage
 from assay_engine.verification.bounds.margin_bounds import MarginBounds
 from assay_engine.verification.lipschitz.margin import MarginStage
+from assay_engine.verification.precision import PROOF_SLACK
+from assay_engine.verification.precision.error_estimate import estimated_errors
+from assay_engine.verification.precision.error_growth import growth_bound, hidden_error
 from assay_engine.verification.stage import Stage
 
 # The values of δ in `_grams`. With a ratio of 8, the best adds at most 1.6 times ρ_y + ρ_k.

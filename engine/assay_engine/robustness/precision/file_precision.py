@@ -15,8 +15,9 @@ from assay_engine.models.network.graph import Network
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.precision.allowance import Allowance
 from assay_engine.robustness.precision.casting import InputCast
-from assay_engine.robustness.precision.file_rounding import NEGLIGIBLE, PROOF_SLACK, FileRounding
-from assay_engine.verification.overflow import Overflow
+from assay_engine.robustness.precision.file_rounding import NEGLIGIBLE, FileRounding
+from assay_engine.verification.precision import PROOF_SLACK
+from assay_engine.verification.precision.overflow import Overflow
 from assay_engine.verification.stage import Proof, Stage
 
 # A local proof allows for an outlier's rounding share by widening eps by twice it, up to this share.

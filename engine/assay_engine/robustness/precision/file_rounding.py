@@ -13,6 +13,7 @@ from assay_engine.models.network.graph import Network
 from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.precision.casting import InputCast
 from assay_engine.robustness.rivals import softmax_error
+from assay_engine.verification.precision import PROOF_SLACK
 
 # The activations, and at most the examples, on which the graph is compared with onnxruntime in float64.
 COMPARED_ELEMENTS, COMPARED_ROWS = 2**20, 256
@@ -20,9 +21,8 @@ COMPARED_ELEMENTS, COMPARED_ROWS = 2**20, 256
 ROWS_FOR_A_MEDIAN = 32
 # Whole numbers are exact even in float16, but changed ones are not: the sample is moved by up to this share.
 JITTER = 2**-9
-# A proof keeps this many times the largest difference seen there: both logits of a gap may err, and by more
-# than in the sample. A counterexample needs less, as it is confirmed in onnxruntime.
-PROOF_SLACK, ATTACK_SLACK = 8, 2
+# A counterexample needs a smaller gap than a proof, as it is confirmed in onnxruntime.
+ATTACK_SLACK = 2
 # A change to an input of this share of the smallest eps is negligible.
 NEGLIGIBLE = 2**-12
 # An example with a value this many times its feature's usual size is an outlier, and is measured itself.

@@ -15,7 +15,13 @@ from assay_engine.verification.bounds.ellipsoids import Gain, gains
 from assay_engine.verification.bounds.hidden_bounds import HiddenBounds
 from assay_engine.verification.branching.input_search import InputSearch
 from assay_engine.verification.branching.neuron_search import NeuronSearch
-from assay_engine.verification.branching.search import Cases, Search, batch_columns, nominal_seconds
+from assay_engine.verification.branching.search import (
+    CPU_COLUMNS,
+    Cases,
+    Search,
+    batch_columns,
+    nominal_seconds,
+)
 from assay_engine.verification.program.lowering import lower
 from assay_engine.verification.program.program import Program
 
@@ -23,9 +29,9 @@ FEW_INPUTS = 12
 """Up to this many free inputs, halving them beats splitting neurons (`benchmarks.branching --inputs`)."""
 
 MOST_NEURONS = 2**17
-"""Past this, a step takes minutes, and no search that we have run got beyond its root."""
+"""Past this, a CPU's batch holds under 8 domains, and tightening one takes many seconds."""
 
-DOMAINS_A_CASE = 64
+DOMAINS_A_CASE = 32
 """Cases share a batch where it has room for this many domains of each."""
 
 
@@ -53,8 +59,8 @@ class Brancher:
     @property
     def group(self) -> int:
         """How many cases to search at once. A lone case gains from dropping its dead neurons."""
-        shared = batch_columns(self.program) // DOMAINS_A_CASE
-        return shared if shared > 2 or self.on_inputs else 1
+        columns = batch_columns(self.program)
+        return max(1, columns // DOMAINS_A_CASE) if columns > 2 * CPU_COLUMNS or self.on_inputs else 1
 
     @property
     def first_slice(self) -> float:

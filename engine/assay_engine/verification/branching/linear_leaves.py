@@ -45,7 +45,7 @@ def solve(goals: Goals, leaf: Domains) -> tuple[Tensor, Tensor] | None:
         bounds=[*zip(middle - radius, middle + radius, strict=True), (0, None)],
     )
     goals.work += 2e-3 + 1e-6 * slopes.size
-    if not found.success:
+    if not found.success or found.x is None:
         return None
     at_low, at_high = -found.ineqlin.marginals.reshape(2, count)
     return leaf.state.new_tensor(at_low - at_high), leaf.state.new_tensor(found.x[:-1])

@@ -32,14 +32,15 @@ DISTANT, BETWEEN, WORTHWHILE = 4, 3, 0.9
 """Tightening costs as much as a hundred domains. It is for one whose bound is short by this many times its
 largest loss, at most once in so many splits, and is repeated while it leaves under this share of the gap."""
 
-MOST_ATTEMPTS = 40
-"""A domain with nothing to split is tuned this often, with ever shorter steps. What is left is a tie."""
+BEFORE_SOLVING, MOST_ATTEMPTS = 4, 40
+"""A domain with nothing to split is tuned again with ever shorter steps: this often before it is solved as a
+linear program, where it can be, and else this often before it counts as a tie."""
 
 MOST_MISSES = 24
 """A case that misses a goal cannot be proved. It gets this many steps to find a candidate that is real."""
 
-FILL = 4
-"""A domain is split on several neurons at once while its children fill under one part in this of a batch."""
+FILL, MOST_LEVELS = 4, 4
+"""A domain is split on up to this many neurons at once while its children fill under a quarter of a batch."""
 
 MOST_BYTES = {"cpu": 2**27, "cuda": 2**31}
 """Past this, the case with the most waiting domains is given up."""
@@ -153,9 +154,9 @@ class NeuronSearch:
 
     def _solve_linear_leaves(self, domains: Domains, crown: BetaCrown, value: Tensor) -> None:
         """Those that have come back with nothing to split get exact multipliers, and an exact worst input."""
-        if not linear_leaves.can_solve(self.goals) or not (domains.tightenings > 0).any():
+        if not linear_leaves.can_solve(self.goals) or not (domains.tightenings >= BEFORE_SOLVING).any():
             return
-        stuck = ((crown.unstable.sum(0) == 0) & (value <= 0)).cpu() & (domains.tightenings > 0)
+        stuck = ((crown.unstable.sum(0) == 0) & (value <= 0)).cpu() & (domains.tightenings >= BEFORE_SOLVING)
         for at in stuck.nonzero()[:, 0].tolist():
             check_deadline(self.goals.deadline)
             if solved := linear_leaves.solve(self.goals, domains[torch.tensor([at])]):
@@ -183,7 +184,7 @@ class NeuronSearch:
     def _split(self, parents: Domains, losses: Tensor, nu: Tensor, passed: Tensor) -> None:
         """Split on the largest loss; and on the next ones too while a batch would stay almost empty."""
         room = self.goals.batch // FILL // (len(parents) + len(self.frontier.slots))
-        levels = min(max(room.bit_length() - 1, 1), int((losses > 0).sum(0).min()))
+        levels = min(max(room.bit_length() - 1, 1), MOST_LEVELS, int((losses > 0).sum(0).min()))
         neurons = losses.topk(levels, dim=0).indices
         ways = torch.arange(2**levels).repeat(len(parents))
         origin = torch.arange(len(parents)).repeat_interleave(2**levels)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from assay_engine.verification.program.program import Program
 
+CPU_COLUMNS, GPU_COLUMNS = 128, 2**15
+
 
 @dataclass(frozen=True, eq=False)
 class Cases:
@@ -76,10 +78,10 @@ class Search(Protocol):
 def batch_columns(program: Program) -> int:
     """Domains in a batch: enough to hide the cost of starting each operation, within a bound on memory."""
     if program.device.type != "cpu":
-        return min(8192, 2**26 // program.neurons)
+        return min(GPU_COLUMNS, 2**26 // program.neurons)
     start = nominal_seconds(program, 1, 0)
     hides_start = int(3 * start / (nominal_seconds(program, 1, 1) - start))
-    return max(4, min(max(128, hides_start), 1024, 2**20 // program.neurons))
+    return max(4, min(max(CPU_COLUMNS, hides_start), 1024, 2**20 // program.neurons))
 
 
 def nominal_seconds(program: Program, passes: int, columns: int, extra_neurons: int = 0) -> float:

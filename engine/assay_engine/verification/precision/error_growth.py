@@ -6,17 +6,17 @@ an activation that is flat at the examples, such as an inactive ReLU, hides the 
 
 import math
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from assay_engine.attack.region import Norm
-from assay_engine.models.loading import Model
 from assay_engine.models.network import layers
 from assay_engine.models.network.graph import Network, Node
 from assay_engine.verification.lipschitz.global_bound import NoBoundError, node_bounds
-from assay_engine.verification.overflow import absolute_node
+from assay_engine.verification.precision.overflow import absolute_node
 from assay_engine.verification.program.activations import slope_range
 
 # Folding that shrinks the interval bound by more than this factor has removed a cancellation.
@@ -25,7 +25,15 @@ _CANCELLATION = 2
 _FLAT = 1 / 8
 
 
-def growth_bound(model: Model, norm: Norm, reach: Tensor, lipschitz: Tensor) -> Tensor:
+class ImportedFile(Protocol):
+    @property
+    def network(self) -> Network: ...
+
+    @property
+    def precision(self) -> str: ...
+
+
+def growth_bound(model: ImportedFile, norm: Norm, reach: Tensor, lipschitz: Tensor) -> Tensor:
     """ρ (classes,): within a radius r, a logit's rounding error exceeds that at the centre by at most ρ·r.
 
     `reach` (inputs,) is each input's change at a radius of 1, and `lipschitz` (classes,) bounds each logit's.
@@ -49,7 +57,7 @@ def growth_bound(model: Model, norm: Norm, reach: Tensor, lipschitz: Tensor) -> 
     return error * interval.fmin(lipschitz)
 
 
-def hidden_error(model: Model, x: Tensor) -> float:
+def hidden_error(model: ImportedFile, x: Tensor) -> float:
     """The error in a logit from neurons that are flat at all of `x` (examples, inputs), were they steep.
 
     It is a standard deviation, with each rounding taken as independent and as large as its type allows, at
@@ -85,7 +93,7 @@ def _cut_by_relu(network: Network, position: int, values: Tensor) -> Tensor:
     return (values < 0).all(0, keepdim=True) & (set(readers) == {"relu"})
 
 
-def unfolded_network(model: Model) -> Network:
+def unfolded_network(model: ImportedFile) -> Network:
     return Network(model.network.unfolded or model.network.nodes)
 
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from assay_engine.models.loading import Model
 from assay_engine.models.network import layers
 from assay_engine.models.network.graph import Network, Node
-from assay_engine.robustness.precision.error_growth import (
+from assay_engine.verification.precision.error_growth import (
+    ImportedFile,
     relative_errors,
     slopes,
     unfolded_network,
@@ -28,7 +28,7 @@ _REACH_FACTOR = 2
 _BATCH_ELEMENTS = 2**22
 
 
-def estimated_errors(model: Model, x: Tensor, reach: Tensor, l2_radius: Tensor) -> Tensor:
+def estimated_errors(model: ImportedFile, x: Tensor, reach: Tensor, l2_radius: Tensor) -> Tensor:
     """(examples, classes): the root mean square of the error that each logit gains in the ball.
 
     `x` (examples, inputs) is as the file takes it, and `reach` (inputs,) is each input's change at radius 1.
