@@ -16,7 +16,7 @@ HEURISTICS = {
     "heavy tails in order": (majority._Means.z_scores, "self.variance_of_q", "0"),
     "shrunk odds": (majority._block_log_odds, "signal * sizes", "sizes"),
     "unsure majority": (undecided.depends_on_unsure_sources, "unsure.any()", "False"),
-    "reversible majority": (undecided.depends_on_unsure_sources, "JOINING_LOG_ODDS", "-np.inf"),
+    "reversible majority": (undecided.depends_on_unsure_sources, "support[joining].sum()", "np.inf"),
     "backdoor is never unsure": (undecided.depends_on_unsure_sources, "return False", "pass"),
     "even split": (undecided.even_split, "len(sources) < 2", "True"),
     "drift readmission": (calibrated._decide, "0 if consistent else READMISSION_ROUNDS", "0"),

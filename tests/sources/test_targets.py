@@ -56,7 +56,7 @@ def test_attacks_written_without_the_detectors_are_rejected(quarters, attack):
     assert blind_rejections("compas", attack, 1, 2).tolist() == [[True, True, False, False, False]] * 2
 
 
-@pytest.mark.parametrize("seed", [4, 12, 22, 37])
+@pytest.mark.parametrize("seed", [4, 12, 22, 37, 100, 192])
 def test_small_honest_sources_do_not_give_a_mild_fault_the_majority(quarters, seed):
     assert Rule().kept(blindly_attacked("compas", "misaligned join", 30, seed))[2:].all()
 

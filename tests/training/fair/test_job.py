@@ -251,7 +251,11 @@ def test_examples_of_one_value_however_far_from_zero(tmp_path, shape, offset):
     data = zipped({f"{name}.npz": arrays(part) for name, part in loans().groupby("source")}, tmp_path)
     (tmp_path / "test.npz").write_bytes(arrays(FRESH))
     test = InputFile(tmp_path / "test.npz", "test.npz")
-    assert trained(data, tmp_path, test, label=None, source_column=None).result.comparison[0].accuracy > 0.9
+    options = {"label": None, "source_column": None}
+    assert trained(data, tmp_path, test, filter="none", **options).result.comparison[0].accuracy > 0.9
+    # The only value gives the label, and could have been changed along with it.
+    with pytest.raises(InputError, match="--filter none"):
+        trained(data, tmp_path, test, **options)
 
 
 def test_one_npz_and_a_test_file_of_another_form(tmp_path):

@@ -1,12 +1,13 @@
 """Sources that share more rows than chance explains. They are taken for one supplier, with one vote."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from assay_engine.sources.detectors.row_keys import candidate_keys
-from assay_engine.sources.features.sample import Ints, Mask, bounds_of, distinct_values
+from assay_engine.sources.features.sample import Ints, Mask, bounds_of, distinct_values, map_columns
 
 # A row that occurs more often is no evidence of copying. Higher costs time (sources_speed scale).
 MOST_REPEATS = 100
@@ -41,8 +42,7 @@ def find_copies(hashes: Ints, sizes: Ints) -> Copies:
     """From the (parts, rows) hashes: the sources that are copies in all columns, or in most of them."""
     links, contained = np.zeros((2, len(sizes), len(sizes)), bool)
     closest: dict[int, Copy] = {}
-    for keys in candidate_keys(hashes, sizes):
-        found = _copies_by(keys, sizes)
+    for found in map_columns(partial(_copies_by, sizes=sizes), candidate_keys(hashes, sizes), sizes.sum()):
         if found.links is not None and found.contained is not None:
             links, contained = links | found.links, contained | found.contained
             for source, copy in found.closest.items():

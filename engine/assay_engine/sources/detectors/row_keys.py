@@ -20,7 +20,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 def column_hashes(features: Sequence[Feature], groups: Ints) -> Ints:
     """(parts, rows). The label is left out: a copy with its labels changed is still a copy."""
-    columns = [each.values if isinstance(each, Numbers) else each.codes for each in features]
+    columns: list[NDArray[Any]] = [f.values if isinstance(f, Numbers) else f.codes for f in features]
     if groups.any() or not columns:
         columns.append(groups)
     hashes = np.zeros((min(PARTS, len(columns)), len(groups)), np.uint64)
