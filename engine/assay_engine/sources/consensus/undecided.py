@@ -9,7 +9,7 @@ from assay_engine.sources.features.sample import ROUNDING, Mask, Sample
 # Odds of 20 to 1, squared because the blocks are correlated. Higher leaves more audits undecided; lower
 # lets a small source tip the vote against honest ones (sources_ablation).
 SURE_LOG_ODDS = 6
-# The same for the least sure sources that could reverse the majority. Higher leaves a shuffled group in compas
+# The same for the least sure sources that could reverse the majority. Higher leaves a shuffled group
 # undecided (sources_paper); lower rejects honest sources beside a misaligned join (sources_trust blind).
 JOINING_LOG_ODDS = 5
 TIED = "as many sources are on one side as on the other"
