@@ -66,8 +66,10 @@ class Blob:
             return stream.read(size)
 
     def read(self) -> bytes:
-        # In pieces, so that the limit on inflated bytes can stop it.
         with reading(self.name), self.open() as stream:
+            if isinstance(stream, io.BufferedReader):  # A file on disk, whose size is already limited.
+                return stream.read()
+            # In pieces, so that the limit on inflated bytes can stop it.
             shutil.copyfileobj(stream, content := io.BytesIO())
         return content.getvalue()
 

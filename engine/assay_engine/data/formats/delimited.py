@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -146,7 +147,9 @@ def _with_end_row(rows: memoryview, delimiter: str, width: int) -> pa.Buffer:
     """Arrow reads an unclosed quote to the end of the file, so a last row is added as a check."""
     end_row = f"\n{delimiter.join([_END] * width)}\n".encode()
     # Copied to Arrow's memory: a thread of its own that frees a Python object can abort the interpreter.
-    writer = pa.FixedSizeBufferWriter(buffer := pa.allocate_buffer(len(rows) + len(end_row)))
+    # Unlike the default pool, the system's gives the memory back when the buffer is freed.
+    buffer = pa.allocate_buffer(len(rows) + len(end_row), pa.system_memory_pool())
+    writer = pa.FixedSizeBufferWriter(buffer)
     writer.write(rows)
     writer.write(end_row)
     return buffer
@@ -167,18 +170,24 @@ def _parse(
             invalid_rows.append(row)
         return "skip"
 
-    try:
-        table = arrow_csv.read_csv(
+    def read(*, threads: bool) -> pa.Table:
+        handler = None if threads else on_invalid_row
+        return arrow_csv.read_csv(
             pa.BufferReader(text),
-            # With threads, Arrow holds every parsed block at once, and does not number the rows.
-            arrow_csv.ReadOptions(column_names=list(types), block_size=block, use_threads=False),
-            arrow_csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_invalid_row
-            ),
+            arrow_csv.ReadOptions(column_names=list(types), block_size=block, use_threads=threads),
+            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=handler),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True
             ),
         )
+
+    table = None
+    if text.size > block:
+        # Only on one thread does Arrow number the rows, so a file with an invalid row is read again.
+        with suppress(pa.ArrowInvalid):
+            table = read(threads=True)
+    try:
+        table = read(threads=False) if table is None else table
     except pa.ArrowInvalid as error:
         raise InputError(f"{file} has a quote that is never closed, or a row of megabytes.") from error
     if invalid_rows:

@@ -20,6 +20,7 @@ _PLAIN = re.compile(r"\d+|[a-z][\w-]*", re.ASCII | re.IGNORECASE)
 _VERSION = re.compile(r"(0|[1-9]\d*)\.[1-9]\d?0")
 _ONE_DECIMAL = re.compile(r"\d+\.\d")
 _MISSING = re.compile(MISSING)
+_COUNTED_AT_ONCE = 2**16
 _TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
@@ -78,7 +79,12 @@ def _is_number(key: str) -> bool:
 
 
 def _count_codes(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
-    return np.bincount(codes + 1, minlength=size + 1)[1:]
+    """In slices, since `bincount` first copies its input to int64."""
+    step = max(size, _COUNTED_AT_ONCE)
+    counts = np.zeros(size + 1, np.int64)
+    for start in range(0, len(codes), step):
+        counts += np.bincount(codes[start : start + step] + 1, minlength=size + 1)
+    return counts[1:]
 
 
 def merge_spellings(column: str, texts: Sequence[str], indices: NDArray[np.int32]) -> Categories:
