@@ -16,6 +16,7 @@ from assay.schemas.reading import Dialect
 from assay_engine.data.formats import delimited, json_lines, text
 from assay_engine.data.names import tidy
 from assay_engine.data.preview import sample
+from assay_engine.data.table.categories import key_among
 from assay_engine.errors import InputError
 from tests.data.files import parquet, texts, xlsx, zipped
 
@@ -410,3 +411,8 @@ def test_trailing_zeros_do_not_change_a_number(read):
     assert [table.is_numeric(name) for name in table.names] == [False, True, True]
     assert table.numbers("price").tolist() == [1.1, 1.1, 2.5]
     assert table.categories("padded").index("0.5") == 1
+
+
+def test_keys_keep_versions_apart_only_where_the_labels_have_them():
+    assert len(set(map(key_among(["1.1", "1.10"]), ["1.1", "1.10"]))) == 2
+    assert len(set(map(key_among(["0.10", "0.25"]), ["0.1", "0.10"]))) == 1

@@ -180,8 +180,9 @@ def test_acas_xu_gets_the_agreed_answer(model, name):
     assert properties.verify(instance, budget=120) == instance["answer"]
 
 
-def test_rounding_in_a_corner_that_no_sample_meets_counts():
+def test_rounding_in_a_corner_that_no_sample_meets_counts(monkeypatch):
     """One neuron is active only where nearly all inputs are high, and adds the same to both outputs."""
+    monkeypatch.setattr(Attack, "run", lambda *given: None)
     signs = np.resize([1.0, -1.0], 64)
     first = np.stack([40 * signs, np.zeros(64)])
     model = build(
@@ -190,7 +191,7 @@ def test_rounding_in_a_corner_that_no_sample_meets_counts():
         kind="float16",
         a=np.float16(first),
         b=np.float16([-40 * 56, 0.5]),
-        c=np.float16([[20, 1], [20, 0]]),
+        c=np.float16([[6, 1], [6, 0]]),
     )
     ((first_output, second_output),) = run_each(model, np.float16(signs[None]))
     assert first_output == second_output

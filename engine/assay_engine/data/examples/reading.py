@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from assay.schemas.examples import ExampleOptions
 from assay.schemas.limits import Limits
 from assay.schemas.reading import ReadingOptions
+from assay.schemas.robustness import LABEL_NAMES
 from assay_engine.data.examples.arrays import ArrayHeader, array_headers, find_array, read_array, read_rows
 from assay_engine.data.examples.classes import (
     array_labels,
@@ -30,8 +31,6 @@ from assay_engine.data.table.header import Request
 from assay_engine.data.table.reading import load_table
 from assay_engine.errors import InputError, check_limit
 from assay_engine.job import InputFile
-
-_LABEL_NAMES = ("label", "labels", "y", "class", "target")
 
 
 @dataclass(frozen=True)
@@ -212,7 +211,7 @@ def _from_images(archive: Archive, blob: Blob, options: ExampleOptions, limit: i
 def _from_table(blob: Blob, options: ExampleOptions, label: str | None, limit: int | None) -> _Read:
     table = load_table(blob, Request(options, expected=[*([label] if label else []), *options.features]))
     if label is None:
-        candidates = [name for name in table.names if name_key(name) in _LABEL_NAMES]
+        candidates = [name for name in table.names if name_key(name) in LABEL_NAMES]
         if len(candidates) != 1:
             raise InputError(
                 f"Name the labels' column of {table.name} with --label. "

@@ -1,7 +1,7 @@
 """A column as groups, with the spellings of one value merged."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -72,6 +72,16 @@ def version_numbers(texts: Iterable[str]) -> set[str]:
     """The texts such as `1.10` whose last zero counts: beside `1.1` or `1.9`, it cannot be padding."""
     texts = [text.strip() for text in texts if "." in text]
     return set(filter(_VERSION.fullmatch, texts)) if any(map(_ONE_DECIMAL.fullmatch, texts)) else set()
+
+
+def version_key(text: str) -> str:
+    """As `value_key`, but `1.10` is not `1.1`. For labels that one column may have kept apart."""
+    return text.strip() if _VERSION.fullmatch(text.strip()) else value_key(text)
+
+
+def key_among(labels: Iterable[str]) -> Callable[[str], str]:
+    """The key that keeps these labels apart, and merges as many other spellings as it can."""
+    return version_key if version_numbers(labels) else value_key
 
 
 def _is_number(key: str) -> bool:

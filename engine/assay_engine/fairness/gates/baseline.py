@@ -7,7 +7,7 @@ import numpy as np
 
 from assay.schemas.base import Interval
 from assay.schemas.fairness import Attribute, FairnessOptions, FairnessResult, Group, Watched
-from assay_engine.data.table.categories import value_key
+from assay_engine.data.table.categories import value_key, version_key
 from assay_engine.errors import InputError
 from assay_engine.fairness.gates.decisions import earlier_decisions
 from assay_engine.fairness.groups.gaps import GroupRates
@@ -78,7 +78,7 @@ def _folded(names: Sequence[str]) -> list[str]:
 
 def group_key(attribute: Attribute, values: Sequence[str]) -> GroupKey:
     """Equal for one group in two jobs, in whatever order they name the columns."""
-    return frozenset(zip(map(str.casefold, attribute.columns), map(value_key, values), strict=True))
+    return frozenset(zip(map(str.casefold, attribute.columns), map(version_key, values), strict=True))
 
 
 def open_baseline(

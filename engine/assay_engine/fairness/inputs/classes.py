@@ -6,7 +6,7 @@ import numpy as np
 
 from assay.schemas.fairness import FairnessOptions
 from assay_engine.data.names import listing, quoted
-from assay_engine.data.table.categories import Categories, value_key
+from assay_engine.data.table.categories import Categories, key_among, value_key
 from assay_engine.errors import InputError
 
 _TRUTH = {"0": 0, "false": 0, "1": 1, "true": 1}
@@ -56,11 +56,10 @@ def read_classes(labels: tuple[str, ...], predictions: tuple[str, ...], options:
         )
 
     position: dict[str, int] = {}
+    key = key_among(labels or predictions)
     for value in (*labels, *predictions):
-        position.setdefault(value_key(value), len(position))
-    label_class, prediction_class = (
-        [position[value_key(value)] for value in own] for own in (labels, predictions)
-    )
+        position.setdefault(key(value), len(position))
+    label_class, prediction_class = ([position[key(value)] for value in own] for own in (labels, predictions))
     only_predicted = tuple(
         value for value, index in zip(predictions, prediction_class, strict=True) if index >= len(labels)
     )

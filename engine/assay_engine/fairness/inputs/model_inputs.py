@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from assay.schemas.fairness import LEAST_SHOWN, FairnessOptions
-from assay_engine.data.names import listing, name_key, quoted
+from assay_engine.data.names import column_listing, listing, name_key, quoted
 from assay_engine.data.table.table import Table
 from assay_engine.data.table.units import CURRENCY, unit_of, usual_sign
 from assay_engine.errors import InputError
@@ -63,7 +63,7 @@ def match_inputs(model: onnx.ModelProto, table: Table, options: FairnessOptions)
         column = _named_column(value.name, table) if width in (1, None) and not listed else None
         if column is None and len(declared) > 1:
             raise InputError(
-                f"The model's input {quoted(value.name)} is none of the columns {listing(table.names)}."
+                f"The model's input {quoted(value.name)} is none of the columns {column_listing(table.names)}."
             )
         columns = [column] if column else _matrix_columns(width, table, options)
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))

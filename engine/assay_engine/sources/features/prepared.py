@@ -7,7 +7,7 @@ import numpy as np
 from assay.schemas.limits import Limits
 from assay.schemas.sources import BundleOptions, LeftOutColumn
 from assay_engine.data.bundles import Bundle
-from assay_engine.data.names import listing, quoted
+from assay_engine.data.names import column_listing, listing, quoted
 from assay_engine.data.table.categories import Categories, without_placeholders
 from assay_engine.data.table.table import Table
 from assay_engine.errors import InputError, check_limit
@@ -51,7 +51,9 @@ class Prepared:
 
 def read_label(table: Table, name: str | None, limits: Limits) -> Categories:
     if name is None:
-        raise InputError(f"Name the label column with --label. The columns are {listing(table.names)}.")
+        raise InputError(
+            f"Name the label column with --label. The columns are {column_listing(table.names)}."
+        )
     # As in the fairness audit: a label of NA or ? is a missing one, but None is a common class.
     label = without_placeholders(table.categories(name), {"none"})
     values = len(label.labels)

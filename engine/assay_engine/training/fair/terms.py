@@ -10,7 +10,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from assay_engine.data.table.arrow import encode
-from assay_engine.data.table.categories import Categories, value_key
+from assay_engine.data.table.categories import Categories, key_among
 from assay_engine.data.table.table import Table
 from assay_engine.sources.features.columns import Feature, Numbers
 from assay_engine.sources.features.components import in_chunks, principal_axes, workable_width
@@ -66,8 +66,9 @@ class Categorical:
     def codes(self, table: Table) -> Ints:
         if self.is_text:
             column = table.categories(self.column)
-            known = {value_key(str(key)): level for key, level in self.keys.items()}
-            levels = [known.get(value_key(label), self.width - 1) for label in (*column.labels, "")]
+            key = key_among(map(str, self.keys))
+            known = {key(str(label)): level for label, level in self.keys.items()}
+            levels = [known.get(key(label), self.width - 1) for label in (*column.labels, "")]
             return np.array(levels)[column.codes]
         values, positions = np.unique(column_floats(table.numbers(self.column)), return_inverse=True)
         return np.array([self.keys.get(value, self.width - 1) for value in values.tolist()])[positions]
@@ -177,7 +178,8 @@ def with_spellings(term: Categorical, table: Table) -> Categorical:
     """Add these rows' spellings of each level, since the exported model takes raw cells."""
     if not term.is_text:
         return term
-    known = {value_key(str(label)): level for label, level in term.keys.items()}
+    key_of = key_among(map(str, term.keys))
+    known = {key_of(str(label)): level for label, level in term.keys.items()}
     spellings = encode(table.columns[table.resolve(term.column)])[0].cast(pa.string()).to_pylist()
-    raw = {text: known[key] for text in spellings if text and (key := value_key(text)) in known}
+    raw = {text: known[key] for text in spellings if text and (key := key_of(text)) in known}
     return Categorical(term.column, raw | term.keys)
