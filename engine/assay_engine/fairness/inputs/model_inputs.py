@@ -63,7 +63,8 @@ def match_inputs(model: onnx.ModelProto, table: Table, options: FairnessOptions)
         column = _named_column(value.name, table) if width in (1, None) and not listed else None
         if column is None and len(declared) > 1:
             raise InputError(
-                f"The model's input {quoted(value.name)} is none of the columns {column_listing(table.names)}."
+                f"The model's input {quoted(value.name)} is none of the columns "
+                f"{column_listing(table.names)}."
             )
         columns = [column] if column else _matrix_columns(width, table, options)
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
