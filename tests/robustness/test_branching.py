@@ -87,7 +87,7 @@ def test_under_only_certify_a_gate_that_cannot_be_met_still_fails():
 
 
 def test_stopping_with_an_open_gate_is_inconclusive_and_repeats_exactly(monkeypatch):
-    monkeypatch.setattr("assay_engine.robustness.branching.ALLOWANCE", 1e-3)
+    monkeypatch.setattr("assay_engine.robustness.branching.ALLOWANCE", 0.2)
     monkeypatch.setattr("assay_engine.verification.branching.brancher.Brancher.first_slice", 0.02)
     options = {"norm": "linf", "eps": [0.05], "branch": True}
     standing = run_reference("fashion_mlp_pgd", 12, **options | {"branch": False}).standing[0]
@@ -113,6 +113,16 @@ def test_a_budget_that_ends_within_the_search_leaves_an_open_gate_inconclusive(m
     job = mnist(30, min_certified=mnist(30, branch=False).standing[0] / 30, budget=2)
     assert job.result.timed_out
     assert job.result.branching.stopped == "budget"
+    assert job.checks[0].verdict == "inconclusive"
+
+
+def test_a_trickle_of_decisions_does_not_keep_a_far_gate_open(monkeypatch):
+    monkeypatch.setattr("assay_engine.robustness.branching.ALLOWANCE", 1.0)
+    monkeypatch.setattr("assay_engine.robustness.branching.IN_SIGHT", 1.0)
+    job = run_reference("fashion_mlp_pgd", 300, norm="linf", eps=[0.05], min_certified=0.65, branch=True)
+    assert job.result.branching.proved > 0
+    assert job.result.branching.stopped == "dried_up"
+    assert job.result.branching.suggested_budget
     assert job.checks[0].verdict == "inconclusive"
 
 

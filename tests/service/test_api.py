@@ -26,7 +26,9 @@ def zipped(name):
     return file.getvalue()
 
 
-def test_a_job_from_upload_to_report_and_artefact(project):
+def test_a_job_from_upload_to_report_and_artefact(new_project):
+    # A job process that an earlier job of the project warmed may hold torch.
+    project = new_project()
     answer = project.post("/v1/jobs", json=project.fairness(max_gap={"demographic_parity": 0.1}))
     job_id = answer.json()["id"]
     assert (answer.status_code, answer.headers["Location"]) == (202, f"/v1/jobs/{job_id}")
@@ -41,7 +43,8 @@ def test_a_job_from_upload_to_report_and_artefact(project):
     assert report["inputs"]["dataset"]["sha256"] == hashlib.sha256(TABLE).hexdigest()
     assert report["parameters"]["seed"] == report["seed"]
     assert "torch" not in report["versions"]
-    (artefact,) = report["artefacts"]
+    decisions, artefact = report["artefacts"]
+    assert (decisions["name"], artefact["name"]) == ("decisions.json", "groups.csv")
     file = project.get(f"/v1/jobs/{job_id}/artefacts/{artefact['name']}")
     assert hashlib.sha256(file.content).hexdigest() == artefact["sha256"]
     assert project.get(f"/v1/jobs/{job_id}/report", headers={"Accept": "text/markdown"}).text.startswith("#")

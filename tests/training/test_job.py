@@ -46,7 +46,10 @@ def test_an_aol_network_certifies_and_its_figures_are_the_files(tmp_path, halves
     assert [check.verdict for check in outcome.checks] == ["pass"]
     assert result.test.correct == (predictions(context, x[1200:1400] / 255) == y[1200:1400]).sum()
     again = run_robustness(
-        exported(context), test, RobustnessOptions(eps=[0.25]), context_in(tmp_path, "again")
+        exported(context),
+        test,
+        RobustnessOptions(eps=[0.25], min_certified=0.8),
+        context_in(tmp_path, "again"),
     )
     assert again.result.curve[0].certified == result.test.curve[0].certified
     head = onnx.numpy_helper.to_array(onnx.load(exported(context).path).graph.initializer[-2])

@@ -54,12 +54,12 @@ def demo(
 def _ordinary(client: Client, digits: "Digits", show: Show) -> None:
     _introduce(
         "1. How robust is an ordinary network?",
-        "It reads 8×8 digits. Our gate asks for proof that 60% survive any change of L2 length up to 0.5.",
+        "It reads 8×8 digits. Our gate asks for a quick proof that 60% survive any L2 change up to 0.5.",
     )
     # The audit below is the one that counts, so training's own need not look far.
     trained = client.train_adversarial(digits.train, test=digits.test, steps=0, eps=0.01, **TRAINING)
     assert trained.model_id
-    show("ordinary", client.robustness(trained.model_id, digits.test, seed=SEED, **GATE))
+    show("ordinary", client.robustness(trained.model_id, digits.test, seed=SEED, branch=False, **GATE))
 
 
 def _aol(client: Client, digits: "Digits", show: Show) -> None:

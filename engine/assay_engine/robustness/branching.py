@@ -5,6 +5,7 @@ A case is one example at one eps. The gate's cases go first. Otherwise each exam
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,8 +28,9 @@ INSIDE = 1 - 2**-20
 PATIENCE, MOST_PATIENCE = 4, 16
 # A verdict is worth more waiting than a narrower curve is.
 GATE_PATIENCE = 4
-# Nominal seconds for a job with neither a gate nor a budget, whose user is waiting for a first look.
-ALLOWANCE = 25.0
+# Nominal seconds for a job with no budget. Past them it goes on only while its recent pace would settle an
+# open gate within the second figure, or within as much work again.
+ALLOWANCE, IN_SIGHT = 20.0, 60.0
 BLOCK_ELEMENTS = 2**22
 
 
@@ -48,6 +50,8 @@ class BranchingStage:
         self.curve = torch.tensor([eps for eps in self.options.radii if eps > 0], dtype=torch.float64)
         self.schedule = Schedule(self.brancher, self._cases, self._confirm)
         self.offered = torch.empty(0, dtype=torch.int64)
+        self.history = [(0.0, 0, 0)]
+        """After each round: the work so far, and the cases proved and broken."""
 
     def run(self, deadline: float, tick: Callable[[], None]) -> Branching:
         proved = broken = 0
@@ -57,6 +61,7 @@ class BranchingStage:
             examples, eps = self._parts(done.proved)
             self.radius.scatter_reduce_(0, examples, eps, "amax")
             proved, broken, work = proved + len(done.proved), broken + len(done.broken), work + done.work
+            self.history.append((work, proved, broken))
             idle = 0.0 if len(done.proved) or len(done.broken) else idle + done.work
         forecast = self.schedule.forecast()
         worthwhile = forecast.decisions > 0 and stopped != "finished"
@@ -77,7 +82,7 @@ class BranchingStage:
     def _stopped(self, work: float, idle: float, deadline: float) -> Stopped | None:
         """Why to stop, if so. Otherwise the schedule has been brought up to date."""
         gated, patient = self.options.min_certified is not None, self.options.budget is not None
-        gate_open = gated and self._gate_is_open()
+        gate_open = gated and min(self._to_settle()) > 0
         if not ((self.radius[:, None] < self.curve) & (self.found.distance[:, None] > self.curve)).any():
             return "finished"
         if gated and not gate_open and not patient:
@@ -96,18 +101,29 @@ class BranchingStage:
         if patient:
             return None
         patience = min(PATIENCE * len(self.schedule.tasks), MOST_PATIENCE) * self.brancher.first_slice
-        if idle >= min(patience, ALLOWANCE) * (GATE_PATIENCE if gate_open else 1):
+        if idle >= min(patience * (GATE_PATIENCE if gate_open else 1), 2 * ALLOWANCE):
             return "dried_up"
-        return "allowance" if work >= ALLOWANCE and not gate_open else None
+        if work < ALLOWANCE:
+            return None
+        if not gate_open:
+            return "allowance"
+        return None if self._verdict_in_sight() else "dried_up"
 
-    def _gate_is_open(self) -> bool:
-        """The largest eps decides it: a pass there passes the others, and a fail fails the job."""
-        assert self.options.min_certified is not None
-        certified, unbroken = (
-            int((self.radius >= self.curve[-1]).sum()),
-            int((self.found.distance > self.curve[-1]).sum()),
-        )
-        return certified / len(self.radius) < self.options.min_certified <= unbroken / len(self.radius)
+    def _to_settle(self) -> tuple[float, float]:
+        """The proofs that would pass the gate, and the breaks that would fail it. The largest eps decides."""
+        count, minimum = len(self.radius), self.options.min_certified or 0.0
+        # The least count whose share, as the report divides it, meets the gate.
+        least = bisect_left(range(count + 1), minimum, key=lambda certified: certified / count)
+        certified, unbroken = self.radius >= self.curve[-1], self.found.distance > self.curve[-1]
+        return least - int(certified.sum()), int(unbroken.sum()) - least + 1
+
+    def _verdict_in_sight(self) -> bool:
+        """At the pace of the later half of the work."""
+        work, *totals = self.history[-1]
+        start, *earlier = [entry for entry in self.history if entry[0] <= work / 2][-1]
+        spans = max(IN_SIGHT, work) / (work - start)
+        paces = zip(totals, earlier, self._to_settle(), strict=True)
+        return any((now - then) * spans >= needed for now, then, needed in paces)
 
     def _offer(self, places: Tensor) -> None:
         """Schedule each example at its place on the curve, if it is unknown there and can be certified."""
