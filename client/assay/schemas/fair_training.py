@@ -36,8 +36,6 @@ class FairOptions(BundleOptions):
     """Stop each fit after this many steps, each over all the rows."""
     max_gap: dict[Metric, Tolerance] = Field(default_factory=dict)
     """Gates: the largest gap between two groups that each metric may have on the held-out rows."""
-    separable: bool = False
-    """The inputs truly determine the label. Without it, a model with almost no errors cannot pass a gate."""
     unknown: list[Value] = Field(default_factory=list, max_length=1000)
     """Protected values that are no group in the report, besides Unknown, Prefer not to say and their like."""
     keep_group: list[Value] = Field(default_factory=list, max_length=1000)

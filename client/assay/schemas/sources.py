@@ -25,6 +25,9 @@ class BundleOptions(ReadingOptions):
     """The column that names each row's source, where the bundle is one table."""
     ignore: list[ColumnName] = Field(default_factory=list, max_length=20_000)
     """Columns that are not features."""
+    separable: bool = False
+    """The features truly determine the label. Without it, a measurement that gives the label is set aside,
+    and a trained model with almost no errors cannot pass a gate."""
     max_bad: float | None = Field(None, ge=0, lt=0.5)
     """The largest share of the sources that may be bad. Left out, any number below half."""
     tolerance: float = Field(DEFAULT_TOLERANCE, ge=0, le=0.5)

@@ -76,8 +76,11 @@ def _with_disputed_columns(first: Audit, bundle: Bundle, options: BundleOptions,
     # If even the sources that it keeps have no rule in common, each has its own code or scale.
     if all(has_no_common_rule(each, labels, source, second.kept) for each in disputed):
         return first
-    convincing = not result.flipping_effect or all(each.is_measurement for each in disputed)
-    if convincing and not (second.kept & ~first.kept).any():
+    measured = all(each.is_measurement for each in disputed)
+    # A published rule may drop sources on no evidence, so its first choice counts for nothing.
+    if measured and result.method != "calibrated":
+        return second
+    if (measured or not result.flipping_effect) and not (second.kept & ~first.kept).any():
         return second
     columns = list(dict.fromkeys(each.feature.column for each in disputed))
     return replace(first, result=result.model_copy(update={"disputed_columns": columns}))

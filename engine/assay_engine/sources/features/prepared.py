@@ -135,6 +135,7 @@ def prepare(
         copies = find_copies(array_hashes(flat, order), sizes)
     copied = np.repeat(~without_copies(np.ones(len(sizes), bool), copies.links, sizes), sizes)
     restating = [] if with_restating else Finder(labels, source, copied).all_restating(by_name, parts)
+    restating = [each for each in restating if not (options.separable and each.is_measurement)]
     aside = {id(each.feature) for each in restating}
     used = {part.column for part in parts if id(part) not in aside}
     reasons = {each.column: _NO_WORDS for each in features if each.column not in used}
