@@ -4,7 +4,7 @@ from tests.sources.bundles import audited, flipped, having, loans
 
 
 def by_income():
-    frame = loans().drop(columns=["age", "region", "sex"])
+    frame = loans(seed=1).drop(columns=["age", "region", "sex"])
     return frame.assign(repaid=(frame["income"] > 30_000).astype(int))
 
 

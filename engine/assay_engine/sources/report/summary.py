@@ -132,9 +132,9 @@ def _column_notes(prepared: Prepared) -> list[str]:
     found, encoded = [], prepared.encoded
     restating = list(dict.fromkeys(each.feature.column for each in prepared.restating))
     if restating:
-        measured = any(each.is_measurement for each in prepared.restating)
-        advice = " If the label truly follows from it, give --separable." if measured else ""
-        found.append(f"Set aside for restating the label: {listing(restating)}.{advice}")
+        found.append(f"Set aside for restating the label: {listing(restating)}.")
+    if any(each.is_measurement for each in prepared.restating):
+        found.append("If the label truly follows from what was set aside, give --separable.")
     if unused := [column.name for column in prepared.left_out if column.name not in restating]:
         found.append(f"Not used as features: {listing(unused)}.")
     if mixed := [each.column for each in prepared.features if isinstance(each, Numbers) and each.mixed]:
