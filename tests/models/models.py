@@ -37,3 +37,15 @@ def run_each(model, x):
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     (given,) = session.get_inputs()
     return np.stack([session.run(None, {given.name: one[None]})[0].ravel() for one in x])
+
+
+def large_bias_after_a_bump():
+    """It gives 1.75 and (2²⁴ + b) − 2²⁴. The bump b peaks at 1.5, at 0.375, where float32 makes it 2."""
+    body = (
+        "a = Gemm<transB=1>(x, w0, b0) r = Relu(a) c = Gemm<transB=1>(r, w1, b1) s = Relu(c) "
+        "d = Gemm<transB=1>(s, w2, b2) t = Relu(d) y = Gemm<transB=1>(t, w3, b3)"
+    )
+    weights = [np.r_[np.eye(6), -np.eye(6)], [[-10.0] * 12], [[1.0], [0]], [[0.0, 0], [1, -1]]]
+    biases = [[-0.375] * 6 + [0.375] * 6, [1.5], [2.0**24] * 2, [1.75, 0]]
+    named = {f"w{at}": weight for at, weight in enumerate(weights)}
+    return build(body, ("N", 6), **named, **{f"b{at}": bias for at, bias in enumerate(biases)})

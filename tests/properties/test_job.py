@@ -5,7 +5,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from assay_engine.errors import InputError
 from assay_engine.properties.attack import Attack
 from benchmarks import properties
-from tests.models.models import build, run_each
+from tests.models.models import build, large_bias_after_a_bump, run_each
 from tests.needs import reference
 from tests.properties.jobs import asserting, box, distance, verify
 
@@ -196,4 +196,12 @@ def test_rounding_in_a_corner_that_no_sample_meets_counts(monkeypatch):
     ((first_output, second_output),) = run_each(model, np.float16(signs[None]))
     assert first_output == second_output
     job = verify(model, asserting(64, 2, box(*[(-1, 1)] * 64), "(<= Y_0 Y_1)"), budget=2)
+    assert job.result.answer != "holds"
+
+
+def test_rounding_after_a_neuron_that_no_sample_activates_counts(monkeypatch):
+    monkeypatch.setattr(Attack, "run", lambda *_: None)
+    model = large_bias_after_a_bump()
+    assert run_each(model, np.full((1, 6), 0.375, np.float32))[0, 1] == 2
+    job = verify(model, asserting(6, 2, box(*[(-1, 1)] * 6), "(>= Y_1 1.75)"), budget=2)
     assert job.result.answer != "holds"

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from assay_engine.robustness.precision.file_precision import FilePrecision
-from tests.models.models import run_each
+from tests.models.models import large_bias_after_a_bump, run_each
 from tests.robustness.jobs import run
 from tests.robustness.test_precision import typed
 
@@ -130,3 +130,12 @@ def test_the_gap_of_an_exact_proof_covers_the_error_in_its_ball(monkeypatch):
     _, _, gap = made[0].exact_balls(torch.arange(2), torch.full((2,), EPS, dtype=torch.float64))
     # The logits reach 1,280, where float16 has steps of 1.
     assert ((gap > 1) & (gap < 20)).all()
+
+
+def test_a_large_bias_after_an_inactive_neuron_counts():
+    model = large_bias_after_a_bump()
+    assert run_each(model, np.full((1, 6), 0.375, np.float32)).argmax() == 1
+    job = run(
+        model, (np.zeros((2, 6), np.float32), np.zeros(2, np.int64)), norm="linf", eps=[0.4], only="certify"
+    )
+    assert job.certified.tolist() == [0]

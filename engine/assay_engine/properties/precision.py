@@ -7,13 +7,17 @@ from torch import Tensor
 from assay_engine.models.loading import TOLERANCE
 from assay_engine.models.raw_output import RawModel
 from assay_engine.properties.boxes import CastBoxes
+from assay_engine.properties.probing import activating_points
 from assay_engine.verification.precision import PROOF_SLACK
 from assay_engine.verification.precision.error_estimate import estimated_errors
-from assay_engine.verification.precision.error_growth import growth_bound, hidden_error
+from assay_engine.verification.precision.error_growth import growth_bound, hidden_error, unfolded_network
 from assay_engine.verification.precision.overflow import Overflow
 from assay_engine.verification.stage import SLACK
 
 COMPARED_ELEMENTS, MOST_POINTS, FEWEST_POINTS = 2**20, 256, 16
+AFFORDABLE = 2**-10
+"""The model of unseen error takes every neuron as active, which on ACAS Xu makes it far too large. Past
+this share of the outputs, a small network is measured instead where its inactive neurons are active."""
 
 
 def output_gaps(model: RawModel, boxes: CastBoxes, box: int, generator: torch.Generator) -> Tensor | None:
@@ -24,6 +28,26 @@ def output_gaps(model: RawModel, boxes: CastBoxes, box: int, generator: torch.Ge
     count = COMPARED_ELEMENTS // sum(node.size for node in model.network.nodes)
     count = min(MOST_POINTS, max(FEWEST_POINTS, count))
     x = boxes.draw(torch.full((count,), box), generator)
+    if (measured := _measured(model, x, generator)) is None:
+        return None
+    gaps, sizes = measured
+    unseen = PROOF_SLACK * hidden_error(model, x[:FEWEST_POINTS]) + _growth(
+        model, *boxes.centre_and_reach(box)
+    )
+    if unseen.max() <= AFFORDABLE * sizes.max():
+        return gaps + unseen
+    points = activating_points(unfolded_network(model), x, boxes.low[box], boxes.high[box])
+    if points is None:
+        return gaps + unseen
+    if len(points) == len(x):
+        return gaps
+    more = _measured(model, points[len(x) :], generator)
+    return None if more is None else gaps.maximum(more[0])
+
+
+def _measured(model: RawModel, x: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor] | None:
+    """The gap that the errors at and round these points call for, and the largest size of each output."""
+    x = x.clone()
     step = float(np.finfo(model.precision).eps)
     x[::2] *= 1 + 16 * step * (torch.rand(x[::2].shape, generator=generator).double() - 0.5)
     cast = x.numpy().astype(model.signature.dtype)
@@ -36,8 +60,7 @@ def output_gaps(model: RawModel, boxes: CastBoxes, box: int, generator: torch.Ge
     if not (errors.isfinite().all() and errors.max() <= TOLERANCE[model.precision] * largest + 1e-6):
         return None
     underflow = float(np.finfo(model.precision).tiny)
-    seen = PROOF_SLACK * errors.maximum(step * sizes / 4).clamp(min=hidden_error(model, x[:FEWEST_POINTS]))
-    return seen + _growth(model, *boxes.centre_and_reach(box)) + SLACK * sizes + underflow
+    return PROOF_SLACK * errors.maximum(step * sizes / 4) + SLACK * sizes + underflow, sizes
 
 
 def _growth(model: RawModel, centre: Tensor, reach: Tensor) -> Tensor:

@@ -14,13 +14,12 @@ from assay_engine.robustness.inputs.matching import Matched
 from assay_engine.robustness.precision.casting import InputCast
 from assay_engine.robustness.rivals import softmax_error
 from assay_engine.verification.precision import PROOF_SLACK
+from assay_engine.verification.precision.error_growth import JITTER
 
 # The activations, and at most the examples, on which the graph is compared with onnxruntime in float64.
 COMPARED_ELEMENTS, COMPARED_ROWS = 2**20, 256
 # A proof needs the largest difference, but an attack only the median.
 ROWS_FOR_A_MEDIAN = 32
-# Whole numbers are exact even in float16, but changed ones are not: the sample is moved by up to this share.
-JITTER = 2**-9
 # A counterexample needs a smaller gap than a proof, as it is confirmed in onnxruntime.
 ATTACK_SLACK = 2
 # A change to an input of this share of the smallest eps is negligible.

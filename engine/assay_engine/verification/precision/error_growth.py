@@ -19,6 +19,8 @@ from assay_engine.verification.lipschitz.global_bound import NoBoundError, node_
 from assay_engine.verification.precision.overflow import absolute_node
 from assay_engine.verification.program.activations import slope_range
 
+# Whole numbers are exact even in float16, but changed ones are not: a sample is moved by up to this share.
+JITTER = 2**-9
 # Folding that shrinks the interval bound by more than this factor has removed a cancellation.
 _CANCELLATION = 2
 # An activation is flat where its slope is below this share of its steepest.
@@ -58,27 +60,33 @@ def growth_bound(model: ImportedFile, norm: Norm, reach: Tensor, lipschitz: Tens
 
 
 def hidden_error(model: ImportedFile, x: Tensor) -> float:
-    """The error in a logit from neurons that are flat at all of `x` (examples, inputs), were they steep.
+    """The error in a logit that a measurement at `x` (examples, inputs) cannot show.
 
-    It is a standard deviation, with each rounding taken as independent and as large as its type allows, at
-    the median size of each value.
+    That is the error ahead of neurons that are flat at all of `x`, were they steep; and that of values which
+    vary there by less than their own rounding, such as a large bias after an inactive neuron. It is a
+    standard deviation, with each rounding taken as independent and as large as its type allows, at the median
+    size of each value.
     """
     network = unfolded_network(model)
     values, smallest = network.values(x), float(np.finfo(model.precision).smallest_subnormal)
     squares = [value.abs().median(0, keepdim=True).values.square() for value in values]
-    # Row 0 is the variance of the whole error, and row 1 that of its hidden part.
-    variances = [x.new_zeros(2, *network.input_shape)]
+    # The rows are the variances of the whole error, of its hidden part, and of the value over the sample.
+    variances = [x.new_zeros(3, *network.input_shape)]
+    variances[0][2] = values[0].var(0, correction=0) + JITTER**2 * squares[0][0]
     for position, node in enumerate(network.nodes[1:], 1):
         squared = _squared(node)
         variance = squared.forward(*(variances[source] for source in node.inputs)).clone()
         if isinstance(node.layer, layers.Activation | layers.PRelu):
             steepest = max(map(abs, slope_range(node.layer)))
-            flat = slopes(node.layer, values[node.inputs[0]]).amax(0) < _FLAT * steepest
-            variance[1] = variance[0].where(flat, variance[1])
+            share = slopes(node.layer, values[node.inputs[0]]).amax(0) / steepest
+            variance[1] = variance[0].where(share < _FLAT, variance[1])
+            variance[2] *= share.square()
         if error := sum(relative_errors(node, model.precision)):
             terms = squared.forward(*(squares[source] for source in node.inputs))
             own = squares[position].masked_fill(_cut_by_relu(network, position, values[position]), 0)
-            variance[:1] += error**2 * (terms + own) + smallest**2
+            added = (error**2 * (terms + own) + smallest**2)[0]
+            variance[0] += added
+            variance[1] += added * (variance[2] < added)
         variances.append(variance)
     return float(variances[-1][1].nan_to_num(math.inf, math.inf).max().sqrt())
 
