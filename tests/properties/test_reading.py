@@ -95,6 +95,7 @@ def test_every_way_of_saving_keeps_values_and_lines(read, saved):
         ),
         (declared(1, 1) + "(declare-const X_0 Real)", "line 3: X_0 is already declared on line 1"),
         (declared(1, 1) + "(declare-const X_2 Real)", "line 3: X_2 is declared, but X_1 is not"),
+        (asserting(1, 1, UNIT, "(<= Y_0 0)") + "(exit)\n(assert (> Y_0 1))", "line 6: this comes after"),
         ("(declare-const X_0 Int)", "line 1: a variable must be Real"),
         ("\n(vnnlib-version <2.0>)", "line 2: this is VNN-LIB 2.0"),
         ("; nothing", "line 1: the property ends without declaring X_0"),

@@ -84,8 +84,14 @@ def _property(text: str, limits: Limits) -> Property:
     common: list[Condition] = []
     choices: Formula = [()]
     line = 1
+    ended = 0
     for command in commands(text):
         line = command.line
+        if command.word == "assert" and ended:
+            raise PropertyError(
+                line, f"this comes after the question on line {ended}. Move it up, or remove it."
+            )
+        ended = ended or (line if command.word in ("check-sat", "exit") else 0)
         if command.word == "assert" and command.arguments and len(command.arguments) == 1:
             found = formula(command.arguments[0], declared)
             if not found:
@@ -162,7 +168,8 @@ def _gathered(
             raise PropertyError(inputs[index], f"X_{index} has no {('lower', 'upper')[side]} bound{where}.")
         at = choice[0].line if choice else line
         if not always + own:
-            raise PropertyError(at, "no condition on the outputs is given, so every input would be unsafe.")
+            which = "in one alternative, so all of its inputs" if choice else "at all, so every input"
+            raise PropertyError(at, f"no condition on the outputs is given {which} would be unsafe.")
         if len(always + own) > LONGEST_CONJUNCTION:
             raise PropertyError(
                 at, f"more than {LONGEST_CONJUNCTION:,} conditions on the outputs are joined."
