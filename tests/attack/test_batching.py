@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from assay_engine.attack import prediction
 from assay_engine.attack.batching import BATCHING
-from assay_engine.attack.replay import _RecordedLoop
+from assay_engine.attack.search import Search
 from tests.attack.attacks import attacked, prepared, random_network, random_pixels
 
 NETWORK = random_network([24, 32, 5])
@@ -47,13 +47,13 @@ def test_operations_and_host_reads_barely_grow_with_the_examples(either_batching
 
 @as_on_a_gpu
 def test_no_step_reads_a_value_on_the_host(either_batching, monkeypatch):
-    calls, advance = Calls(), _RecordedLoop.advance
+    calls, advance = Calls(), Search._step
 
     def counted(*given):
         with calls:
-            advance(*given)
+            return advance(*given)
 
-    monkeypatch.setattr(_RecordedLoop, "advance", counted)
+    monkeypatch.setattr(Search, "_step", counted)
     attacked(NETWORK, random_pixels(50, 24), "l2", CURVES["l2"])
     assert calls.names["linear"] > 20
     assert calls.reads == 0

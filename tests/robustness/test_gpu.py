@@ -47,12 +47,12 @@ def test_steps_never_wait_for_the_device(norm):
         torch.full_like(x[:, :1], 5),
     )
     search = Search(margins, 0.0, lambda: None)
-    # The first search records its steps, and the second only replays them.
-    recorded = search.descend(batch, torch.zeros_like(x), 12, 1.0)
+    # The first search sets up the libraries.
+    first = search.descend(batch, torch.zeros_like(x), 12, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        replayed = search.descend(batch, torch.zeros_like(x), 12, 1.0)
+        second = search.descend(batch, torch.zeros_like(x), 12, 1.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert (replayed.margin < 0).any()
-    assert torch.equal(replayed.gaps, recorded.gaps)
+    assert (second.margin < 0).any()
+    assert torch.equal(second.gaps, first.gaps)

@@ -1,6 +1,6 @@
 """How much work each kind of device takes at once, and batches made of several tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from typing import Any, TypeVar
 
@@ -20,23 +20,14 @@ class Batching:
     """Up to this many input values, all examples are converted once and stay on the device."""
     asynchronous: bool
     """Whether the host runs ahead of the device, so that each operation and each read costs more than idle
-    rows do. Batches then keep their shape, steps are replayed, and confirmation runs beside the search."""
+    rows do. Batches then keep their shape, and confirmation runs beside the search."""
 
 
 BATCHING = {"cpu": Batching(2**22, 2**21, 2**23, False), "cuda": Batching(2**28, 2**26, 2**28, True)}
 
 
-def tensors_of(batch: Any) -> Iterator[Tensor]:
-    """The tensors of a dataclass and of those inside it, in order."""
-    if isinstance(batch, Tensor):
-        yield batch
-    elif is_dataclass(batch):
-        for part in vars(batch).values():
-            yield from tensors_of(part)
-
-
 def map_tensors(function: Callable[[Tensor], Tensor], batch: BatchT) -> BatchT:
-    """The same dataclass, with `function` applied to each of `tensors_of(batch)`."""
+    """The same dataclass, with `function` applied to every tensor in it, at any depth."""
 
     def mapped(part: Any) -> Any:
         if isinstance(part, Tensor):

@@ -10,7 +10,6 @@ from torch import Tensor
 from assay_engine.attack import surrogates
 from assay_engine.attack.batching import BATCHING, Batching, joined
 from assay_engine.attack.fast_layers import for_cpu
-from assay_engine.attack.replay import Recordings
 from assay_engine.models.network.graph import Network
 from assay_engine.models.network.layers import Conv
 
@@ -41,7 +40,6 @@ class Margins:
     batch: int
     padded: bool
     """Whether passes are filled up to one of a few sizes: each new one costs a convolution a compilation."""
-    recordings: Recordings | None
 
     @classmethod
     def of(cls, network: Network, device: torch.device, dtype: torch.dtype = torch.float32) -> "Margins":
@@ -57,12 +55,7 @@ class Margins:
         size = sum(node.size for node in network.nodes)
         batch = max(batching.pass_elements // size, min(FEW_ROWS, MOST_PASS_ELEMENTS // size), 1)
         batch = _next_size(batch * 3 // 4 + 1) if convolves else batch
-        # An opaque layer may copy a constant from the host, which a CUDA graph cannot hold.
-        recordable = batching.asynchronous and set(network.opaque) <= {"Sign"}
-        recordings = Recordings(size, device) if recordable else None
-        return cls(
-            network, widened, smoothed, smoothing, device, dtype, batching, batch, convolves, recordings
-        )
+        return cls(network, widened, smoothed, smoothing, device, dtype, batching, batch, convolves)
 
     def _logits(self, network: Network, x: Tensor, y: Tensor) -> Tensor:
         """As they compete with the label `y`: that of a class which is no rival is −∞."""

@@ -1,10 +1,9 @@
 """Searches of a ball for a negative margin, with gradients and without."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -12,9 +11,6 @@ from torch import Tensor
 from assay_engine.attack.ball import Ball
 from assay_engine.attack.batching import take
 from assay_engine.attack.margins import ALL_RIVALS, Gradient, Margins
-from assay_engine.attack.replay import Loop
-
-StateT = TypeVar("StateT")
 
 # Steps longer than this share of eps follow the widened gradient.
 LONG_STEP = 0.8
@@ -124,12 +120,10 @@ class Search:
         )
         if not self.margins.batching.asynchronous:
             return self._descend_dropping_rows(state, gradients, parameters)
-        loop = self._loop(state, batch.ball, momentum)
         for gradient, row in zip(gradients, parameters, strict=True):
             self.tick()
-            loop.advance(partial(self._step, gradient), gradient, row)
-        loop.advance(self._evaluate, None, row)
-        return SearchResult(loop.result(loop.state.delta), loop.result(loop.state.gaps))
+            state = self._step(gradient, state, row)
+        return SearchResult(state.delta, self._evaluate(state).gaps)
 
     def _descend_dropping_rows(
         self, state: _Descent, gradients: list[Gradient], parameters: Tensor
@@ -149,15 +143,8 @@ class Search:
                     return result
                 state, rows = take(state, kept), rows[kept]
         result.delta.index_copy_(0, rows, state.delta)
-        result.gaps.index_copy_(0, rows, self._evaluate(state, row).gaps)
+        result.gaps.index_copy_(0, rows, self._evaluate(state).gaps)
         return result
-
-    def _loop(self, state: StateT, ball: Ball, variant: Hashable) -> Loop[StateT]:
-        recordings, kind = (
-            self.margins.recordings,
-            (type(state).__name__, ball.norm, ball.levels, self.tolerance),
-        )
-        return recordings.loop(state, (kind, variant)) if recordings else Loop(state)
 
     def _schedule(self, steps: int, first: float, smoothed: bool) -> tuple[list[Gradient], Tensor]:
         """Each step's gradient, and a row of the parameters that `_step` reads."""
@@ -205,7 +192,7 @@ class Search:
             active &= ~((least > limit) & (may_stall > 0))
         return _Descent(batch, delta, velocity, least_gaps, active, recent, torch.cat([first, least], dim=1))
 
-    def _evaluate(self, state: _Descent, parameters: Tensor) -> _Descent:
+    def _evaluate(self, state: _Descent) -> _Descent:
         """Take in the gaps at the last point."""
         batch = state.batch
         gaps = self.margins.gaps(batch.x + batch.ball.rounded(state.delta), batch.y)
@@ -257,11 +244,11 @@ class Search:
             rows.append([attempt, run, size])
         draws = torch.randint(2 * width, (count, tries), generator=generator, dtype=torch.int32).to(x.device)
         start = SearchResult(torch.zeros_like(x), self.margins.gaps(x, batch.y))
-        loop = self._loop(_RandomSearch(batch, start, draws), batch.ball, tries)
+        state = _RandomSearch(batch, start, draws)
         for row in torch.tensor(rows, dtype=x.dtype).to(x.device):
             self.tick()
-            loop.advance(self._try, None, row)
-        return SearchResult(loop.result(loop.state.best.delta), loop.result(loop.state.best.gaps))
+            state = self._try(state, row)
+        return state.best
 
     def _try(self, state: _RandomSearch, parameters: Tensor) -> _RandomSearch:
         batch, best, width = state.batch, state.best, state.batch.x.shape[1]
