@@ -69,15 +69,19 @@ def write_inputs(folder):
 
 
 def with_assay(path):
+    from assay.schemas.examples import ExampleOptions
     from assay.schemas.limits import Limits
-    from assay.schemas.reading import ReadingOptions
     from assay_engine.data.bundles import read_bundle
     from assay_engine.data.examples.reading import read_examples
     from assay_engine.data.table.reading import read_table
     from assay_engine.job import InputFile
 
     def read():
-        given = InputFile(path, path.name), ReadingOptions(), Limits()
+        given = (
+            InputFile(path, path.name),
+            ExampleOptions(pixels=False if path.suffix == ".csv" else None),
+            Limits(),
+        )
         if "images" in path.name or "features" in path.name:
             return read_examples(*given).x[..., -1].sum(dtype=float)
         table = read_bundle(*given).table if "sources" in path.name else read_table(*given)
