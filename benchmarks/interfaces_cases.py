@@ -32,7 +32,9 @@ def make_case(handler, rows, folder):
         x, y = textures(rows, seed=1)
         np.savez(folder / "data.npz", x=x, y=y)
         if handler == "robustness":
-            return Case(handler, rows, folder / "data.npz", {"eps": [0.05, 0.5]}, trained_cnn(folder))
+            return Case(
+                handler, rows, folder / "data.npz", {"eps": [0.05, 0.5], "branch": False}, trained_cnn(folder)
+            )
         return Case(handler, rows, folder / "data.npz", {"eps": [0.25], "epochs": 2, "holdout": 0.1})
     table = claims(rows)
     options = {"label": "approved", "protected": "sex", "source_column": "office"}
