@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from assay_engine.models.rounding import HARMLESS_SHARE
 from assay_engine.robustness.precision.file_rounding import FileRounding
 from assay_engine.verification.bounds.boxes import Boxes
 from assay_engine.verification.bounds.local import LocalStage
@@ -31,9 +32,14 @@ class Allowance:
         model, region, sample = self.matched.model, self.cast.region, rounding.few_examples
         self.l2_radius = region.l2_radius(len(self.cast.reach))
         lipschitz = first.grams.diagonal(dim1=1, dim2=2).amin(0).sqrt().cpu() * self.l2_radius
-        self.gap = PROOF_SLACK * max(rounding.sample.largest, hidden_error(model, self._fed(sample)))
+        hidden, logits = hidden_error(model, self._fed(sample)), rounding.network(sample)
+        # As for measured errors, a class that is masked by −1e9 does not set the gap of all the others.
+        usual = float(-logits.topk(2).values.diff().median())
+        behind = (logits.amax(1, keepdim=True) - logits).amin(0)
+        harmless = hidden.clamp(min=usual) < HARMLESS_SHARE * behind
+        self.gap = PROOF_SLACK * max(rounding.sample.largest, float(hidden.masked_fill(harmless, 0).max()))
         self.rates = growth_bound(model, region.norm, self.cast.reach, lipschitz)
-        self.affordable = _AFFORDABLE * float(-rounding.network(sample).topk(2).values.diff().median())
+        self.affordable = _AFFORDABLE * usual
 
     def applied(self, stage: Stage) -> Stage:
         if isinstance(stage, MarginStage):

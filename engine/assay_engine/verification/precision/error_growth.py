@@ -59,8 +59,8 @@ def growth_bound(model: ImportedFile, norm: Norm, reach: Tensor, lipschitz: Tens
     return error * interval.fmin(lipschitz)
 
 
-def hidden_error(model: ImportedFile, x: Tensor) -> float:
-    """The error in a logit that a measurement at `x` (examples, inputs) cannot show.
+def hidden_error(model: ImportedFile, x: Tensor) -> Tensor:
+    """The error in each logit that a measurement at `x` (examples, inputs) cannot show.
 
     That is the error ahead of neurons that are flat at all of `x`, were they steep; and that of values which
     vary there by less than their own rounding, such as a large bias after an inactive neuron. It is a
@@ -88,7 +88,7 @@ def hidden_error(model: ImportedFile, x: Tensor) -> float:
             variance[0] += added
             variance[1] += added * (variance[2] < added)
         variances.append(variance)
-    return float(variances[-1][1].nan_to_num(math.inf, math.inf).max().sqrt())
+    return variances[-1][1].nan_to_num(math.inf, math.inf).flatten().sqrt()
 
 
 def _cut_by_relu(network: Network, position: int, values: Tensor) -> Tensor:
